@@ -1,0 +1,20 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# No test may look for a real cloud, a metadata address or a telemetry server.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    GLOO_SOCKET_IFNAME="lo",
+    RAY_USAGE_STATS_ENABLED="0",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")

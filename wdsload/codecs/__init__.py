@@ -1,0 +1,1 @@
+"""Bytes to values and back. Importing this package does not import torch."""

@@ -1,0 +1,33 @@
+"""The errors raised on purpose.
+
+Each takes one message and nothing else, because that is all that a DataLoader worker passes on.
+A message gives the place (shard, key, byte offset), the cause and the remedy.
+"""
+
+
+class WdsloadError(Exception):
+    """Base of every error that wdsload raises on purpose."""
+
+
+class UsageError(WdsloadError, ValueError):
+    """A bad argument, or a request that the data cannot meet. Never skipped."""
+
+
+class UncountedError(WdsloadError, TypeError):
+    """The length of an uncounted stream was asked for. `list()` and trainers expect a TypeError."""
+
+
+class StorageError(WdsloadError):
+    """Bytes could not be read or written, or changed during the run. Never skipped."""
+
+
+class NotFoundError(StorageError):
+    """Nothing exists at a URL."""
+
+
+class DamageError(WdsloadError):
+    """Stored bytes are not what they should be. `on_error="skip"` may pass over it."""
+
+
+class SampleError(WdsloadError):
+    """One sample could not be decoded or processed. `on_error="skip"` may pass over it."""

@@ -1,0 +1,126 @@
+"""Threads that stop when their consumer does.
+
+`ThreadPoolExecutor` is joined at exit, so one stalled read would hold up Ctrl-C. These threads
+are daemons, and closing waits for them only so long.
+"""
+
+import atexit
+import os
+import queue
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_open_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+
+
+class Pool:
+    """Runs calls on up to `size` threads, started on demand. Size 0 runs them in the caller."""
+
+    def __init__(
+        self,
+        size: int,
+        name: str,
+        *,
+        prepare: Callable[[], None] | None = None,
+        patience: float = 2.0,
+    ) -> None:
+        self.size = size
+        self.closing = threading.Event()  # long calls should watch this
+        self._name = name
+        self._prepare = prepare
+        self._patience = patience
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.RLock()  # the garbage collector may close us inside `submit`
+        self._pid = os.getpid()
+        _open_pools.add(self)
+
+    def submit(self, function: Callable[..., R], *args: Any) -> "Future[R]":
+        future: Future[R] = Future()
+        if not self.size:
+            _run(future, function, args, Exception)
+            return future
+        with self._lock:
+            if self.closing.is_set():
+                future.cancel()
+                return future
+            self._tasks.put((future, function, args))
+            if len(self._threads) < self.size:
+                name = f"wdsload-{self._name}-{len(self._threads)}"
+                thread = threading.Thread(target=self._work, name=name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        return future
+
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], ahead: int
+    ) -> Generator[R, None, None]:
+        """Results in order, with at most `ahead` calls submitted beyond the one awaited."""
+        futures: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                futures.append(self.submit(function, item))
+                if len(futures) > (ahead if self.size else 0):
+                    yield futures.popleft().result()
+            while futures:
+                yield futures.popleft().result()
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def close(self) -> None:
+        """Cancels the calls that have not started, and waits a while for the others."""
+        if self._pid != os.getpid():  # a forked child has none of the threads
+            return
+        with self._lock:
+            self.closing.set()
+            threads, self._threads = self._threads, []
+        for _ in threads:
+            self._tasks.put(None)
+        deadline = time.monotonic() + self._patience
+        for thread in threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _work(self) -> None:
+        if self._prepare:
+            self._prepare()
+        while task := self._tasks.get():
+            if self.closing.is_set():
+                task[0].cancel()
+            elif task[0].set_running_or_notify_cancel():
+                _run(task[0], task[1], task[2], BaseException)
+            del task  # do not pin the result while idle
+
+
+def _run(
+    future: "Future[R]", function: Callable[..., R], args: Any, catch: type[BaseException]
+) -> None:
+    try:
+        future.set_result(function(*args))
+    except catch as error:
+        future.set_exception(error)
+
+
+@atexit.register
+def _close_all() -> None:
+    # A daemon thread that is inside torch when the interpreter ends aborts the process.
+    pools = list(_open_pools)
+    for pool in pools:
+        pool.closing.set()
+    for pool in pools:
+        pool.close()

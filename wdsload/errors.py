@@ -25,6 +25,10 @@ class NotFoundError(StorageError):
     """Nothing exists at a URL."""
 
 
+class DeniedError(StorageError):
+    """Access was refused. Without the right to list, S3 answers so for a missing object too."""
+
+
 class DamageError(WdsloadError):
     """Stored bytes are not what they should be. `on_error="skip"` may pass over it."""
 

@@ -1,0 +1,167 @@
+"""Local files. No descriptor outlives a call, so forks and early exits need no care."""
+
+import contextlib
+import glob as globbing
+import os
+from collections.abc import Generator, Iterator
+from typing import BinaryIO
+
+from wdsload.errors import DeniedError, NotFoundError, StorageError
+from wdsload.storage.objects import Entry, Pins, Version, Writer, ends_early
+from wdsload.storage.urls import join, local_path
+
+STREAM_CHUNK = 1 << 20
+_PARTIAL = ".wdsload-partial"
+
+
+class LocalFiles:
+    def __init__(self, pins: Pins) -> None:
+        self._pins = pins
+
+    def read(self, url: str, start: int, stop: int, size: int | None) -> bytes:
+        try:
+            with open(local_path(url), "rb", buffering=0) as file:
+                actual = self._check(url, file, size)
+                if stop > actual:
+                    raise ends_early(url, actual, stop)
+                file.seek(start)
+                data = file.read(stop - start)
+                while len(data) < stop - start:  # one system call returns 2 GB at most
+                    if not (more := file.read(stop - start - len(data))):
+                        raise ends_early(url, start + len(data), stop)
+                    data += more
+                return data
+        except OSError as error:
+            raise _explain("read", url, error) from None
+
+    def stream(self, url: str, size: int | None) -> Generator[bytes, None, None]:
+        try:
+            with open(local_path(url), "rb", buffering=0) as file:
+                regular = file.seekable()  # a named pipe has no version
+                while True:
+                    chunk = file.read(STREAM_CHUNK)
+                    if regular:
+                        self._check(url, file, size)
+                    if not chunk:
+                        return
+                    yield chunk
+        except OSError as error:
+            raise _explain("read", url, error) from None
+
+    def read_all(self, url: str) -> bytes:
+        try:
+            with open(_file_path(url), "rb") as file:
+                return file.read()
+        except OSError as error:
+            raise _explain("read", url, error) from None
+
+    def size(self, url: str) -> int:
+        try:
+            return os.stat(_file_path(url)).st_size
+        except OSError as error:
+            raise _explain("read", url, error) from None
+
+    def list(self, prefix: str) -> list[Entry]:
+        try:
+            with os.scandir(local_path(prefix)) as items:
+                return sorted(
+                    Entry(join(prefix, item.name), self.size(item.path))
+                    for item in items
+                    if item.is_file() and not item.name.endswith(_PARTIAL)
+                )
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise _explain("list", prefix, error) from None
+
+    def glob(self, pattern: str) -> Iterator[str]:
+        return globbing.iglob(local_path(pattern), recursive=True)
+
+    @contextlib.contextmanager
+    def create(self, url: str) -> Iterator[Writer]:
+        writer = _FileWriter(url)
+        try:
+            yield writer
+            writer.finish()
+        except BaseException:
+            writer.abort()
+            raise
+
+    def delete(self, url: str) -> None:
+        try:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                os.remove(local_path(url))
+        except OSError as error:
+            raise _explain("delete", url, error) from None
+
+    def _check(self, url: str, file: BinaryIO, size: int | None) -> int:
+        status = os.fstat(file.fileno())
+        self._pins.check(url, Version(status.st_size, str(status.st_mtime_ns)), size)
+        return status.st_size
+
+
+class _FileWriter:
+    """The temporary name is fixed, so that a rerun replaces what a killed run left."""
+
+    def __init__(self, url: str) -> None:
+        self._path = local_path(url)
+        folder, name = os.path.split(os.path.abspath(self._path))
+        self._partial = os.path.join(folder, f".{name}{_PARTIAL}")
+        with self._explained():
+            os.makedirs(folder, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(self._partial)  # another live writer keeps its own, now nameless, file
+            self._file = open(self._partial, "xb", buffering=STREAM_CHUNK)  # noqa: SIM115
+            self._identity = os.fstat(self._file.fileno())
+
+    def write(self, data: bytes) -> int:
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            raise _explain("write", self._path, error) from None
+
+    def finish(self) -> None:
+        with self._explained():
+            self._file.close()
+            if not self._is_ours():
+                raise StorageError(
+                    f"Another process is writing {self._path} too. Run one writer at a time."
+                )
+            os.replace(self._partial, self._path)
+
+    def abort(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        with contextlib.suppress(OSError):
+            if self._is_ours():
+                os.remove(self._partial)
+
+    def _is_ours(self) -> bool:
+        try:
+            return os.path.samestat(os.stat(self._partial), self._identity)
+        except FileNotFoundError:
+            return False
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise _explain("write", self._path, error) from None
+
+
+def _file_path(url: str) -> str:
+    path = local_path(url)
+    if os.path.isdir(path):
+        raise NotFoundError(f"{url} is a folder, not a file. Check the path.")
+    return path
+
+
+def _explain(action: str, url: str, error: OSError) -> StorageError:
+    if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+        return NotFoundError(f"{url} does not exist. Check the path.")
+    text = f"Cannot {action} {url}: {error.strerror or error}."
+    if isinstance(error, PermissionError):
+        return DeniedError(f"{text} Check its permissions.")
+    remedy = "Check the path and the free space." if action == "write" else "Check the path."
+    return StorageError(f"{text} {remedy}")

@@ -1,0 +1,84 @@
+"""From what a user names as a source to a list of URLs."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from wdsload.errors import NotFoundError, UsageError
+from wdsload.storage import urls
+from wdsload.storage.storage import Storage
+
+_SEPARATOR = re.compile(r"::(?![0-9a-fA-F:.]*\])")  # not inside an IPv6 address
+_GLOB = re.compile(r"[*?]|\[.+\]")
+
+
+def expand(source: str | os.PathLike[str] | Iterable[Any], storage: Storage) -> list[str]:
+    """Expands lists, "::", braces and globs. Local paths become absolute."""
+    if isinstance(source, str | os.PathLike):
+        return list(_expand_text(os.fsdecode(source), storage))
+    if not isinstance(source, Iterable) or isinstance(source, bytes | dict):
+        raise UsageError(
+            f"A source must be a path, a URL or a list of them, not {type(source).__name__}."
+        )
+    items = sorted(source, key=str) if isinstance(source, set | frozenset) else source
+    return [url for item in items for url in expand(item, storage)]
+
+
+def _expand_text(text: str, storage: Storage) -> Iterator[str]:
+    if _exists(text):  # a real name wins over a pattern: "photos [2024]"
+        yield _absolute(text)
+        return
+    for part in _SEPARATOR.split(text):
+        if not part.strip():
+            raise UsageError("A source is empty. Name a folder, a shard or a pattern.")
+        for url in _expand_braces(part):
+            if _is_glob(url) and not _exists(url):
+                yield from _expand_glob(url, storage)
+            else:
+                yield _absolute(url)
+
+
+def _expand_braces(text: str) -> Iterable[str]:
+    if "{" not in text:
+        return [text]
+    try:
+        return list(braceexpand(text, escape=False))  # a backslash is Windows' separator
+    except UnbalancedBracesError:
+        raise UsageError(
+            f"{urls.redact(text)} has unbalanced braces. Write a range as shard-{{000..099}}.tar."
+        ) from None
+
+
+def _is_glob(url: str) -> bool:
+    if urls.is_pipe(url):
+        return False
+    if urls.is_http(url):  # "?" starts the query, and brackets hold an IPv6 address
+        return "*" in urls.redact(url)
+    return bool(_GLOB.search(urls.split_query(url)[0].removeprefix("\\\\?\\")))
+
+
+def _expand_glob(pattern: str, storage: Storage) -> list[str]:
+    if urls.is_local(pattern):
+        pattern = os.path.expanduser(urls.local_path(pattern))
+        folder, name = os.path.split(pattern)
+        if os.path.isdir(folder):
+            pattern = os.path.join(re.sub(r"([*?[])", r"[\1]", folder), name)
+    if matches := storage.glob(pattern):
+        return [_absolute(match) for match in matches]
+    if urls.is_local(pattern) or re.search(r"[*?]", urls.split_query(pattern)[0]):
+        raise NotFoundError(f"Nothing matches {urls.redact(pattern)}. Check the pattern.")
+    return [pattern]  # the brackets may be part of a prefix's name
+
+
+def _exists(url: str) -> bool:
+    return urls.is_local(url) and os.path.exists(os.path.expanduser(urls.local_path(url)))
+
+
+def _absolute(url: str) -> str:
+    if not urls.is_local(url):
+        return url
+    path = os.path.expanduser(urls.local_path(url))
+    return path if urls.has_drive(path) and os.name != "nt" else os.path.abspath(path)

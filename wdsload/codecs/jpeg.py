@@ -1,0 +1,66 @@
+"""Decodes as little of a JPEG as a box needs, with the pixels of a full decode."""
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from wdsload.codecs.jpeg_header import JpegHeader
+from wdsload.codecs.jpeg_tiles import Box, cut_tiles
+
+_SMALLEST_SCALED = 32  # on smaller images, several scales round to the same size
+# libjpeg says this after the last row is written, when we asked for fewer rows than there are.
+_UNUSED_DATA = "extraneous bytes before marker 0xd9"
+
+
+def largest_reduction(header: JpegHeader, shrink: float) -> int:
+    """The DCT scaling (1, 2, 4 or 8) for an image that will shrink by `shrink` anyway."""
+    if shrink < 2 or min(header.width, header.height) < _SMALLEST_SCALED:
+        return 1
+    return 8 if shrink >= 8 else 4 if shrink >= 4 else 2
+
+
+def decode_jpeg(
+    data: bytes, header: JpegHeader, box: Box | None = None, reduction: int = 1
+) -> NDArray[np.uint8] | None:
+    """RGB pixels at 1/`reduction` scale, or the `box` of those. None if Pillow should try."""
+    if header.components not in (1, 3):  # simplejpeg's CMYK differs from Pillow's
+        return None
+    part: bytes | bytearray = data
+    top, left, bottom, right = 0, 0, header.height, header.width
+    # A file without its end marker is decoded whole, so that truncation is always an error.
+    if box and header.baseline and data.rfind(b"\xff\xd9", header.scan_offset) > 0:
+        needed = _with_margin(header, box, reduction)
+        if header.restart_interval:
+            if tiles := cut_tiles(data, header, needed):
+                part, (top, left, bottom, right) = tiles
+        elif needed[2] <= header.height - header.mcu_height:
+            bottom = needed[2]
+            part = bytearray(data)
+            part[header.size_offset : header.size_offset + 2] = bottom.to_bytes(2, "big")
+
+    height, width = -((top - bottom) // reduction), -((left - right) // reduction)
+    pixels = np.empty((height, width, 3), np.uint8)
+    try:
+        decoded = simplejpeg.decode_jpeg(part, min_height=height, min_width=width, buffer=pixels)
+        if decoded.shape != pixels.shape:
+            return None
+    except ValueError as error:
+        if header.restart_interval or bottom == header.height or _UNUSED_DATA not in str(error):
+            return None
+    if box is None:
+        return pixels
+    top, left = top // reduction, left // reduction
+    return pixels[box[0] - top : box[2] - top, box[1] - left : box[3] - left]
+
+
+def _with_margin(header: JpegHeader, box: Box, reduction: int) -> Box:
+    """`box` at full scale, with the neighbours that chroma upsampling blends into it."""
+    down = 2 * reduction if header.mcu_height > 8 else 0
+    across = 2 * reduction if header.mcu_width > 8 else 0
+    # libjpeg upsamples very narrow images another way, and picks the scale from the size.
+    least = _SMALLEST_SCALED * (2 if reduction > 1 else 1)
+    bottom = min(header.height, max(box[2] * reduction + down, least))
+    right = min(header.width, max(box[3] * reduction + across, least))
+    top = max(0, min(box[0] * reduction - down, bottom - least))
+    left = max(0, min(box[1] * reduction - across, right - least))
+    return top, left, bottom, right

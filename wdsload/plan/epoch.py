@@ -1,0 +1,117 @@
+"""The plan of one epoch, through any number of changes of layout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from wdsload.plan.buffer import Buffer, Piece, Stretch
+from wdsload.plan.hashing import Ints, derive
+from wdsload.plan.lines import Line
+from wdsload.plan.schedule import Layout, Schedule
+
+
+@dataclass(frozen=True)
+class Leg:
+    """The part of an epoch that ran on one layout: its batches `first` to `done`, on all ranks."""
+
+    layout: Layout
+    first: int = 0
+    done: int = 0
+
+
+@dataclass(frozen=True)
+class Position:
+    epoch: int = 0
+    legs: tuple[Leg, ...] = ()
+
+    def after(self, steps: int) -> "Position":
+        leg = self.legs[-1]
+        done = leg.done + steps * leg.layout.world_size
+        return Position(self.epoch, (*self.legs[:-1], Leg(leg.layout, leg.first, done)))
+
+
+def continue_on(layout: Layout, position: Position, total: int) -> tuple[Position, Schedule]:
+    """The same position with its last leg on `layout`, and that leg's schedule."""
+    legs = [leg for leg in position.legs if leg.done]
+    for leg in legs:
+        schedule = Schedule(total, leg.layout, leg.first)
+        total -= int(schedule.emitted(leg.done).sum())
+    if legs and legs[-1].layout == layout:
+        return Position(position.epoch, tuple(legs)), schedule
+    if legs and _same_body(legs[-1].layout, layout) and legs[-1].done <= schedule.body:
+        total, done = schedule.total, legs.pop().done
+        legs.append(Leg(layout, done, done))
+    else:
+        legs.append(Leg(layout))
+    return Position(position.epoch, tuple(legs)), Schedule(total, layout, legs[-1].first)
+
+
+def _same_body(old: Layout, new: Layout) -> bool:
+    return old.fixed_lanes and replace(old, world_size=new.world_size) == new
+
+
+class LegPlan:
+    """What the lanes of one leg have left to read and emit.
+
+    It is also the line of the next leg: all that this one has not delivered, in reading order.
+    """
+
+    def __init__(self, line: Line, total: int, leg: Leg, buffer: Buffer | None, key: int) -> None:
+        self.line = line
+        self.schedule = Schedule(total, leg.layout, leg.first)
+        self._buffer = buffer
+        self._key = key
+        starts, lengths, emitted = self.schedule.stretches(leg.done)
+        self._dealt = len(starts)
+        # What drop_last leaves out is one more stretch, since another layout may deliver it.
+        used = int(lengths.sum())
+        self._starts = np.append(starts, used)
+        self._lengths = np.append(lengths, total - used)
+        self._emitted = np.append(emitted, 0)
+        self._unseen_ends = np.cumsum(self._lengths - self._emitted)
+        self.unseen = int(self._unseen_ends[-1])
+        self._unseen_in = lru_cache(maxsize=64)(self._find_unseen)
+
+    def arrivals(self, lane: int) -> Iterator[Piece]:
+        for number in range(lane, self._dealt, self.schedule.layout.lanes):
+            yield from self._stretch(number).arrivals(int(self._emitted[number]))
+
+    def departures(self, lane: int) -> Iterator[Piece]:
+        for number in range(lane, self._dealt, self.schedule.layout.lanes):
+            yield from self._stretch(number).departures(int(self._emitted[number]))
+
+    def take(self, start: int, stop: int) -> Ints:
+        parts = [np.empty(0, np.int64)]
+        while start < stop:
+            number = int(np.searchsorted(self._unseen_ends, start, side="right"))
+            begin = int(self._unseen_ends[number - 1]) if number else 0
+            end = min(stop, int(self._unseen_ends[number]))
+            held, frontier = self._unseen_in(number)
+            low, high = start - begin, end - begin
+            parts.append(held[low:high])
+            if high > len(held):
+                shift = frontier - len(held)
+                parts.append(self.line.take(max(low, len(held)) + shift, high + shift))
+            start = end
+        return np.concatenate(parts)
+
+    def _find_unseen(self, number: int) -> tuple[Ints, int]:
+        (_, held), frontier = self._stretch(number).unseen(int(self._emitted[number]))
+        return held, frontier
+
+    def _stretch(self, number: int) -> Stretch:
+        start = int(self._starts[number])
+        stop = start + int(self._lengths[number])
+        return Stretch(self.line, start, stop, self._buffer, derive(self._key, number))
+
+
+def plan_epoch(
+    line: Line, total: int, buffer: Buffer | None, seed: int, position: Position
+) -> LegPlan:
+    """The plan of the last leg of `position`. `line` starts at the epoch's first item."""
+    for number, leg in enumerate(position.legs):
+        plan = LegPlan(line, total, leg, buffer, derive("buffer", seed, position.epoch, number))
+        line, total = plan, plan.unseen
+    return plan

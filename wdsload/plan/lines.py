@@ -1,0 +1,148 @@
+"""Lines: endless sequences of items, any part of which is computed without the rest.
+
+An item is one emission of one sample: `(pass * samples + sample) * echo + copy`. It does not
+depend on the layout, so it also seeds that emission's random draws.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol
+
+import numpy as np
+
+from wdsload.plan.hashing import Ints, below, derive, permutation, permute, scramble
+
+BLOCK_BYTES = 8 << 20
+_FEWEST_BLOCKS = 64  # small data gets smaller blocks, so that every lane has a mix of them
+
+Order = Literal["stored", "shards", "blocks", "samples"]
+
+
+class Line(Protocol):
+    def take(self, start: int, stop: int) -> Ints: ...
+
+
+@dataclass(frozen=True)
+class Population:
+    """The samples of one source, numbered in stored order."""
+
+    starts: Ints  # each shard's first sample, then the total
+    sample_bytes: Ints  # each shard's mean sample size
+    echo: int = 1
+
+    @property
+    def samples(self) -> int:
+        return int(self.starts[-1])
+
+    @cached_property
+    def bytes(self) -> int:
+        return int(np.dot(np.diff(self.starts), self.sample_bytes))
+
+    @property
+    def mean_bytes(self) -> int:
+        return max(1, self.bytes // max(1, self.samples))
+
+    def sample_of(self, items: Ints) -> Ints:
+        return items // self.echo % self.samples
+
+    def shard_of(self, samples: Ints) -> Ints:
+        return np.searchsorted(self.starts, samples, side="right") - 1
+
+    def bytes_of(self, items: Ints) -> Ints:
+        return self.sample_bytes[self.shard_of(self.sample_of(items))]
+
+
+class Passes:
+    """Pass after pass over a population. `order` names what each pass permutes."""
+
+    def __init__(self, population: Population, order: Order, seed: int) -> None:
+        self._population = population
+        self._order = order
+        self._seed = seed
+        self._laid_out: tuple[int, Ints, Ints] | None = None
+
+    def take(self, start: int, stop: int) -> Ints:
+        positions = np.arange(start, stop, dtype=np.int64)
+        if self._order == "stored" or start == stop:
+            return positions
+        echo, samples = self._population.echo, self._population.samples
+        turns, copies = np.divmod(positions, echo)
+        passes, offsets = np.divmod(turns, samples)
+        if self._order == "shards":
+            for number in range(int(passes[0]), int(passes[-1]) + 1):
+                low, high = np.searchsorted(passes, [number, number + 1])
+                offsets[low:high] = self._by_shards(number, offsets[low:high])
+        else:
+            offsets = self._by_blocks(passes, offsets)
+        items: Ints = (passes * samples + offsets) * echo + copies
+        return items
+
+    def _by_shards(self, number: int, offsets: Ints) -> Ints:
+        starts, samples = self._population.starts, self._population.samples
+        laid_out = self._laid_out
+        if laid_out is None or laid_out[0] != number:
+            shards = permutation(len(starts) - 1, derive("shards", self._seed, number))
+            laid_out = self._laid_out = (number, shards, np.cumsum(np.diff(starts)[shards]))
+        _, shards, ends = laid_out
+        # The rotation makes a single shard start somewhere new in each pass.
+        offsets = (offsets + derive("rotation", self._seed, number) % samples) % samples
+        slots = np.searchsorted(ends, offsets, side="right")
+        found: Ints = starts[shards[slots] + 1] - (ends[slots] - offsets)
+        return found
+
+    def _by_blocks(self, passes: Ints, offsets: Ints) -> Ints:
+        population = self._population
+        samples = population.samples
+        length = 1
+        if self._order == "blocks":
+            length = max(1, min(BLOCK_BYTES // population.mean_bytes, samples // _FEWEST_BLOCKS))
+        keys = scramble(passes, derive("blocks", self._seed))
+        blocks, within = np.divmod(offsets, length)
+        whole = blocks < samples // length  # the short block stays at the end
+        blocks[whole] = permute(blocks[whole], samples // length, keys[whole])
+        # The shift cuts the blocks at new places in each pass.
+        found: Ints = (blocks * length + within + below(samples, keys)) % samples
+        return found
+
+
+class Blend:
+    """Several lines, interleaved as evenly as their shares allow.
+
+    Item `i` of line `n` becomes `i * len(lines) + n`.
+    """
+
+    def __init__(self, lines: Sequence[Line], shares: Sequence[int], seed: int) -> None:
+        self._lines = lines
+        self._shares = shares
+        self._seed = seed
+
+    def take(self, start: int, stop: int) -> Ints:
+        return self._take(0, len(self._lines), start, stop)
+
+    def _take(self, low: int, high: int, start: int, stop: int) -> Ints:
+        if high - low == 1:
+            return self._lines[low].take(start, stop) * len(self._lines) + low
+        middle = (low + high) // 2
+        share, total = sum(self._shares[low:middle]), sum(self._shares[low:high])
+        phase = derive("blend", self._seed, low, high) % total
+        # Of the first n positions, (n * share + phase) // total go to the first half.
+        before, phase = divmod(start * share + phase, total)
+        counts = (phase + np.arange(stop - start + 1, dtype=np.int64) * share) // total
+        after = before + int(counts[-1])
+        first_half = np.diff(counts) == 1
+        items = np.empty(stop - start, np.int64)
+        items[first_half] = self._take(low, middle, before, after)
+        items[~first_half] = self._take(middle, high, start - before, stop - after)
+        return items
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """A line from `offset` on."""
+
+    line: Line
+    offset: int
+
+    def take(self, start: int, stop: int) -> Ints:
+        return self.line.take(self.offset + start, self.offset + stop)

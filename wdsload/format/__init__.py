@@ -1,0 +1,43 @@
+"""Tar shards, their sidecars and their index. Nothing here imports torch."""
+
+from wdsload.format.catalog import Catalog
+from wdsload.format.folder import JOURNAL_NAME
+from wdsload.format.index import (
+    INDEX_NAME,
+    SIZES_NAME,
+    read_index,
+    shard_from_entry,
+    shard_to_entry,
+    write_index,
+)
+from wdsload.format.naming import escape_key, split_name, unescape_key
+from wdsload.format.reader import ShardReader
+from wdsload.format.shard import MAX_MEMBER_SIZE, Member, Sample, Shard, SidecarRef
+from wdsload.format.sidecar import sidecar_name
+from wdsload.format.sources import open_catalog
+from wdsload.format.tar_writer import END_SIZE, TarShardWriter, sample_size
+
+__all__ = [
+    "END_SIZE",
+    "INDEX_NAME",
+    "JOURNAL_NAME",
+    "MAX_MEMBER_SIZE",
+    "SIZES_NAME",
+    "Catalog",
+    "Member",
+    "Sample",
+    "Shard",
+    "ShardReader",
+    "SidecarRef",
+    "TarShardWriter",
+    "escape_key",
+    "open_catalog",
+    "read_index",
+    "sample_size",
+    "shard_from_entry",
+    "shard_to_entry",
+    "sidecar_name",
+    "split_name",
+    "unescape_key",
+    "write_index",
+]

@@ -1,0 +1,51 @@
+"""What is known about a dataset before any shard is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64
+
+from wdsload.format.shard import Shard
+from wdsload.storage import basename, is_pipe, redact
+
+
+@dataclass(eq=False)
+class Catalog:
+    shards: Sequence[Shard]
+    counts: NDArray[np.int64] | None  # samples a shard; None if any shard is uncounted
+    sizes: NDArray[np.int64]  # tar bytes a shard, inflated where known; 0 where unknown
+    seekable: bool
+    identities: Sequence[str] = field(repr=False)  # a shard's base name and digest
+    shuffled: bool = False
+    classes: list[str] | None = None
+    fields: list[str] | None = None
+    extra: Any = None
+    counted_by: str | None = None  # the names of the files that gave the counts
+
+    @classmethod
+    def of(cls, shards: Sequence[Shard], **facts: Any) -> "Catalog":
+        counts = [shard.samples for shard in shards]
+        return cls(
+            shards,
+            None if None in counts else np.array(counts, np.int64),
+            np.array([shard.inflated_size or shard.size or 0 for shard in shards], np.int64),
+            all(shard.seekable for shard in shards),
+            [f"{_name(shard.url)}:{shard.digest or ''}" for shard in shards],
+            **facts,
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same after the dataset moves. Saved states hold it, so it must never change."""
+        digest = xxh3_64("\0".join(self.identities).encode("utf-8", "surrogatepass"))
+        if self.counts is not None:
+            digest.update(self.counts.astype("<i8").tobytes())
+        return digest.hexdigest()
+
+
+def _name(url: str) -> str:
+    return redact(url) if is_pipe(url) else basename(url)

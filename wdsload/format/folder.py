@@ -1,0 +1,192 @@
+"""What one folder or bucket prefix says about its shards, found with few requests."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
+from wdsload.format.catalog import Catalog
+from wdsload.format.index import INDEX_NAME, parse_index, resolve
+from wdsload.format.other_counts import (
+    COUNT_FILES,
+    ENERGON_NAME,
+    TIMM_NAME,
+    parse_counts,
+    stats_name,
+    timm_splits,
+)
+from wdsload.format.shard import Shard
+from wdsload.storage import Storage, basename, expand, is_local, join, parent, redact
+from wdsload.threads import Pool
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+JOURNAL_NAME = "wds-pack.journal"
+SHARD_NAME = re.compile(r"(?!\._).*\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)", re.I)
+
+_REQUESTS = 16  # at once
+
+
+class Folder:
+    def __init__(self, url: str, storage: Storage) -> None:
+        self.url = url
+        self.counted_by: set[str] = set()
+        self._storage = storage
+        self._denied: DeniedError | None = None
+
+    @cached_property
+    def index(self) -> Catalog | None:
+        url = join(self.url, INDEX_NAME)
+        data = self._read(url)
+        return None if data is None else parse_index(data, url)
+
+    def shard_urls(self) -> list[str]:
+        """The shards of a folder that has no index."""
+        self.refuse_unfinished()
+        urls = [url for url in self._listing if SHARD_NAME.fullmatch(basename(url))]
+        if data := self._metadata[ENERGON_NAME]:
+            counts = parse_counts(data, self.url, COUNT_FILES[ENERGON_NAME])
+            urls = sorted({*urls, *(resolve(name, self.url) for name in counts)})
+        elif not self._listing:  # plain HTTP cannot list
+            urls = list(self._counts)
+        return urls
+
+    def refuse_unfinished(self) -> None:
+        if self._metadata[JOURNAL_NAME] is not None:
+            raise UsageError(
+                f"{redact(self.url)} is only partly packed: wds-pack is still running there, or "
+                "was stopped. Run the same wds-pack command with --resume to finish it."
+            )
+
+    def refuse_mixed_splits(self) -> None:
+        data = self._metadata[TIMM_NAME]
+        if data and parse_counts(data, self.url, COUNT_FILES[TIMM_NAME]):
+            present = set(map(basename, self.shard_urls()))
+            splits = {
+                name: min(files)
+                for name, files in timm_splits(json.loads(data)).items()
+                if not present.isdisjoint(files)
+            }
+            if len(splits) > 1:
+                example = re.sub(r"\d+(?=\.tar)", "*", next(iter(splits.values())))
+                raise UsageError(
+                    f"{redact(self.url)} holds the splits {', '.join(splits)}. Choose one with a "
+                    f"pattern such as {redact(self.url).rstrip('/')}/{example}."
+                )
+
+    def nothing_here(self) -> WdsloadError:
+        if names := self._sub_datasets():
+            return UsageError(
+                f"{redact(self.url)} holds several datasets: {', '.join(names[:20])}. Name one, "
+                f"as in {redact(join(self.url, names[0]))}, or pass a list."
+            )
+        if self._denied and not self._listing:
+            return self._denied
+        return NotFoundError(
+            f"{redact(self.url)} has no {INDEX_NAME} and no .tar shards. Check the path, or name "
+            "the shards with a pattern such as train-{000..099}.tar. To make shards from files, "
+            "run wds-pack."
+        )
+
+    def describe(self, urls: Sequence[str]) -> dict[str, Shard]:
+        """These shards of the folder, with all that its metadata says of them."""
+        known = {shard.url: shard for shard in self.index.shards} if self.index else {}
+        shards = {url: known[url] for url in urls if url in known}
+        if shards:
+            self.counted_by.add(INDEX_NAME)
+        if rest := [url for url in urls if url not in shards]:
+            if not self.index:
+                self.refuse_unfinished()
+            counts = self._counts_of(rest)
+            sizes = self.sizes(rest, every=len(counts) == len(rest))
+            shards.update({url: Shard(url, counts.get(url), sizes.get(url)) for url in rest})
+        return shards
+
+    def sizes(self, urls: Sequence[str], every: bool = True) -> dict[str, int]:
+        """Raises for a missing shard. Unless `every`, many that cannot be listed are sampled."""
+        listing = self._listing if len(urls) > _REQUESTS else {}
+        unknown = [url for url in urls if url not in listing]
+        if not every and not listing and len(unknown) > 4 * _REQUESTS:
+            unknown = [*unknown[: _REQUESTS - 1], unknown[-1]]
+        return listing | dict(zip(unknown, self._map(self._storage.size, unknown), strict=True))
+
+    def _counts_of(self, urls: Sequence[str]) -> dict[str, int]:
+        counts = {url: self._counts[url] for url in urls if url in self._counts}
+        rest = [url for url in urls if url not in counts]
+        if rest and not counts and (first := self._stats(rest[0])) is not None:
+            found = zip(rest, [first, *self._map(self._stats, rest[1:])], strict=True)
+            counts = {url: count for url, count in found if count is not None}
+            self.counted_by.add("*_stats.json")
+        return counts
+
+    def _stats(self, shard_url: str) -> int | None:
+        url = join(self.url, stats_name(basename(shard_url)))
+        data = self._read(url)
+        if data is None:
+            return None
+        return parse_counts(data, url, lambda stats: {"": stats["successes"]}).get("")
+
+    @cached_property
+    def _counts(self) -> dict[str, int]:
+        files = [(self.url, name, self._metadata[name]) for name in COUNT_FILES]
+        if not any(data for _, _, data in files):  # Energon's shards are often a level down
+            above = parent(self.url)
+            if not above.endswith((":", ":/", "//")):
+                files = [(above, ENERGON_NAME, self._read(join(above, ENERGON_NAME)))]
+        for folder, name, data in files:
+            if data and (counts := parse_counts(data, join(folder, name), COUNT_FILES[name])):
+                self.counted_by.add(name)
+                urls = {resolve(path, folder): count for path, count in counts.items()}
+                return urls if folder == self.url else self._within(urls)
+        return {}
+
+    def _within(self, counts: dict[str, int]) -> dict[str, int]:
+        return {url: n for url, n in counts.items() if url == join(self.url, basename(url))}
+
+    @cached_property
+    def _metadata(self) -> dict[str, bytes | None]:
+        names = [JOURNAL_NAME, *COUNT_FILES]
+        found = self._map(self._read, [join(self.url, name) for name in names])
+        return dict(zip(names, found, strict=True))
+
+    @cached_property
+    def _listing(self) -> dict[str, int]:
+        try:
+            return {entry.url: entry.size for entry in self._storage.list(self.url)}
+        except DeniedError as error:
+            self._denied = error
+        except UsageError:  # this kind of storage cannot list
+            pass
+        return {}
+
+    def _sub_datasets(self) -> list[str]:
+        for pattern in (INDEX_NAME, "*.tar"):
+            try:
+                urls = expand(join(join(self.url, "*"), pattern), self._storage)
+            except WdsloadError:
+                continue
+            if names := sorted({basename(parent(url)) for url in urls} - {"*"}):
+                return names
+        return []
+
+    def _read(self, url: str) -> bytes | None:
+        if is_local(url) and not os.path.lexists(url):
+            return None
+        try:
+            return self._storage.read_all(url)
+        except NotFoundError:
+            return None
+        except DeniedError as error:
+            if is_local(url):
+                raise
+            self._denied = error  # S3's answer for a missing object, to those who may not list
+            return None
+
+    def _map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        threads = 0 if is_local(self.url) or len(items) < 2 else _REQUESTS
+        with Pool(threads, "open") as pool:
+            return list(pool.map(function, items, ahead=4 * _REQUESTS))

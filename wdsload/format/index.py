@@ -1,0 +1,247 @@
+"""`shardindex.json`: a wids index, with what locates and pins each sidecar. See docs/format.md."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from wdsload.errors import DamageError, UsageError
+from wdsload.format.catalog import Catalog
+from wdsload.format.shard import Shard, SidecarRef
+from wdsload.storage import Storage, basename, is_local, is_pipe, join, parent, redact
+
+INDEX_NAME = "shardindex.json"
+SIZES_NAME = "sizes.json"
+VERSION = 1
+
+_NONE = type(None)
+_ENTRY_TYPES: dict[str, set[type]] = {
+    "url": {str},
+    "nsamples": {int},
+    "filesize": {int},
+    "sidecar": {str},
+    "sidecar_size": {int},
+    "header_size": {int},
+    "digest": {str},
+    "inflated_size": {int, _NONE},
+}
+_FACTS = ("version", "fields", "classes", "shuffled", "extra")
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[A-Za-z][\w+.-]+://")
+_MAX_NUMBER = 1 << 56
+_MIN_SAMPLE_BYTES = 512
+
+
+def write_index(
+    storage: Storage,
+    folder: str,
+    shards: Iterable[Shard],
+    *,
+    fields: Iterable[str] | None,
+    classes: Iterable[str] | None,
+    shuffled: bool,
+    extra: Any = None,
+) -> None:
+    """Writes sizes.json, and last the index, whose presence says that the dataset is whole."""
+    shards = list(shards)
+    entries = [shard_to_entry(shard, folder) for shard in shards]
+    facts = {
+        "version": VERSION,
+        "fields": None if fields is None else list(fields),
+        "classes": None if classes is None else list(classes),
+        "shuffled": bool(shuffled),
+        "extra": json.loads(json.dumps(extra)),  # as it will be read back
+    }
+    facts["checksum"] = _checksum(facts, _columns(entries))
+    index = (
+        '{"__kind__": "wids-shard-index-v1", "wids_version": 1,\n'
+        f'"wdsload": {json.dumps(facts)},\n'
+        '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
+    )
+    sizes = json.dumps({basename(shard.url): shard.samples for shard in shards}, indent=0) + "\n"
+    for name, text in ((SIZES_NAME, sizes), (INDEX_NAME, index)):
+        with storage.create(join(folder, name)) as file:
+            file.write(text.encode("ascii"))
+
+
+def read_index(storage: Storage, url: str) -> Catalog:
+    """Reads our index, or a plain wids index, at the URL of the JSON file."""
+    return parse_index(storage.read_all(url), url)
+
+
+def parse_index(data: bytes, url: str) -> Catalog:
+    try:
+        document = json.loads(data)
+        if not isinstance(document, dict) or not isinstance(document.get("shardlist"), list):
+            raise ValueError("it has no shardlist")
+        entries = document["shardlist"]
+        if not set(map(type, entries)) <= {dict}:
+            raise ValueError("a shardlist entry is not an object")
+        if "wdsload" in document or (entries and "sidecar" in entries[0]):
+            return _our_catalog(document.get("wdsload"), _columns(entries), url)
+        return _wids_catalog(document, url)
+    except UsageError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise DamageError(
+            f"{redact(url)} is damaged, or is not a shard index: {error}. "
+            "Copy it again, or run `wdsload index --force` on the shards."
+        ) from None
+
+
+def shard_to_entry(shard: Shard, folder: str) -> dict[str, Any]:
+    """The shard's JSON entry in an index that is kept in `folder`."""
+    if shard.sidecar is None or is_pipe(shard.url):
+        raise UsageError(f"{redact(shard.url)} has no sidecar, so it cannot be put in an index.")
+    entry = {
+        "url": _relative(shard.url, folder),
+        "nsamples": shard.samples,
+        "filesize": shard.size,
+        "sidecar": _relative(shard.sidecar.url, folder),
+        "sidecar_size": shard.sidecar.size,
+        "header_size": shard.sidecar.header_size,
+        "digest": shard.sidecar.digest,
+    }
+    if shard.inflated_size is not None:
+        entry["inflated_size"] = shard.inflated_size
+    return entry
+
+
+def shard_from_entry(entry: Mapping[str, Any], folder: str) -> Shard:
+    sidecar = SidecarRef(
+        resolve(entry["sidecar"], folder),
+        entry["sidecar_size"],
+        entry["header_size"],
+        entry["digest"],
+    )
+    url = resolve(entry["url"], folder)
+    return Shard(url, entry["nsamples"], entry["filesize"], sidecar, entry.get("inflated_size"))
+
+
+def resolve(name: str, folder: str) -> str:
+    """The URL of a file that metadata in `folder` names. It is never a command."""
+    url = name if _ABSOLUTE.match(name) else join(folder, name)
+    if is_pipe(name) or is_pipe(url) or not name or "\0" in name:
+        raise UsageError(
+            f"The metadata in {redact(folder)} names {redact(name)!r} as a shard. Only files are "
+            "taken from there; pass a pipe: command yourself if you trust it."
+        )
+    return url
+
+
+class _Shards(Sequence[Shard]):
+    """Makes a Shard when asked: one worker reads few of half a million."""
+
+    def __init__(self, columns: dict[str, list[Any]], folder: str) -> None:
+        self._columns = columns
+        self._folder = folder
+
+    def __len__(self) -> int:
+        return len(self._columns["url"])
+
+    @overload
+    def __getitem__(self, index: int) -> Shard: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Shard]: ...
+    def __getitem__(self, index: int | slice) -> Shard | list[Shard]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        entry = {name: column[index] for name, column in self._columns.items()}
+        return shard_from_entry(entry, self._folder)
+
+
+def _columns(entries: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    return {name: [entry.get(name) for entry in entries] for name in _ENTRY_TYPES}
+
+
+def _checksum(facts: dict[str, Any], columns: dict[str, list[Any]]) -> str:
+    """Of the values, not the text, so that reformatting the file does no harm."""
+    values = [*(facts.get(name) for name in _FACTS), *columns.values()]
+    return xxh3_64_hexdigest(json.dumps(values, separators=(",", ":"), sort_keys=True).encode())
+
+
+def _our_catalog(facts: Any, columns: dict[str, list[Any]], url: str) -> Catalog:
+    if not isinstance(facts, dict) or type(facts.get("version")) is not int:
+        raise ValueError("it has no format version")
+    if facts["version"] > VERSION:
+        raise UsageError(
+            f"{redact(url)} has format version {facts['version']}, and this wdsload reads "
+            f"{VERSION}. Upgrade wdsload."
+        )
+    if facts.get("checksum") != _checksum(facts, columns):
+        raise ValueError("it fails its checksum")
+    for name, types in _ENTRY_TYPES.items():
+        _check_column(name, columns[name], types)
+    for name in ("fields", "classes"):
+        if not isinstance(facts.get(name), list | None):
+            raise ValueError(f"{name} is not a list")
+        _check_column(name, facts.get(name) or [], {str})
+    folder = parent(url)
+    for name in columns["url"] + columns["sidecar"]:
+        if ":" in name or "\0" in name or not name:
+            resolve(name, folder)  # refuse a command now, not when its turn comes
+    compressed = any(size is not None for size in columns["inflated_size"])
+    counts = np.array(columns["nsamples"], np.int64)
+    sizes = np.array(columns["filesize"], np.int64)
+    if compressed:
+        inflated = np.array([size or 0 for size in columns["inflated_size"]], np.int64)
+        sizes = np.where(inflated > 0, inflated, sizes)
+    if (counts > sizes // _MIN_SAMPLE_BYTES).any():
+        raise ValueError("a shard has more samples than fit in it")
+    if (np.array(columns["header_size"]) > np.array(columns["sidecar_size"])).any():
+        raise ValueError("a sidecar is smaller than its header")
+    return Catalog(
+        _Shards(columns, folder),
+        counts,
+        sizes,
+        seekable=not compressed,
+        identities=[
+            f"{basename(name) if '/' in name or ':' in name else name}:{digest}"
+            for name, digest in zip(columns["url"], columns["digest"], strict=True)
+        ],
+        shuffled=bool(facts.get("shuffled")),
+        classes=facts.get("classes"),
+        fields=facts.get("fields"),
+        extra=facts.get("extra"),
+        counted_by=basename(url),
+    )
+
+
+def _wids_catalog(document: dict[str, Any], url: str) -> Catalog:
+    if document.get("datasets"):
+        raise UsageError(
+            f"{redact(url)} refers to other wids indexes. Pass a list of those as the source."
+        )
+    folder = parent(url)
+    if (base := document.get("base")) and isinstance(base, str):
+        folder = resolve(base, folder)
+    columns = _columns(document["shardlist"])
+    for name, types in (("url", {str}), ("nsamples", {int}), ("filesize", {int, _NONE})):
+        _check_column(name, columns[name], types)
+    rows = zip(columns["url"], columns["nsamples"], columns["filesize"], strict=True)
+    shards = [Shard(resolve(name, folder), count, size) for name, count, size in rows]
+    return Catalog.of(shards, counted_by=basename(url))
+
+
+def _check_column(name: str, values: list[Any], types: set[type]) -> None:
+    if not set(map(type, values)) <= types:
+        raise ValueError(f"a value of {name} is missing or of the wrong type")
+    numbers = list(filter(None, values)) if int in types else None
+    if numbers and not 0 <= min(numbers) <= max(numbers) < _MAX_NUMBER:
+        raise ValueError(f"a value of {name} is out of range")
+
+
+def _relative(url: str, folder: str) -> str:
+    name = basename(url)
+    if join(folder, name) == url:
+        return name
+    if is_local(url) and is_local(folder):
+        url, folder = os.path.abspath(url), os.path.abspath(folder)
+        if url.startswith(folder + os.sep):
+            return url[len(folder) + 1 :].replace(os.sep, "/")
+    elif url.startswith(prefix := folder.rstrip("/") + "/"):
+        return url[len(prefix) :]
+    return url

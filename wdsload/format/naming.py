@@ -1,0 +1,70 @@
+"""How the name of a tar member maps to a sample's key and field."""
+
+import re
+from urllib.parse import unquote
+
+from wdsload.errors import UsageError
+
+_METADATA = re.compile(r"__[^/]*__(?:$|/)")
+_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+_RESERVED_FIELD = re.compile(r"__.*__", re.DOTALL)
+_UNSAFE = re.compile("[%\\\\\x00-\x1f\x7f\udc80-\udcff]")
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """The key and field by webdataset's rule, or None for a member that is part of no sample."""
+    start = name.rfind("/") + 1
+    dot = name.find(".", start)
+    if dot < 0 or name[start:] in _LITTER:
+        return None
+    if "__" in name and (_METADATA.match(name) or "/__MACOSX/" in f"/{name}"):
+        return None
+    if dot == start:
+        # webdataset reads "d/.jpg" as the key "d/", if that folder's own name has no dot.
+        folder = name[: max(0, start - 1)].rpartition("/")[2]
+        if not start or "." in folder or name.startswith("._", start):
+            return None
+    return name[:dot], name[dot + 1 :].lower()
+
+
+def member_name(key: str, field: str) -> bytes:
+    """The name to store, if every reader would take it for this key and field."""
+    if not isinstance(key, str) or not isinstance(field, str):
+        raise UsageError(f"A key and its field names must be text, not {key!r} and {field!r}.")
+    if not field or field != field.lower() or "/" in field or _RESERVED_FIELD.fullmatch(field):
+        raise UsageError(
+            f"Sample {key!r}: {field!r} cannot be a field name. Use lower case, as in 'jpg' or "
+            "'mask.png', with no '/', and not of the form '__name__'."
+        )
+    name = f"{key}.{field}"
+    parts = key.split("/")
+    if "" in parts or ".." in parts or "\0" in name or split_name(name) != (key, field):
+        raise UsageError(
+            f"{key!r} cannot be a key: {name!r} would not be read back as that sample. A key is a "
+            "relative path with no '..' and no dot in its last part (write a dot as '%2E'), and "
+            "names such as '__meta__/' and 'Thumbs.db' are reserved."
+        )
+    try:
+        return name.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raise UsageError(f"The name {name!r} is not valid Unicode. Rename it.") from None
+
+
+def escape_key(name: str) -> str:
+    """Percent-encodes just what would keep a file's stem from being a key."""
+    parts = _UNSAFE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", name).split("/")
+    for i, part in enumerate(parts):
+        if part in (".", "..") or i == len(parts) - 1:
+            parts[i] = part.replace(".", "%2E")
+        if part == "__MACOSX" or (i == 0 and _METADATA.match(part) and len(parts) > 1):
+            parts[i] = "%5F" + part[1:]
+    key = "/".join(parts)
+    if "" in parts:
+        key = key.replace("/", "%2F").replace(".", "%2E")
+    return key
+
+
+def unescape_key(key: str) -> str:
+    """Undoes `escape_key`. A key that it cannot have made, such as "a%20b", is left alone."""
+    name = unquote(key, errors="surrogateescape")
+    return name if escape_key(name) == key else key

@@ -1,0 +1,202 @@
+"""Samples from a shard: by number through its sidecar, or front to back."""
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from wdsload.errors import DamageError, UsageError
+from wdsload.format.blocks import Selection, read_members, select
+from wdsload.format.shard import (
+    MAX_MEMBER_SIZE,
+    REMEDY,
+    Member,
+    Sample,
+    Shard,
+    fields_of,
+    too_large,
+)
+from wdsload.format.sidecar_cache import SidecarCache
+from wdsload.format.tar_header import BLOCK
+from wdsload.format.tar_reader import TarReader
+from wdsload.storage import Storage, is_local, redact
+
+_READ_ALONE = 10**6
+_FIRST_SCAN_BYTES = 16 << 10
+_SCAN_BYTES = 2 << 20
+_STALE = f"{REMEDY} If it was changed on purpose, run `wdsload index --force` on the dataset."
+
+
+class ShardReader:
+    """Thread-safe."""
+
+    def __init__(self, storage: Storage, max_member_size: int = MAX_MEMBER_SIZE) -> None:
+        self.storage = storage
+        self.max_member_size = max_member_size
+        self._sidecars = SidecarCache(storage)
+
+    def read(
+        self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
+    ) -> list[Sample | DamageError]:
+        """The samples numbered `rows` (sorted, distinct), with an error in place of a bad one."""
+        if not len(rows):
+            return []
+        _check_rows(shard, int(rows[0]), int(rows[-1]))
+
+        def read_range(start: int, stop: int) -> bytes:
+            return self.storage.read(
+                shard.url, start, stop, size=shard.size, digest=shard.digest, cancel=cancel
+            )
+
+        limit = self.max_member_size
+        alone_from = _READ_ALONE if is_local(shard.url) else limit + 1
+        try:
+            chosen = self._select(shard, np.asarray(rows, np.int64), cancel)
+            values, header_sums = read_members(read_range, chosen, alone_from, limit)
+        except DamageError as error:
+            return [error.with_traceback(None)] * len(rows)
+
+        url = redact(shard.url)
+        samples: list[Any] = [
+            {"__key__": key, "__url__": url, "__padding__": False} for key in chosen.keys
+        ]
+        owners = chosen.owners.tolist()
+        for owner, field, value in zip(owners, chosen.fields.tolist(), values, strict=True):
+            samples[owner][field] = value
+        checksums = np.fromiter(map(xxh3_64_intdigest, values), np.uint64, len(values))
+        bad_header = header_sums != chosen.header_sums
+        for member in np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist():
+            samples[owners[member]] = self._damage(url, chosen, member, bad_header[member])
+        return samples
+
+    def scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
+        """Every sample, some at a time. Damage raises, after the good samples before it."""
+        with closing(
+            self.storage.stream(shard.url, size=shard.size, digest=shard.digest)
+        ) as chunks:
+            tar = TarReader(chunks, redact(shard.url), self.max_member_size)
+            samples = tar.samples()
+            if shard.samples is not None:
+                samples = _counted(samples, shard.samples, tar)
+            if shard.sidecar:
+                samples = self._checked(samples, shard, tar)
+            group: list[Sample] = []
+            step = due = _FIRST_SCAN_BYTES
+            try:
+                for sample in samples:
+                    group.append(sample)
+                    if tar.offset >= due:
+                        yield group
+                        group = []
+                        step = min(2 * step, _SCAN_BYTES)
+                        due = tar.offset + step
+            except DamageError:
+                if group:
+                    yield group
+                raise
+            if group:
+                yield group
+
+    def keys(self, shard: Shard) -> list[str]:
+        if shard.sidecar:
+            return [key for page in self._sidecars.all_pages(shard) for key in page.keys]
+        return [sample["__key__"] for group in self.scan(shard) for sample in group]
+
+    def members(self, shard: Shard, row: int) -> tuple[str, list[Member]]:
+        _check_rows(shard, row, row)
+        header = self._sidecars.header(shard)
+        number = int(header.rows.searchsorted(row, "right")) - 1
+        (page,) = self._sidecars.pages(shard, header, [number])
+        row -= int(header.rows[number])
+        return page.keys[row], page.members(row)
+
+    def contents(self, shard: Shard) -> Iterator[tuple[str, list[Member]]]:
+        """Every key and its members, from the sidecar alone."""
+        for page in self._sidecars.all_pages(shard):
+            for row, key in enumerate(page.keys):
+                yield key, page.members(row)
+
+    def _select(
+        self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None
+    ) -> Selection:
+        header = self._sidecars.header(shard, cancel)
+        bounds = rows.searchsorted(header.rows)
+        numbers = np.flatnonzero(bounds[1:] != bounds[:-1]).tolist()
+        chosen = select(
+            self._sidecars.pages(shard, header, numbers, cancel),
+            [rows[bounds[n] : bounds[n + 1]] - header.rows[n] for n in numbers],
+        )
+        # Each page is checked by itself when it is parsed; this is about their order.
+        if len(numbers) > 1 and (np.diff(chosen.offsets) < chosen.sizes[:-1] + BLOCK).any():
+            raise DamageError(f"{redact(shard.url)}: the sidecar's pages overlap. {_STALE}")
+        return chosen
+
+    def _damage(self, url: str, chosen: Selection, member: int, in_header: bool) -> DamageError:
+        key, field = chosen.keys[chosen.owners[member]], chosen.fields[member]
+        offset, size = int(chosen.offsets[member]), int(chosen.sizes[member])
+        if size > self.max_member_size:
+            return too_large(url, offset, f"{key}.{field}", size, self.max_member_size)
+        if in_header:
+            return DamageError(
+                f"{url}, byte {offset - BLOCK:,}: the tar header of field {field!r} of sample "
+                f"{key!r} is damaged. {_STALE}"
+            )
+        return _bad_checksum(url, offset, key, field)
+
+    def _checked(self, samples: Iterator[Sample], shard: Shard, tar: TarReader) -> Iterator[Sample]:
+        for sample, (key, members) in zip(samples, self.contents(shard), strict=True):
+            fields = fields_of(sample)
+            if sample["__key__"] != key or list(fields) != [member.field for member in members]:
+                raise DamageError(
+                    f"{tar.where}, byte {members[0].offset:,}: the index has sample {key!r} with "
+                    f"{[member.field for member in members]} here, and the shard has "
+                    f"{sample['__key__']!r} with {list(fields)}. {_STALE}"
+                )
+            for member in members:
+                if xxh3_64_intdigest(fields[member.field]) != member.checksum:
+                    raise _bad_checksum(tar.where, member.offset, key, member.field)
+            yield sample
+
+
+def _counted(samples: Iterator[Sample], stated: int, tar: TarReader) -> Iterator[Sample]:
+    """Holds the last sample back until the end is seen, as a reader may stop when it has it."""
+    count = 0
+    last = None
+    for count, sample in enumerate(samples, 1):
+        if count > stated:
+            break
+        if count == stated:
+            last = sample
+        else:
+            yield sample
+    if count != stated:
+        raise DamageError(
+            f"{tar.where}, byte {tar.offset:,}: the dataset's metadata states {stated:,} samples, "
+            f"but the shard holds {'more' if count > stated else f'{count:,}'}. "
+            "If the shard is right, run `wdsload index --force` on the dataset to count again."
+        )
+    if last:
+        yield last
+
+
+def _check_rows(shard: Shard, first: int, last: int) -> None:
+    if not shard.seekable:
+        raise UsageError(
+            f"{redact(shard.url)} can only be read front to back. Random access needs an "
+            "uncompressed shard and its index: run `wdsload index`, or pack it with wds-pack."
+        )
+    if first < 0 or last >= (shard.samples or 0):
+        raise UsageError(
+            f"{redact(shard.url)} has {shard.samples} samples, and so no sample number "
+            f"{first if first < 0 else last}."
+        )
+
+
+def _bad_checksum(url: str, offset: int, key: str, field: str) -> DamageError:
+    return DamageError(
+        f"{url}, byte {offset:,}: field {field!r} of sample {key!r} fails its checksum. {_STALE}"
+    )

@@ -1,0 +1,140 @@
+"""From any kind of `source` to a Catalog."""
+
+import logging
+import os
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from wdsload.errors import DeniedError, NotFoundError, UsageError
+from wdsload.format.catalog import Catalog
+from wdsload.format.folder import JOURNAL_NAME, SHARD_NAME, Folder
+from wdsload.format.index import INDEX_NAME, SIZES_NAME, read_index
+from wdsload.format.shard import Shard
+from wdsload.format.sidecar import SUFFIX
+from wdsload.storage import Storage, basename, expand, is_local, is_pipe, parent, redact
+
+_log = logging.getLogger("wdsload")
+
+
+def open_catalog(source: Any, storage: Storage) -> Catalog:
+    urls = source_urls(source, storage)
+    datasets = {url: _open_dataset(url, storage) for url in urls}
+    if len(urls) == 1 and (only := datasets[urls[0]]):
+        return only
+
+    by_folder = defaultdict(list)
+    for url, dataset in datasets.items():
+        if dataset is None and not is_pipe(url):
+            by_folder[parent(url)].append(url)
+    parts = [dataset for dataset in datasets.values() if dataset]
+    described: dict[str, Shard] = {}
+    for folder_url, members in by_folder.items():
+        parts.append(_describe(Folder(folder_url, storage), members, storage))
+        described.update((shard.url, shard) for shard in parts[-1].shards)
+    shards: list[Shard] = []
+    for url in urls:
+        dataset = datasets[url]
+        shards += dataset.shards if dataset else [described.get(url) or Shard(url)]
+    return _combine(shards, parts)
+
+
+def source_urls(source: Any, storage: Storage) -> list[str]:
+    """Expands patterns, and drops the metadata that a wide one such as `train/*` matches."""
+    urls = expand(source, storage)
+    if not urls:
+        raise UsageError("The source is empty. Name a folder, an index file or some shards.")
+    folders = {parent(url) for url in urls if not is_pipe(url) and _named_like_shard(url)}
+    return [url for url in urls if not (_is_metadata(url) and parent(url) in folders)]
+
+
+def is_index_file(url: str) -> bool:
+    return not is_pipe(url) and basename(url).lower().endswith(".json")
+
+
+def may_be_folder(url: str) -> bool:
+    if is_pipe(url):
+        return False
+    return os.path.isdir(url) if is_local(url) else not _named_like_shard(url)
+
+
+def _named_like_shard(url: str) -> bool:
+    return bool(SHARD_NAME.fullmatch(basename(url))) and not url.endswith("/")
+
+
+def _is_metadata(url: str) -> bool:
+    name = "" if is_pipe(url) else basename(url)
+    return name in (INDEX_NAME, SIZES_NAME, JOURNAL_NAME, "_info.json") or name.endswith(
+        (SUFFIX, "_stats.json", ".parquet", ".tar.idx")
+    )
+
+
+def _open_dataset(url: str, storage: Storage) -> Catalog | None:
+    """None if the URL is a single shard."""
+    if is_index_file(url) and not (is_local(url) and os.path.isdir(url)):
+        return _with_sizes(read_index(storage, url), url, storage)
+    if not may_be_folder(url):
+        return None
+    folder = Folder(url, storage)
+    if folder.index:
+        return _with_sizes(folder.index, url, storage)
+    if urls := folder.shard_urls():
+        folder.refuse_mixed_splits()
+        return _describe(folder, urls, storage)
+    if not is_local(url) and not url.endswith("/"):
+        try:
+            storage.size(url)
+            return None
+        except (NotFoundError, DeniedError):
+            pass
+    raise folder.nothing_here()
+
+
+def _describe(folder: Folder, urls: list[str], storage: Storage) -> Catalog:
+    described = folder.describe(urls)
+    shards = [described[url] for url in urls]
+    index = folder.index
+    indexed = sum(shard.sidecar is not None for shard in shards)
+    if index and index.shards and index.shards[0].sidecar and indexed < len(shards):
+        _log.warning(
+            "%d of the %d shards in %s are not in its index, so they are read without checksums. "
+            "`wdsload index` adds them.",
+            *(len(shards) - indexed, len(shards), redact(folder.url)),
+        )
+    catalog = Catalog.of(shards, counted_by=", ".join(sorted(folder.counted_by)) or None)
+    if index and indexed == len(shards):
+        return replace(catalog, shuffled=index.shuffled, classes=index.classes, fields=index.fields)
+    return _with_sizes(catalog, folder.url, storage)
+
+
+def _with_sizes(catalog: Catalog, url: str, storage: Storage) -> Catalog:
+    """A wids index may leave the file sizes out."""
+    if catalog.counts is None or catalog.sizes.all():
+        return catalog
+    unknown = [shard.url for shard in catalog.shards if shard.size is None]
+    if not unknown:
+        return catalog
+    sizes = Folder(parent(unknown[0]), storage).sizes(unknown)
+    shards = [replace(shard, size=sizes.get(shard.url, shard.size)) for shard in catalog.shards]
+    return Catalog.of(shards, counted_by=catalog.counted_by)
+
+
+def _combine(shards: list[Shard], parts: list[Catalog]) -> Catalog:
+    class_lists = {tuple(part.classes) for part in parts if part.classes}
+    if len(class_lists) > 1:
+        _log.warning("The sources have different class lists, so their labels may not agree.")
+    whole = sum(len(part.shards) for part in parts) > 0 and not any(
+        is_pipe(shard.url) for shard in shards
+    )
+    fields = None
+    if whole and all(part.fields is not None for part in parts):
+        fields = list(dict.fromkeys(field for part in parts for field in part.fields or ()))
+    names = sorted({part.counted_by for part in parts if part.counted_by})
+    return Catalog.of(
+        shards,
+        # Datasets shuffled one by one are not shuffled among each other.
+        shuffled=whole and len(parts) == 1 and parts[0].shuffled,
+        classes=list(class_lists.pop()) if len(class_lists) == 1 else None,
+        fields=fields,
+        counted_by=", ".join(names) or None,
+    )

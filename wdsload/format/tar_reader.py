@@ -1,0 +1,188 @@
+"""Reads a tar front to back as samples. Unlike `tarfile`, it never takes damage for the end."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from wdsload.arguments import format_size
+from wdsload.errors import DamageError
+from wdsload.format.chunks import Cursor
+from wdsload.format.compression import inflate
+from wdsload.format.naming import split_name
+from wdsload.format.shard import MAX_MEMBER_SIZE, REMEDY, Sample, too_large
+from wdsload.format.tar_header import BLOCK, checksum_matches, number, pax_records
+
+MAX_EXTENDED_HEADER = 1 << 20
+MAX_CLOSING_ZEROS = 64 << 20
+
+_ZEROS = bytes(BLOCK)
+_REGULAR = frozenset(b"0\x007")
+_EXTENDED = frozenset(b"xXgLK")  # PAX (three kinds), GNU long name, GNU long link
+_WITHOUT_DATA = frozenset(b"123456")
+_PASSED_OVER = frozenset(b"5DV")  # directory, GNU directory dump, volume label
+_SPARSE = ord("S")
+_SPECIAL = {ord("1"): "a hard link", ord("2"): "a symbolic link", _SPARSE: "a sparse file"}
+
+
+class TarReader:
+    def __init__(
+        self, chunks: Iterator[bytes], where: str, max_member_size: int = MAX_MEMBER_SIZE
+    ) -> None:
+        self.compression, plain = inflate(chunks, where)
+        self.where = where
+        self.offset = 0  # of the latest header
+        self._cursor = Cursor(plain)
+        self._limit = max_member_size
+
+    @property
+    def size(self) -> int:
+        """Bytes of the plain tar that have arrived."""
+        return self._cursor.end
+
+    def samples(self, places: list[tuple[int, bytes]] | None = None) -> Iterator[Sample]:
+        """`places`, if given, holds the offset and header of each member of the latest sample."""
+        take = self._cursor.take
+        sample: dict[str, Any] = {}
+        key = None
+        for name, kind, offset, size, header in self._entries():
+            parts = split_name(name)
+            if parts is None:
+                continue
+            if parts[0] != key:
+                if sample:
+                    yield sample
+                key = parts[0]
+                sample = {"__key__": key, "__url__": self.where, "__padding__": False}
+                if places:
+                    places.clear()
+            if kind not in _REGULAR:
+                raise self._damage(
+                    f"{name!r} is {_SPECIAL.get(kind, 'a special file')}, which cannot be streamed",
+                    "Make the tar again with --dereference --hard-dereference, without --sparse.",
+                )
+            if parts[1] in sample:
+                raise self._damage(
+                    f"sample {key!r} has the field {parts[1]!r} twice",
+                    "Give each sample a key of its own; field names ignore letter case.",
+                )
+            sample[parts[1]] = data = take(offset, size)
+            if len(data) < size:
+                raise self._cut(f"inside {name!r}")
+            if places is not None:
+                places.append((offset, header))
+        if sample:
+            yield sample
+
+    def _entries(self) -> Iterator[tuple[str, int, int, int, bytes]]:
+        """Name, type flag, data offset, size and header of everything but directories."""
+        take = self._cursor.take
+        extended: dict[bytes, bytes] = {}
+        known_header, known_size = None, 0  # most PAX headers of a shard are the same
+        position = 0
+        while True:
+            self.offset = position
+            header = take(position, BLOCK)
+            if header == known_header:
+                size = known_size
+            elif len(header) == BLOCK and checksum_matches(header):
+                size = self._number(header[124:136])
+            elif header == _ZEROS and not extended:
+                self._check_end(position)
+                return
+            else:
+                raise self._bad_header(header)
+            position += BLOCK
+            kind = header[156]
+            if kind in _EXTENDED:
+                known_header, known_size = header, size
+                self._read_extended(kind, position, size, extended)
+                position += (size + BLOCK - 1) & -BLOCK
+                continue
+            raw_name = header[:100].partition(b"\0")[0]
+            if header[345] and header[257:263] == b"ustar\0":
+                raw_name = header[345:500].partition(b"\0")[0] + b"/" + raw_name
+            if extended:
+                raw_name, kind, size = self._apply(extended, raw_name, kind, size)
+                extended = {}
+            name = raw_name.decode("utf-8", "surrogateescape")
+            if kind in _WITHOUT_DATA:
+                size = 0
+            if size > self._limit:
+                raise too_large(self.where, self.offset, name, size, self._limit)
+            if kind not in _PASSED_OVER:
+                yield name, kind, position, size, header
+            position += (size + BLOCK - 1) & -BLOCK
+
+    def _number(self, field: bytes) -> int:
+        try:
+            return number(field)
+        except ValueError:
+            raise self._damage(f"the header gives {field!r} as a size") from None
+
+    def _read_extended(self, kind: int, offset: int, size: int, into: dict[bytes, bytes]) -> None:
+        if size > MAX_EXTENDED_HEADER:
+            raise self._damage(f"an extended header claims {format_size(size)}; 1 MiB is allowed")
+        body = self._cursor.take(offset, size)
+        if len(body) < size:
+            raise self._cut("inside an extended header")
+        if kind in b"xX":
+            try:
+                records = pax_records(body)
+            except ValueError as error:
+                raise self._damage(str(error)) from None
+            for name, value in records.items():
+                if name in (b"path", b"size", b"GNU.sparse.name"):
+                    into[name] = value
+                if name.startswith(b"GNU.sparse."):
+                    into[b"sparse"] = b""
+        elif kind == ord("L"):
+            into[b"path"] = body.partition(b"\0")[0]
+
+    def _apply(
+        self, extended: dict[bytes, bytes], name: bytes, kind: int, size: int
+    ) -> tuple[bytes, int, int]:
+        if (stated := extended.get(b"size")) is not None:
+            if not stated.isdigit() or len(stated) > 20:
+                raise self._damage(f"a PAX record gives {stated[:30]!r} as a size")
+            size = int(stated)
+        name = extended.get(b"GNU.sparse.name") or extended.get(b"path") or name
+        if b"\0" in name:
+            raise self._damage("a PAX record gives a name that holds a NUL")
+        return name, _SPARSE if b"sparse" in extended else kind, size
+
+    def _check_end(self, start: int) -> None:
+        position = start + BLOCK
+        while tail := self._cursor.take(position, 1 << 16):
+            if rest := tail.lstrip(b"\0"):
+                raise self._damage(
+                    "a block of zeros ends the archive here, but data follows at byte "
+                    f"{position + len(tail) - len(rest):,}",
+                    f"If tars were joined with cat, keep them apart. Otherwise: {REMEDY}",
+                )
+            position += len(tail)
+            if position - start > MAX_CLOSING_ZEROS:
+                raise self._damage("more than 64 MiB of zeros follow")
+        if position - start < 2 * BLOCK:
+            raise self._cut("inside the closing blocks")
+
+    def _bad_header(self, header: bytes) -> DamageError:
+        if self.offset == 0:
+            check = "Check the path or URL, and copy or pack the shard again."
+            if not header:
+                return self._damage("the file is empty", check)
+            if header.lstrip()[:1] == b"<":
+                return self._damage("this is an HTML or XML page, not a tar file", check)
+            if header.startswith(b"version https://git-lfs"):
+                return self._damage("this is a Git LFS pointer, not a tar", "Run: git lfs pull")
+            if len(header) == BLOCK:
+                return self._damage("this is not a tar file, or its first header is damaged", check)
+        if len(header) == BLOCK:
+            return self._damage("the tar header is damaged")
+        return self._cut("inside a header" if header else "before its closing blocks")
+
+    def _cut(self, place: str) -> DamageError:
+        self.offset = self.size
+        return self._damage(f"the shard is cut short, {place}")
+
+    def _damage(self, cause: str, remedy: str = REMEDY) -> DamageError:
+        inflated = " of the inflated tar" if self.compression else ""
+        return DamageError(f"{self.where}, byte {self.offset:,}{inflated}: {cause}. {remedy}")

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
 from wdsload.errors import DeniedError, NotFoundError, StorageError
-from wdsload.storage.objects import Entry, Pins, Version, Writer, ends_early
+from wdsload.storage.objects import Entry, Pins, Version, ends_early
 from wdsload.storage.urls import join, local_path
 
 STREAM_CHUNK = 1 << 20
@@ -77,16 +77,6 @@ class LocalFiles:
     def glob(self, pattern: str) -> Iterator[str]:
         return globbing.iglob(local_path(pattern), recursive=True)
 
-    @contextlib.contextmanager
-    def create(self, url: str) -> Iterator[Writer]:
-        writer = _FileWriter(url)
-        try:
-            yield writer
-            writer.finish()
-        except BaseException:
-            writer.abort()
-            raise
-
     def delete(self, url: str) -> None:
         try:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -100,7 +90,7 @@ class LocalFiles:
         return status.st_size
 
 
-class _FileWriter:
+class FileWriter:
     """The temporary name is fixed, so that a rerun replaces what a killed run left."""
 
     def __init__(self, url: str) -> None:

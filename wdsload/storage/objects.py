@@ -35,7 +35,7 @@ class Pins:
     def check(self, url: str, version: Version, stated_size: int | None) -> None:
         pinned = self._versions.setdefault(url, version)
         resized = None not in (pinned.size, version.size) and pinned.size != version.size
-        if resized or pinned.tag != version.tag:
+        if resized or (pinned.tag and version.tag and pinned.tag != version.tag):
             raise StorageError(
                 f"{redact(url)} changed while it was being read. Start the run again, and write "
                 "new data to a new place rather than over data in use."

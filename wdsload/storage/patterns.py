@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from wdsload.errors import NotFoundError, UsageError
 from wdsload.storage import urls
@@ -46,7 +46,7 @@ def _expand_braces(text: str) -> Iterable[str]:
         return [text]
     try:
         return list(braceexpand(text, escape=False))  # a backslash is Windows' separator
-    except UnbalancedBracesError:
+    except ValueError:
         raise UsageError(
             f"{urls.redact(text)} has unbalanced braces. Write a range as shard-{{000..099}}.tar."
         ) from None

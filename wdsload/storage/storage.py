@@ -2,24 +2,59 @@
 
 import builtins
 import contextlib
+import functools
+import logging
 import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from wdsload.storage.local import LocalFiles
-from wdsload.storage.objects import Entry, Pins, Writer
+from wdsload.arguments import parse_size
+from wdsload.errors import NotFoundError, UsageError
+from wdsload.storage import globs, pipe, urls
+from wdsload.storage.backend import Upload
+from wdsload.storage.local import FileWriter, LocalFiles
+from wdsload.storage.objects import Entry, Pins, Writer, ends_early
+from wdsload.storage.options import Options
+from wdsload.storage.remote import FIRST_PIECE, Remote, read_ahead
+from wdsload.storage.retry import Policy
+
+if TYPE_CHECKING:
+    from wdsload.storage.cache import CachedObject
+    from wdsload.storage.chunks import ChunkFolder
+
+_PIPE_TIMEOUTS = 10  # a command may be retrying by itself
+
+_log = logging.getLogger("wdsload")
 
 
 class Storage:
+    """Picklable, and safe in threads and across a fork.
+
+    The first version read of each URL is pinned: any other is a StorageError. `size` is an
+    object's size as its index states it: any other is a DamageError. `digest` is the index's
+    content id, which the cache goes by where a server names no version.
+    """
+
     def __init__(
         self,
         options: Mapping[str, Any] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
     ) -> None:
+        self._options = Options(options)
+        self._cache_dir = _checked_cache_dir(cache_dir, cache_size)
+        self._cache_size = None if cache_size is None else parse_size("cache_size", cache_size)
         self._pins = Pins()
         self._local = LocalFiles(self._pins)
+        self._reached: set[str] = set()
+        self._uncacheable: set[str] = set()
+        # By process id: a connection or a lock inherited over a fork must never be used.
+        self._remotes: dict[int, Remote] = {}
+        self._folders: dict[int, ChunkFolder] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_remotes": {}, "_folders": {}}
 
     def read(
         self,
@@ -31,31 +66,146 @@ class Storage:
         digest: str | None = None,
         cancel: threading.Event | None = None,
     ) -> bytes:
-        return self._local.read(url, start, stop, size)
+        """Exactly the bytes from `start` to `stop`. Setting `cancel` ends the retries."""
+        start, stop = int(start), int(stop)
+        if not 0 <= start <= stop:
+            raise UsageError(f"Bytes {start} to {stop} of {urls.redact(url)} are not a range.")
+        if urls.is_local(url):
+            return self._local.read(url, start, stop, size)
+        if start == stop:
+            return b""
+        if cached := self._cached(url, size, digest, cancel):
+            if stop > cached.size:
+                raise ends_early(url, cached.size, stop)
+            return cached.read(start, stop, cancel)
+        return self._fetch(url, size, start, stop, cancel)
 
     def stream(
         self, url: str, *, size: int | None = None, digest: str | None = None
     ) -> Generator[bytes, None, None]:
-        return self._local.stream(url, size)
+        """The whole object, front to back. Closing the generator ends what it started."""
+        if urls.is_local(url):
+            yield from self._local.stream(url, size)
+        elif urls.is_pipe(url):
+            timeout = Policy(self._options.of("pipe"), set()).timeout
+            yield from pipe.stream(url, _PIPE_TIMEOUTS * timeout)
+        elif cached := self._cached(url, size, digest, None):
+            first = cached.read(0, min(FIRST_PIECE, cached.size), None)
+            yield from read_ahead(first, cached.size, cached.read)
+        else:
+            yield from self._remote(url).stream(url, size)
 
     def read_all(self, url: str) -> bytes:
-        return self._local.read_all(url)
+        """A small object as it is now: neither pinned nor cached."""
+        if urls.is_local(url):
+            return self._local.read_all(url)
+        if urls.is_pipe(url):
+            return b"".join(self.stream(url))
+        return b"".join(self._remote(url).read_unpinned(url))
 
     def size(self, url: str) -> int:
-        return self._local.size(url)
+        if urls.is_local(url):
+            return self._local.size(url)
+        remote = self._remote(url)
+        size = remote.stat(url).size
+        return sum(map(len, remote.read_unpinned(url))) if size is None else size
 
     def list(self, prefix: str) -> list[Entry]:
-        return self._local.list(prefix)
+        """The files directly under a folder or prefix, sorted. A web server lists none."""
+        if urls.is_local(prefix):
+            return self._local.list(prefix)
+        folder = prefix.removesuffix("/") + "/"
+        return sorted(self._remote(prefix).backend(prefix).list(folder, "", False))
 
     def glob(self, pattern: str) -> builtins.list[str]:
-        return sorted(self._local.glob(pattern))
+        if urls.is_local(pattern):
+            return sorted(self._local.glob(pattern))
+        return globs.match(pattern, self._remote(pattern).backend(pattern))
 
     @contextlib.contextmanager
     def create(self, url: str) -> Iterator[Writer]:
-        with self._local.create(url) as writer:
-            yield writer
-        self._pins.forget(url)
+        """The object gets its name only on a clean exit."""
+        upload: Upload = (
+            FileWriter(url) if urls.is_local(url) else self._remote(url).backend(url).upload(url)
+        )
+        try:
+            yield upload
+            upload.finish()
+        except BaseException:
+            upload.abort()
+            raise
+        self._unpin(url)
 
     def delete(self, url: str) -> None:
-        self._local.delete(url)
+        if urls.is_local(url):
+            self._local.delete(url)
+        else:
+            backend = self._remote(url).backend(url)
+            with contextlib.suppress(NotFoundError):
+                backend.policy.run(url, lambda: backend.delete(url))
+        self._unpin(url)
+
+    def _unpin(self, url: str) -> None:
         self._pins.forget(url)
+        if remote := self._remotes.get(os.getpid()):
+            remote.forget(url)
+
+    def _remote(self, url: str) -> Remote:
+        if urls.is_pipe(url):
+            raise UsageError(
+                f"{urls.redact(url)} can only be read from front to back. Use a path or a URL here."
+            )
+        if (pid := os.getpid()) not in self._remotes:
+            self._remotes.setdefault(pid, Remote(self._options, self._pins, self._reached))
+        return self._remotes[pid]
+
+    def _fetch(
+        self, url: str, size: int | None, start: int, stop: int, cancel: threading.Event | None
+    ) -> bytes:
+        remote = self._remote(url)
+        data = remote.read(url, start, stop, size, cancel)
+        if len(data) < stop - start:
+            actual = remote.pin(url, size, cancel).size
+            raise ends_early(url, start + len(data) if actual is None else actual, stop)
+        return data
+
+    def _cached(
+        self, url: str, size: int | None, digest: str | None, cancel: threading.Event | None
+    ) -> "CachedObject | None":
+        if self._cache_dir is None:
+            return None
+        from wdsload.storage.cache import CachedObject
+        from wdsload.storage.chunks import ChunkFolder
+
+        # The server's version comes before the digest: otherwise a damaged shard, once cached,
+        # would outlive its repair.
+        remote = self._remote(url)
+        version = remote.pin(url, size, cancel)
+        total = size if version.size is None else version.size
+        if total is None or not (version.tag or digest):
+            if urls.origin(url) not in self._uncacheable:
+                self._uncacheable.add(urls.origin(url))
+                _log.warning("Not caching %s: it gives no size or version.", urls.origin(url))
+            return None
+        if (pid := os.getpid()) not in self._folders:
+            self._folders.setdefault(pid, ChunkFolder(self._cache_dir, self._cache_size))
+        # With a digest the query is not needed, so a URL that is signed anew still hits.
+        name = urls.redact(url) if digest else url
+        return CachedObject(
+            folder=self._folders[pid],
+            url=url,
+            identity=repr((name, int(total), version.tag, digest)),
+            size=int(total),
+            fetch=functools.partial(self._fetch, url, size),
+            patience=max(2 * remote.backend(url).policy.timeout, 10),
+        )
+
+
+def _checked_cache_dir(cache_dir: str | os.PathLike[str] | None, cache_size: object) -> str | None:
+    if cache_dir is None:
+        if cache_size is not None:
+            raise UsageError("cache_size has no effect without cache_dir. Give both.")
+        return None
+    if not isinstance(cache_dir, str | os.PathLike) or not urls.is_local(os.fspath(cache_dir)):
+        raise UsageError("cache_dir must be the path of a local folder.")
+    return os.path.abspath(os.path.expanduser(urls.local_path(os.fspath(cache_dir))))

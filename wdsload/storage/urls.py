@@ -53,14 +53,14 @@ def split_query(url: str) -> tuple[str, str]:
 
 def join(base: str, name: str) -> str:
     if is_local(base):
-        return (ntpath if has_drive(base) else os.path).join(local_path(base), name)
+        return (ntpath.join if has_drive(base) else os.path.join)(local_path(base), name)
     address, query = split_query(base)
     return f"{address.removesuffix('/')}/{quote(name) if is_http(base) else name}{query}"
 
 
 def parent(url: str) -> str:
     if is_local(url):
-        return (ntpath if has_drive(url) else os.path).dirname(local_path(url))
+        return (ntpath.dirname if has_drive(url) else os.path.dirname)(local_path(url))
     address, query = split_query(url)
     prefix, mark, path = address.partition("://")
     return prefix + mark + path.rstrip("/").rsplit("/", 1)[0] + query
@@ -71,7 +71,7 @@ def basename(url: str) -> str:
         match = _SHARD_IN_COMMAND.search(url)
         return match[1] if match else redact(url)
     if is_local(url):
-        return (ntpath if has_drive(url) else os.path).basename(local_path(url))
+        return (ntpath.basename if has_drive(url) else os.path.basename)(local_path(url))
     name = split_query(redact(url))[0].rstrip("/").rsplit("/", 1)[-1]
     return unquote(name) if is_http(url) else name
 
@@ -91,3 +91,14 @@ def redact(url: str) -> str:
     if scheme(url) in ("abfs", "abfss", "az"):  # container@account is no secret
         return address
     return _USER.sub("", address, count=1)
+
+
+def scrub(text: str) -> str:
+    """Another library's message on one line, without the secrets of any URL in it."""
+    text = re.sub(r"\?[^\s'\"]+", "", re.sub(r"(?<=://)[^/\s]*@", "", text))
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300].rstrip(".")
+
+
+def origin(url: str) -> str:
+    """The scheme with the host or bucket."""
+    return "/".join(redact(url).split("/")[:3])

@@ -1,0 +1,59 @@
+"""hf://. The Hub's library lists and writes. Reads are plain HTTP, which spares its API quota."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import huggingface_hub
+
+from wdsload.errors import DeniedError, NotFoundError
+from wdsload.storage.backend import Reply
+from wdsload.storage.filesystems import Filesystems
+from wdsload.storage.http import Http
+from wdsload.storage.objects import Version
+from wdsload.storage.retry import Policy
+from wdsload.storage.urls import redact
+
+
+class Hub(Filesystems):
+    def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
+        token = False if options.get("anon") else options.get("token")
+        super().__init__({"token": token, "endpoint": options.get("endpoint_url")}, policy)
+        headers = huggingface_hub.utils.build_hf_headers(token=token)  # type: ignore[attr-defined]
+        self._http = Http({**options, "headers": headers}, policy)
+
+    def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
+        address = self._address(url)
+        try:
+            return self._http.get(address, start, stop)
+        except NotFoundError:
+            raise NotFoundError(f"{redact(url)} does not exist. Check the URL.") from None
+        except DeniedError:
+            raise DeniedError(
+                f"Access to {redact(url)} was refused. Run `hf auth login`, and accept the "
+                "dataset's terms if it is gated."
+            ) from None
+
+    def stat(self, url: str) -> Version:
+        reply = self.get(url, 0, 1)
+        reply.close()
+        return reply.version
+
+    def _address(self, url: str) -> str:
+        hub, path = self._open(url)
+        with self._explained(url), self._one_at_a_time:
+            place = hub.resolve_path(path)  # asks the Hub once for each repository
+        if hasattr(place, "bucket_id"):
+            return f"{hub.endpoint}/buckets/{place.bucket_id}/resolve/{quote(place.path)}"
+        if not place.path_in_repo:
+            raise NotFoundError(f"{redact(url)} is a repository, not a file. Check the URL.")
+        return huggingface_hub.hf_hub_url(
+            place.repo_id,
+            place.path_in_repo,
+            repo_type=place.repo_type,
+            revision=place.revision,
+            endpoint=hub.endpoint,
+        )
+
+    def _forget_listings(self, filesystem: Any) -> None:
+        filesystem.dircache.clear()

@@ -1,0 +1,183 @@
+"""Reads that survive faults, on any back end. One `Remote` serves one process."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Generator, Iterator
+
+from wdsload.errors import StorageError
+from wdsload.storage.backend import Backend, require
+from wdsload.storage.objects import Pins, Version
+from wdsload.storage.options import Options, family
+from wdsload.storage.retry import Attempts, Fault, Policy
+from wdsload.storage.spool import Spool
+from wdsload.storage.urls import redact, scheme
+from wdsload.threads import Pool
+
+FIRST_PIECE = 2 << 20
+PIECE = 4 << 20
+PIECES_AHEAD = 4
+
+
+class _RangeIgnored(Exception):
+    pass
+
+
+class Remote:
+    def __init__(self, options: Options, pins: Pins, reached: set[str]) -> None:
+        self._options = options
+        self._pins = pins
+        self._reached = reached
+        self._backends: dict[str, Backend] = {}
+        self._spool = Spool()
+
+    def backend(self, url: str) -> Backend:
+        name = family(scheme(url))
+        if name not in self._backends:
+            options = self._options.of(name)
+            made = _backend_class(name, url)(options, Policy(options, self._reached))
+            self._backends.setdefault(name, made)
+        return self._backends[name]
+
+    def stat(self, url: str, cancel: threading.Event | None = None) -> Version:
+        backend = self.backend(url)
+        return backend.policy.run(url, lambda: backend.stat(url), cancel)
+
+    def pin(self, url: str, size: int | None, cancel: threading.Event | None = None) -> Version:
+        version = self._pins.get(url) or self.stat(url, cancel)
+        self._pins.check(url, version, size)
+        return version
+
+    def forget(self, url: str) -> None:
+        self._spool.forget(url)
+
+    def read(
+        self, url: str, start: int, stop: int, size: int | None, cancel: threading.Event | None
+    ) -> bytes:
+        """Comes short only where the object ends."""
+        if url not in self._spool:
+            with contextlib.suppress(_RangeIgnored):
+                return b"".join(self._fetch(url, start, stop, size, self._pins, cancel))
+        data = self._spool.read(
+            url, start, stop, lambda: self._fetch(url, 0, None, size, self._pins, cancel)
+        )
+        self.pin(url, size, cancel)
+        return data
+
+    def read_unpinned(self, url: str) -> Generator[bytes, None, None]:
+        return self._fetch(url, 0, None, None, Pins(), None)
+
+    def stream(self, url: str, size: int | None) -> Generator[bytes, None, None]:
+        try:
+            first = b"".join(self._fetch(url, 0, FIRST_PIECE, size, self._pins, None))
+        except _RangeIgnored:
+            yield from self._fetch(url, 0, None, size, self._pins, None)
+            return
+        total = self.pin(url, size).size
+        if total is not None:
+            yield from read_ahead(
+                first, total, lambda start, stop, cancel: self.read(url, start, stop, size, cancel)
+            )
+        elif first:
+            yield first
+            if len(first) == FIRST_PIECE:
+                yield from self._fetch(url, FIRST_PIECE, None, size, self._pins, None)
+
+    def _fetch(
+        self,
+        url: str,
+        start: int,
+        stop: int | None,
+        size: int | None,
+        pins: Pins,
+        cancel: threading.Event | None,
+    ) -> Generator[bytes, None, None]:
+        """After a fault, asks again from the first missing byte."""
+        backend = self.backend(url)
+        attempts = Attempts(backend.policy, url, cancel)
+        position = start
+        while True:
+            attempts.check_cancelled()
+            asked_from = position
+            try:
+                with contextlib.closing(backend.get(url, position, stop, pins.get(url))) as reply:
+                    pins.check(url, reply.version, size)
+                    total = reply.version.size
+                    end = min((n for n in (stop, total) if n is not None), default=None)
+                    if reply.whole:
+                        # Some servers answer so only when the range covers the object.
+                        if stop is not None and (start or end != total):
+                            raise _RangeIgnored
+                        _skip(reply.read, position)
+                    while end is None or position < end:
+                        attempts.check_cancelled()
+                        # A range is read in one call, which fills its bytes object in place.
+                        wanted = PIECE if end is None else end - position
+                        chunk = reply.read(wanted if stop is not None else min(wanted, PIECE))
+                        if not chunk:
+                            break
+                        position += len(chunk)
+                        attempts.succeeded()
+                        yield chunk
+                if total is None and stop is None and size is not None:
+                    pins.check(url, Version(position, reply.version.tag), size)
+                if end is None or position >= end or (total is None and position == asked_from):
+                    return
+                if position == asked_from:
+                    raise Fault(f"the reply ended at byte {position}")
+            except Fault as fault:
+                attempts.failed(fault)
+                _check_resumable(url, pins.get(url), position - start)
+
+
+def read_ahead(
+    first: bytes, total: int, read: Callable[[int, int, threading.Event], bytes]
+) -> Generator[bytes, None, None]:
+    """The first bytes of an object, then the others, fetched a few pieces ahead."""
+    with Pool(PIECES_AHEAD, "fetch") as pool:
+
+        def piece(start: int) -> bytes:
+            return read(start, min(start + PIECE, total), pool.closing) if start else first
+
+        def starts() -> Iterator[int]:
+            yield 0
+            yield from range(len(first), total, PIECE)
+
+        if first:
+            yield from pool.map(piece, starts(), PIECES_AHEAD)
+
+
+def _skip(read: Callable[[int], bytes], count: int) -> None:
+    while count:
+        if not (chunk := read(min(count, PIECE))):
+            raise Fault("the reply ended early")
+        count -= len(chunk)
+
+
+def _check_resumable(url: str, version: Version | None, done: int) -> None:
+    if done and version == Version(None, ""):
+        raise StorageError(
+            f"The download of {redact(url)} broke off, and its server gives no size or version to "
+            "continue from safely. Try again, or copy the data elsewhere."
+        ) from None
+
+
+def _backend_class(name: str, url: str) -> Callable[..., Backend]:
+    if name == "http":
+        from wdsload.storage.http import Http
+
+        return Http
+    if name == "s3":
+        require("botocore", url)
+        from wdsload.storage.s3 import S3
+
+        return S3
+    if name == "hf":
+        require("huggingface_hub", url)
+        require("fsspec", url)
+        from wdsload.storage.hub import Hub
+
+        return Hub
+    require("fsspec", url)
+    from wdsload.storage.filesystems import Filesystems
+
+    return Filesystems

@@ -1,0 +1,216 @@
+"""s3://, on botocore."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import botocore.session
+import urllib3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.parsers import ResponseParserError
+
+from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
+from wdsload.storage import backend
+from wdsload.storage.backend import Reply, Upload
+from wdsload.storage.multipart import MultipartUpload
+from wdsload.storage.objects import Entry, Version
+from wdsload.storage.retry import PASSING_STATUSES, Fault, Policy
+from wdsload.storage.urls import redact, scrub
+
+_EXPIRED = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "RequestExpired"}
+_PASSING = {"RequestTimeout", "SlowDown", "InternalError", "IncompleteBody", "OperationAborted"}
+_NO_CREDENTIALS = (
+    exceptions.NoCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.TokenRetrievalError,
+    exceptions.SSOError,
+)
+_LOG_IN = (
+    "Log in (aws configure, or aws sso login), or set the storage option anon=True "
+    "for a public bucket."
+)
+
+
+class _Refusal(StorageError):
+    """A refusal that the caller may be able to get round."""
+
+    code = ""
+
+
+class S3:
+    def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
+        if ("key" in options) != ("secret" in options):
+            raise UsageError("The storage options 'key' and 'secret' go together. Give both.")
+        self.policy = policy
+        self._options = options
+        self._client: Any = None
+        self._lock = threading.Lock()
+
+    def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
+        wanted = backend.range_header(start, stop)
+        try:
+            answer = self.call("get_object", url, **({"Range": wanted} if wanted else {}))
+        except _Refusal as refusal:
+            if refusal.code != "InvalidRange":
+                raise
+            return backend.empty_reply(self._head(url))
+        body, size = answer["Body"], answer.get("ContentLength")
+        if ranged := answer.get("ContentRange"):
+            size = backend.size_in_content_range(url, ranged, start)
+
+        def read(count: int) -> bytes:
+            try:
+                return body.read(count)  # type: ignore[no-any-return]
+            except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError) as error:
+                raise Fault(scrub(str(error))) from None
+
+        return Reply(Version(size, answer.get("ETag", "")), not ranged, read, body.close)
+
+    def stat(self, url: str) -> Version:
+        try:
+            return self._head(url)
+        except (_Refusal, DeniedError):  # only the reply to a GET says why, e.g. an expired token
+            reply = self.get(url, 0, 1)
+            reply.close()
+            return reply.version
+
+    def list(self, folder: str, starts_with: str, recursive: bool) -> list[Entry]:
+        prefix = _split(folder)[1]
+        request = {"Prefix": prefix + starts_with} | ({} if recursive else {"Delimiter": "/"})
+        entries: list[Entry] = []
+        while True:
+            page = self.retried("list_objects_v2", folder, **request)
+            entries += (
+                Entry(folder + item["Key"][len(prefix) :], item["Size"])
+                for item in page.get("Contents", [])
+                if not item["Key"].endswith("/")  # consoles make these to show a folder
+            )
+            if not page.get("IsTruncated"):
+                return entries
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def upload(self, url: str) -> Upload:
+        return MultipartUpload(url, self.call, self.policy)
+
+    def delete(self, url: str) -> None:
+        self.call("delete_object", url)
+
+    def retried(self, operation: str, url: str, **request: Any) -> Any:
+        return self.policy.run(url, lambda: self.call(operation, url, **request))
+
+    def call(self, operation: str, url: str, **request: Any) -> Any:
+        request["Bucket"], key = _split(url)
+        if operation != "list_objects_v2":
+            if not key:
+                raise NotFoundError(f"{redact(url)} is a bucket, not an object. Check the URL.")
+            request["Key"] = key
+        if self._options.get("requester_pays"):
+            request["RequestPayer"] = "requester"
+        with self._connection(url) as client:
+            return getattr(client, operation)(**request)
+
+    def _head(self, url: str) -> Version:
+        answer = self.call("head_object", url)
+        return Version(answer.get("ContentLength"), answer.get("ETag", ""))
+
+    @contextlib.contextmanager
+    def _connection(self, url: str) -> Iterator[Any]:
+        client = None
+        try:
+            with self._lock:
+                client = self._client = self._client or self._connect()
+            yield client
+        except exceptions.ClientError as error:
+            if error.response.get("Error", {}).get("Code") in _EXPIRED:
+                self._forget(client)
+                raise Fault("the credentials have expired", setup="Renew them.") from None
+            raise _explain(url, error.response) from None
+        except _NO_CREDENTIALS as error:
+            self._forget(client)
+            raise Fault(scrub(str(error)), setup=_LOG_IN) from None
+        except exceptions.ConnectionClosedError as error:
+            raise Fault(scrub(str(error))) from None
+        except (exceptions.ConnectionError, ResponseParserError) as error:
+            raise Fault(scrub(str(error)), setup=backend.CHECK_ADDRESS) from None
+        except (exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
+            raise Fault(scrub(str(error))) from None
+        except (exceptions.BotoCoreError, ValueError, RuntimeError) as error:
+            raise StorageError(
+                f"Cannot use {redact(url)}: {scrub(str(error))}. "
+                "Check the URL, the storage options and the AWS settings."
+            ) from None
+
+    def _forget(self, client: Any) -> None:
+        """A new session looks for credentials afresh, so it sees a renewed file or login."""
+        with self._lock:
+            if self._client is client:
+                self._client = None
+
+    def _connect(self) -> Any:
+        option = self._options.get
+        session = botocore.session.Session(profile=option("profile"))
+        session.register_component("data_loader", _service_models())
+        config = Config(
+            retries={"mode": "standard", "total_max_attempts": 1},
+            connect_timeout=self.policy.connect_timeout(),
+            read_timeout=self.policy.timeout,
+            max_pool_connections=backend.CONNECTIONS,
+            # Samples have checksums of their own, and many S3 look-alikes lack these.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            signature_version=botocore.UNSIGNED if option("anon") else None,
+            s3={"addressing_style": style} if (style := option("addressing_style")) else None,
+            proxies={"http": proxy, "https": proxy} if (proxy := option("proxy")) else None,
+        )
+        return session.create_client(
+            "s3",
+            region_name=option("region"),
+            endpoint_url=option("endpoint_url"),
+            aws_access_key_id=option("key"),
+            aws_secret_access_key=option("secret"),
+            aws_session_token=option("token") if option("key") else None,
+            verify=option("verify"),
+            config=config,
+        )
+
+
+@functools.cache
+def _service_models() -> Any:
+    """Parsing these is most of the cost of a client, so sessions and forks share them."""
+    return botocore.session.Session().get_component("data_loader")
+
+
+def _split(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    if "@" in bucket or redact(url) != url:
+        raise UsageError(
+            f"{redact(url)} holds a login or a query. Give credentials as storage options."
+        )
+    return bucket, key
+
+
+def _explain(url: str, response: Mapping[str, Any]) -> Exception:
+    metadata = response.get("ResponseMetadata", {})
+    status = metadata.get("HTTPStatusCode")
+    code = scrub(str(response.get("Error", {}).get("Code") or status))
+    answer = f"HTTP {status}" if code == str(status) else f"HTTP {status}, {code}"
+    if status in PASSING_STATUSES or code in _PASSING:
+        return Fault(answer, retry_after=metadata.get("HTTPHeaders", {}).get("retry-after"))
+    if code == "NoSuchBucket":
+        return NotFoundError(f"The bucket of {url} does not exist. Check name and endpoint.")
+    if status == 404:
+        return NotFoundError(f"{url} does not exist ({answer}). Check the URL.")
+    if status in (401, 403):
+        return DeniedError(
+            f"Access to {url} was refused ({answer}). Check the credentials and the URL: without "
+            "the right to list the bucket, a missing object is refused too."
+        )
+    message = scrub(str(response.get("Error", {}).get("Message") or "no reason given"))
+    refusal = _Refusal(
+        f"The request for {url} failed ({answer}): {message}. Check the endpoint and the region."
+    )
+    refusal.code = code
+    return refusal

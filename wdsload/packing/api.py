@@ -1,0 +1,122 @@
+"""`pack`, which `wds-pack` calls."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from wdsload.arguments import parse_size, whole_number
+from wdsload.errors import UsageError
+from wdsload.format import MAX_MEMBER_SIZE
+from wdsload.packing import options
+from wdsload.packing.convert import Conversions, ImageOptions
+from wdsload.packing.destination import destination_url
+from wdsload.packing.job import Job, Progress, Settings
+from wdsload.packing.sources import SourceOptions, open_source
+from wdsload.packing.summary import Summary
+from wdsload.storage import Storage
+
+DEFAULT_SHARD_SIZE = "256MB"
+
+
+def pack(
+    source: Any,
+    dest: str | os.PathLike[str],
+    *,
+    seed: int = 0,
+    shuffle: bool = True,
+    shard_size: int | str | None = None,
+    shard_samples: int | None = None,
+    split: Mapping[str, float] | None = None,
+    group_by: str | None = None,
+    key_prefix: str = "",
+    layout: str = "auto",
+    columns: Mapping[str, str] | None = None,
+    root: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
+    fields: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    max_member_size: int | str = MAX_MEMBER_SIZE,
+    map: Callable[[dict[str, Any]], Any] | str | None = None,
+    to_npy: bool = False,
+    allow_pickle: bool = False,
+    shorter_side: int | None = None,
+    longer_side: int | None = None,
+    image_format: str | None = None,
+    quality: int | None = None,
+    masks: str | Iterable[str] = (),
+    upright: bool = False,
+    tile: bool = False,
+    check_images: bool = False,
+    skip_bad: bool = False,
+    resume: bool = False,
+    append: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    jobs: int | None = None,
+    processes: bool = False,
+    ray: bool = False,
+    scratch: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Packs a folder, pattern, manifest, shards, iterable or dataset into shuffled shards.
+
+    The keywords are `wds-pack`'s flags, and docs/packing.md describes them.
+    """
+    if group_by is not None and not split:
+        raise UsageError("--group-by keeps groups on one side of a split. Add --split val=0.1.")
+    if group_by is not None and append:
+        raise UsageError(
+            "--append cannot tell which split an earlier job gave each group, so --group-by would "
+            "not hold. Pack all the samples again, with --overwrite."
+        )
+    if processes and ray:
+        raise UsageError("Choose one of --processes and --ray.")
+    if not (map is None or isinstance(map, str) or callable(map)):
+        raise UsageError(f"map must be a function or 'file.py:function', not {map!r}.")
+    if shard_size is None and shard_samples is None:
+        shard_size = DEFAULT_SHARD_SIZE
+    images = ImageOptions(
+        shorter_side=options.optional_number("shorter_side", shorter_side),
+        longer_side=options.optional_number("longer_side", longer_side),
+        image_format=options.check_image_format(image_format),
+        quality=options.check_quality(quality),
+        masks=options.check_names(masks),
+        upright=bool(upright),
+        tile=bool(tile),
+    )
+    settings = Settings(
+        seed=whole_number("seed", seed, 0) % 2**64,
+        shuffle=bool(shuffle),
+        shard_size=None if shard_size is None else parse_size("shard_size", shard_size),
+        shard_samples=options.optional_number("shard_samples", shard_samples),
+        shares=options.check_split(split),
+        key_prefix=str(key_prefix),
+        classes=options.check_classes(classes),
+        conversions=Conversions(
+            map, bool(to_npy or allow_pickle), allow_pickle, images, check_images
+        ),
+        skip_bad=skip_bad,
+        resume=resume,
+        append=append,
+        overwrite=overwrite,
+        dry_run=dry_run,
+        jobs=options.optional_number("jobs", jobs),
+        runner="ray" if ray else "processes" if processes else "threads",
+        scratch=None if scratch is None else os.fspath(scratch),
+    )
+    settings.conversions.function()  # a mistyped name should not wait for the listing
+    url, storage = destination_url(dest), Storage(storage_options)
+    how = SourceOptions(
+        layout=layout,
+        columns=dict(columns or {}),
+        root=None if root is None else os.fspath(root),
+        encoding=encoding,
+        fields=None if fields is None else options.check_names(fields),
+        group_by=group_by,
+        max_member_size=parse_size("max_member_size", max_member_size),
+        scratch=settings.scratch,
+    )
+    with closing(Job(open_source(source, how, storage), url, storage, settings, progress)) as job:
+        return job.run()

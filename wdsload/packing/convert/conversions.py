@@ -1,0 +1,101 @@
+"""The order of the conversions: the user's function, pickles, images, the check."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from wdsload.codecs.images import decode_image
+from wdsload.errors import SampleError, UsageError
+from wdsload.packing.convert.exif import orientation
+from wdsload.packing.convert.images import ImageOptions, convert_images
+from wdsload.packing.convert.pickles import pickles_to_npy
+from wdsload.packing.samples import encode_sample, legal_key
+from wdsload.packing.sources.names import is_image
+from wdsload.packing.user_code import describe, load_function
+
+Fields = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Conversions:
+    map: Callable[[dict[str, Any]], Any] | str | None
+    to_npy: bool
+    allow_pickle: bool
+    images: ImageOptions
+    check_images: bool
+
+    @property
+    def changes_sizes(self) -> bool:
+        return self.map is not None or self.to_npy or self.images.reencodes
+
+    @property
+    def computes(self) -> bool:
+        return self.changes_sizes or self.images.tile or self.check_images
+
+    def function(self) -> Callable[[dict[str, Any]], Any] | None:
+        return load_function(self.map) if isinstance(self.map, str) else self.map
+
+    def identity(self) -> str:
+        """Text that changes when the output may. The checks are no part of it."""
+        function, code = self.function(), ""
+        if function is not None:
+            try:
+                whole_file = isinstance(self.map, str) and inspect.getmodule(function)
+                code = inspect.getsource(whole_file or function)
+            except (OSError, TypeError):
+                code = getattr(function, "__qualname__", type(function).__qualname__)
+        return repr((code, self.to_npy, self.images))
+
+
+def convert(
+    key: str, fields: Fields, how: Conversions, counts: Counter[str]
+) -> list[tuple[str, Fields]]:
+    """The samples to store for one that was read. Raises SampleError for a bad one."""
+    samples = [(key, fields)]
+    if function := how.function():
+        samples = _apply(function, key, fields)
+        counts["dropped"] += not samples
+    return [(key, _convert_fields(fields, how, counts)) for key, fields in samples]
+
+
+def _apply(function: Callable[..., Any], key: str, fields: Fields) -> list[tuple[str, Fields]]:
+    try:
+        result = function({"__key__": key, **fields})
+        several = isinstance(result, list) or inspect.isgenerator(result)
+        results = list(result) if several else [] if result is None else [result]
+    except Exception as error:
+        raise SampleError(f"the map function raised {describe(error)}") from error
+    samples = []
+    for number, sample in enumerate(results):
+        if not isinstance(sample, Mapping):
+            raise UsageError(
+                f"The map function returned a {type(sample).__name__} for {key!r}. Return a dict "
+                "of fields, a list of such dicts, or None to leave the sample out."
+            )
+        own = sample.get("__key__", key)
+        if own == key and several:
+            own = f"{key}-{number}"
+        samples.append((legal_key(own), encode_sample(sample)))
+    return samples
+
+
+def _convert_fields(fields: Fields, how: Conversions, counts: Counter[str]) -> Fields:
+    if how.to_npy:
+        fields = pickles_to_npy(fields, how.allow_pickle)
+    if how.images.reencodes or how.images.tile:
+        fields = convert_images(fields, how.images, counts)
+    for name, data in fields.items():
+        if not is_image(name):
+            continue
+        if not data:
+            raise SampleError(f"the image in {name!r} is an empty file")
+        if orientation(data) != 1:
+            counts["oriented"] += 1
+        if how.check_images:
+            try:
+                decode_image(data)
+            except SampleError as error:
+                raise SampleError(f"in {name!r}, {error}") from None
+    return fields

@@ -1,0 +1,82 @@
+"""Going through a source once: its records into the listing, and what is learnt on the way."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wdsload.errors import UsageError
+from wdsload.packing.layout import Integers, assign_splits
+from wdsload.packing.listing import Listing, text_hash
+from wdsload.packing.records import Bad, Source
+from wdsload.packing.samples import legal_key
+
+
+@dataclass
+class Inventory:
+    splits: list[Integers] = field(default_factory=list)  # record numbers, in the order of writing
+    fields: Counter[str] = field(default_factory=Counter)
+    labels: set[str] = field(default_factory=set)
+    skipped: list[Bad] = field(default_factory=list)
+
+    def classes(self, given: list[str] | None) -> list[str] | None:
+        if given is None:
+            return sorted(self.labels) or None
+        if unknown := sorted(self.labels.difference(given)):
+            raise UsageError(f"The label {unknown[0]!r} is not among the classes. Add it.")
+        return given
+
+
+def take_inventory(
+    source: Source,
+    listing: Listing,
+    *,
+    splits: list[str],
+    shares: Mapping[str, float],
+    seed: int,
+    key_prefix: str,
+    first_number: int,
+    skip_bad: bool,
+    progress: Callable[[int], None],
+) -> Inventory:
+    found = Inventory()
+    sides = array("Q")  # the hash of each sample's group, or the position of its own split
+    for record in source.records:
+        if isinstance(record, Bad):
+            if not skip_bad:
+                raise record.error()
+            found.skipped.append(record)
+            continue
+        number = len(listing)
+        key = f"{first_number + number:09d}" if record.key is None else record.key
+        listing.add(record, legal_key(key_prefix + key) if key_prefix else key)
+        for name in record.fields:
+            found.fields[name] += 1
+        if record.label is not None:
+            found.labels.add(record.label)
+            found.fields["cls"] += 1
+        if shares:
+            sides.append(text_hash(str(number) if record.group is None else record.group, seed))
+        elif record.split is not None:
+            sides.append(splits.index(record.split))
+        if number % 256 == 0:
+            progress(number)
+    listing.flush()
+    if not len(listing):
+        first = f" The first bad one was {': '.join(found.skipped[0])}." if found.skipped else ""
+        raise UsageError(
+            f"No samples were found in {source.description[0]}.{first} Check the source."
+        )
+
+    order = listing.order()
+    if not splits:
+        found.splits = [order]
+        return found
+    side_of = assign_splits(np.asarray(sides), shares) if shares else np.asarray(sides)
+    found.splits = [order[side_of[order] == position] for position in range(len(splits))]
+    for name, numbers in zip(splits, found.splits, strict=True):
+        if not len(numbers):
+            raise UsageError(f"The split {name} has no samples. Pack the others one by one.")
+    return found

@@ -1,0 +1,259 @@
+"""One run of `pack`: list the source, lay out the shards, write them, and write the index."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wdsload.errors import SampleError, UsageError
+from wdsload.packing import runners
+from wdsload.packing.convert import Conversions
+from wdsload.packing.destination import Destination
+from wdsload.packing.inventory import Inventory, take_inventory
+from wdsload.packing.keys import refuse_known_keys, rename_repeats
+from wdsload.packing.layout import Integers, cut_shards
+from wdsload.packing.listing import Listing, text_hash
+from wdsload.packing.options import extend_classes
+from wdsload.packing.records import Source
+from wdsload.packing.summary import Part, Summary, notes_on
+from wdsload.packing.tasks import Recipe, Task
+from wdsload.packing.trial import Trial, try_samples
+from wdsload.storage import Storage, basename, is_local, join
+
+Progress = Callable[[str, int, int | None], None]  # stage, samples done, and their total if known
+_TASK_MEMORY = 10**9  # for the records of the running tasks, which may hold their samples' bytes
+
+log = logging.getLogger("wdsload")
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    shuffle: bool
+    shard_size: int | None
+    shard_samples: int | None
+    shares: dict[str, float]
+    key_prefix: str
+    classes: list[str] | None
+    conversions: Conversions
+    skip_bad: bool
+    resume: bool
+    append: bool
+    overwrite: bool
+    dry_run: bool
+    jobs: int | None
+    runner: str
+    scratch: str | None
+
+    def identity(self) -> str:
+        """A hash of the settings that decide the bytes."""
+        layout = self.seed, self.shuffle, self.shard_size, self.shard_samples, self.shares
+        text = repr((layout, self.key_prefix, self.classes, self.conversions.identity()))
+        return f"{text_hash(text):016x}"
+
+
+class _Shard(NamedTuple):
+    dest: Destination
+    url: str
+    numbers: Integers
+
+
+class Job:
+    def __init__(
+        self,
+        source: Source,
+        url: str,
+        storage: Storage,
+        settings: Settings,
+        progress: Progress | None,
+    ) -> None:
+        self._source, self._storage, self._settings = source, storage, settings
+        self._progress = progress or (lambda stage, done, total: None)
+        if settings.shares and source.splits:
+            raise UsageError(
+                f"The source is split already, into {' and '.join(source.splits)}. Leave out "
+                "--split, or pack one of those folders."
+            )
+        self._splits = list(settings.shares) or source.splits
+        urls = [join(url, name) for name in self._splits]
+        source.refuse_destinations([url, *urls])
+        self._top = self._open(url)
+        if urls and self._top.holds_shards:
+            raise UsageError(
+                f"{self._top.where} holds a dataset with no splits. Choose another folder."
+            )
+        self._dests = [self._open(url) for url in urls] or [self._top]
+        # An unfinished job goes on whether or not it is told to, even if one split is finished.
+        self._resumes = settings.resume or any(dest.unfinished for dest in self._dests)
+        if not self._resumes:
+            for dest in self._dests:
+                dest.refuse_if_taken()
+        self._listing = Listing(settings.seed if settings.shuffle else None, settings.scratch)
+        self._suffixes: dict[int, str] = {}
+
+    def close(self) -> None:
+        self._listing.close()
+
+    def run(self) -> Summary:
+        settings, listing = self._settings, self._listing
+        cores = runners.connect_to_ray() if settings.runner == "ray" else runners.usable_cores()
+        kept = [dest.kept for dest in self._dests if dest.kept]
+        found = take_inventory(
+            self._source,
+            listing,
+            splits=self._splits,
+            shares=settings.shares,
+            seed=settings.seed,
+            key_prefix=settings.key_prefix,
+            first_number=sum(shard.samples or 0 for old in kept for shard in old.shards),
+            skip_bad=settings.skip_bad,
+            progress=lambda done: self._progress("listing", done, None),
+        )
+        classes = found.classes(settings.classes or self._source.classes)
+        for old in kept:
+            classes = extend_classes(old, classes, renumbers=bool(found.labels))
+        numbers = {name: number for number, name in enumerate(classes or ())}
+        recipe = Recipe(settings.conversions, numbers, settings.skip_bad, self._storage)
+        trial = try_samples(listing, recipe, list(found.fields), settings.jobs or cores)
+
+        identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
+        job = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
+        summary = Summary(self._source.description, classes=classes, examples=trial.examples)
+        parts = self._lay_out(found, trial, identity, job, summary)
+        if settings.dry_run:
+            summary.fields = trial.fields or found.fields
+            summary.skipped = len(found.skipped)
+            summary.notes += [f"Would skip {bad.origin}: {bad.reason}" for bad in found.skipped[:5]]
+        elif parts:
+            self._write(parts, recipe, identity, settings.jobs or cores)
+            self._commit(list(parts), found, job, summary)
+        summary.notes[:0] = self._source.notes
+        for note in summary.notes:
+            log.warning("%s", note)
+        return summary
+
+    def _open(self, url: str) -> Destination:
+        settings = self._settings
+        return Destination(self._storage, url, append=settings.append, overwrite=settings.overwrite)
+
+    def _lay_out(
+        self, found: Inventory, trial: Trial, identity: dict[str, str], job: str, summary: Summary
+    ) -> dict[Destination, list[Integers]]:
+        """The record numbers of each shard, for each destination that is still to be written."""
+        settings, listing = self._settings, self._listing
+        parts: dict[Destination, list[Integers]] = {}
+        for dest, numbers in zip(self._dests, found.splits, strict=True):
+            sizes = trial.estimate(np.asarray(listing.sizes)[numbers])
+            cuts = cut_shards(sizes, settings.shard_size, settings.shard_samples)
+            summary.parts.append(Part(dest.where, len(numbers), len(cuts), int(sizes.sum())))
+            if (
+                dest.was_finished_by(job)
+                and self._resumes
+                and (settings.resume or not settings.overwrite)
+            ):
+                summary.notes.append(f"{dest.where} was finished already.")
+                summary.fields = trial.fields or found.fields
+                if not settings.dry_run:
+                    dest.tidy_up()
+                continue
+            if dest.kept and dest.was_finished_by(job):
+                raise UsageError(f"{dest.where} holds these very samples already.")
+            dest.check(identity, settings.resume)
+            self._suffixes |= rename_repeats(
+                listing, numbers, self._source.repeated_keys == "rename"
+            )
+            if dest.kept:
+                refuse_known_keys(listing, numbers, dest.kept, self._storage, dest.where)
+            parts[dest] = [numbers[cut] for cut in cuts]
+        if self._suffixes:
+            summary.notes.append(
+                f"Keys that came more than once, and now end in ~2, ~3...: {len(self._suffixes):,}."
+            )
+        return parts
+
+    def _write(
+        self,
+        parts: dict[Destination, list[Integers]],
+        recipe: Recipe,
+        identity: dict[str, str],
+        jobs: int,
+    ) -> None:
+        shards = []
+        for dest, cuts in parts.items():
+            dest.begin(identity)
+            for position, numbers in enumerate(cuts):
+                if (name := dest.journal.name(position)) not in dest.journal.done:
+                    shards.append(_Shard(dest, join(dest.url, name), numbers))
+        total = len(self._listing)
+        done = total - sum(len(shard.numbers) for shard in shards)
+        lock = threading.Lock()
+
+        def advance(samples: int) -> None:
+            nonlocal done
+            with lock:
+                done += samples
+                self._progress("packing", done, total)
+
+        advance(0)
+        largest = max((self._listing.frozen_size(shard.numbers) for shard in shards), default=1)
+        at_once = max(1, min(jobs, len(shards), _TASK_MEMORY // largest))
+        run, threads = runners.in_threads, 0
+        if self._settings.runner == "threads":
+            # Cores that have no shard of their own convert for those that do.
+            threads = -(-jobs // at_once) if recipe.conversions.computes and jobs > 1 else 0
+        elif self._settings.runner == "processes":
+            run = runners.in_processes
+        else:
+            run, at_once = runners.on_ray, jobs
+        dest_of = {shard.url: shard.dest for shard in shards}
+        try:
+            with closing(run(recipe, self._tasks(shards, threads), at_once, advance)) as outcomes:
+                for url, outcome in outcomes:
+                    dest_of[url].record(basename(url), outcome)
+        except BaseException:
+            for dest in parts:
+                dest.pause()
+            raise
+        if self._settings.runner == "ray":  # a node may have written to a disk of its own
+            for shard in shards:
+                if is_local(shard.url) and shard.dest.journal.done[basename(shard.url)].shard:
+                    self._storage.size(shard.url)
+
+    def _tasks(self, shards: list[_Shard], threads: int) -> Iterator[Task]:
+        renamed = np.fromiter(self._suffixes, np.int64)
+        for _, url, numbers in shards:
+            rows = np.flatnonzero(np.isin(numbers, renamed)).tolist()
+            suffixes = {row: self._suffixes[int(numbers[row])] for row in rows}
+            yield Task(url, self._listing.frozen(numbers), suffixes, threads)
+
+    def _commit(
+        self, dests: list[Destination], found: Inventory, job: str, summary: Summary
+    ) -> None:
+        skipped, counts = list(found.skipped), Counter[str]()
+        summary.fields = Counter()
+        for dest in dests:
+            outcomes = dest.outcomes()
+            for outcome in outcomes:
+                skipped += outcome.skipped
+                counts += outcome.counts
+                summary.fields += outcome.fields
+            shards = [outcome.shard for outcome in outcomes if outcome.shard]
+            samples = sum(shard.samples or 0 for shard in shards)
+            if not samples:
+                first = f" The first bad one was {': '.join(skipped[0])}" if skipped else ""
+                raise SampleError(f"No sample is left for {dest.where}.{first}")
+            size = sum(shard.size or 0 for shard in shards)
+            summary.parts[self._dests.index(dest)] = Part(dest.where, samples, len(shards), size)
+        summary.skipped = len(skipped)
+        if len(dests) == len(self._dests):  # else it was written before the first index
+            summary.report = self._top.write_report(skipped, any(dest.kept for dest in dests))
+        summary.notes += notes_on(counts, summary)
+        for dest in dests:
+            dest.commit(summary.classes, self._settings.shuffle, job)
+        for dest in dests:
+            dest.tidy_up()

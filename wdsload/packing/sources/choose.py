@@ -1,0 +1,118 @@
+"""Telling what kind of source was named."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from wdsload.errors import NotFoundError, UsageError
+from wdsload.format import INDEX_NAME, JOURNAL_NAME
+from wdsload.packing.records import Source
+from wdsload.packing.sources.folders import open_folder
+from wdsload.packing.sources.manifest import open_manifest
+from wdsload.packing.sources.names import SHARD_NAME, is_junk
+from wdsload.packing.sources.patterns import is_pattern, open_pattern
+from wdsload.packing.sources.python import open_python
+from wdsload.packing.sources.shards import open_shards
+from wdsload.storage import Storage, basename, expand, is_local, is_pipe, redact
+
+LAYOUTS = ("auto", "classes", "stems")
+_MANIFEST = re.compile(r".+\.(csv|tsv|tab|txt|jsonl|ndjson|json|parquet|pq)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    layout: str
+    columns: dict[str, str]
+    root: str | None
+    encoding: str | None
+    fields: tuple[str, ...] | None
+    group_by: str | None
+    max_member_size: int
+    scratch: str | None
+
+
+def open_source(source: Any, how: SourceOptions, storage: Storage) -> Source:
+    if how.layout not in LAYOUTS:
+        raise UsageError(f"layout must be one of {', '.join(LAYOUTS)}, not {how.layout!r}.")
+    kind, urls = _classify(source, how.layout, storage)
+    for given, name, needs in (
+        (how.layout != "auto", "--layout", "a folder"),
+        (how.columns, "--column", "a manifest"),
+        (how.root, "--root", "a manifest"),
+        (how.encoding, "--encoding", "a manifest"),
+        (how.fields, "fields=", "a Python object"),
+    ):
+        if given and kind != needs:
+            raise UsageError(f"{name} is for {needs}, and this source is {kind}. Leave it out.")
+    if kind == "a folder":
+        return open_folder(urls[0], how.layout, how.group_by)
+    if kind == "a pattern":
+        return open_pattern(urls[0], how.group_by)
+    if kind == "a manifest":
+        return open_manifest(urls, how.columns, how.root, how.encoding, how.group_by)
+    if kind == "shards":
+        return open_shards(source, storage, how.max_member_size, how.group_by, how.scratch)
+    return open_python(source, how.fields, how.group_by)
+
+
+def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str]]:
+    several = isinstance(source, list | tuple) and source
+    if not all(isinstance(name, str | os.PathLike) for name in several or [source]):
+        return "a Python object", []
+    if not several:
+        text = os.fsdecode(source)
+        if is_local(text) and is_pattern(text) and not os.path.exists(text):
+            return "a pattern", [text]
+    urls = expand(source, storage)
+    for url in filter(is_local, urls):
+        if not os.path.exists(url):
+            raise NotFoundError(f"{url} does not exist. Check the path.")
+    if all(_MANIFEST.fullmatch(basename(url)) and basename(url) != INDEX_NAME for url in urls):
+        if remote := [url for url in urls if not is_local(url)]:
+            raise UsageError(f"{redact(remote[0])}: a manifest must be local. Download it first.")
+        if all(map(os.path.isfile, urls)):
+            return "a manifest", urls
+    if len(urls) == 1 and is_local(urls[0]) and os.path.isdir(urls[0]):
+        names = sorted(name for name in os.listdir(urls[0]) if not is_junk(name))
+        if layout != "auto":
+            return "a folder", urls
+        if _holds_shards(urls[0]):
+            return "shards", urls
+        tables = [os.path.join(urls[0], name) for name in names if name.endswith(".parquet")]
+        if 2 * len(tables) > len(names):
+            return "a manifest", tables
+        for name in names[:20]:
+            if _holds_shards(inner := os.path.join(urls[0], name)):
+                raise UsageError(f"{inner} holds shards. To reshard them, name that folder.")
+        return "a folder", urls
+    for url in urls:
+        _check_is_shard(url)
+    return "shards", urls
+
+
+def _holds_shards(folder: str) -> bool:
+    """img2dataset keeps two other files beside each shard; one archive among photos is a stray."""
+    try:
+        names = [name for name in os.listdir(folder) if not is_junk(name)]
+    except OSError:
+        return False
+    shards = sum(1 for name in names if SHARD_NAME.fullmatch(name))
+    if INDEX_NAME in names or JOURNAL_NAME in names:
+        return True
+    return 5 * shards >= len(names) > 0 and not any(
+        os.path.isdir(os.path.join(folder, name)) for name in names
+    )
+
+
+def _check_is_shard(url: str) -> None:
+    name = basename(url)
+    if not is_local(url) or is_pipe(url) or SHARD_NAME.fullmatch(name) or name == INDEX_NAME:
+        return
+    if name.lower().endswith((".xlsx", ".xls", ".ods")):
+        raise UsageError(f"{url} is a spreadsheet. Save it as CSV (UTF-8), and pack that.")
+    if not _holds_shards(url):
+        raise UsageError(
+            f"{url} is neither a manifest nor a shard. Name one folder of files, or a pattern in "
+            "quotes, such as 'photos/{key}.jpg'."
+        )

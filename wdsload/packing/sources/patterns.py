@@ -1,0 +1,115 @@
+"""Path patterns such as `scenes/{key}/{field}.png`."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from wdsload.errors import SampleError, UsageError
+from wdsload.format import escape_key
+from wdsload.packing.records import Bad, File, Record, Source, stat_file
+from wdsload.packing.sources.folders import walk_files
+from wdsload.packing.sources.names import field_word, split_extension
+
+_TOKEN = re.compile(r"\{([A-Za-z_]\w*)\}|\*\*/|\*|\?")
+_LABELS = ("class", "label")
+
+
+def is_pattern(text: str) -> bool:
+    return any(token[1] for token in _TOKEN.finditer(text))
+
+
+def open_pattern(pattern: str, group_by: str | None) -> Source:
+    text = os.path.expanduser(pattern).replace(os.sep, "/")
+    first = _TOKEN.search(text)
+    cut = text.rfind("/", 0, first.start() if first else None) + 1
+    root, expression = os.path.abspath(text[:cut] or "."), _compile(text[cut:])
+    names = [name for name in expression.groupindex if name != "field"]
+    if "key" not in names:
+        raise UsageError(f"The pattern {pattern} needs a {{key}}, the part that names a sample.")
+    if group_by is not None and group_by not in names:
+        raise UsageError(
+            f"The pattern has no {{{group_by}}} to group by: it has {', '.join(names)}."
+        )
+
+    def records() -> Iterator[Record | Bad]:
+        found, others = _match_all(root, expression, names)
+        if not found:
+            raise UsageError(
+                f"No file matches {pattern}"
+                + (f", though {root} holds files such as {others[0]}" if others else "")
+                + ". Check the pattern, and put it in quotes."
+            )
+        for name, lines in groupby(found, lambda line: line.partition("\0")[0]):
+            paths = [line.partition("\0")[2] for line in lines]
+            yield _record(root, expression, name, paths, group_by)
+
+    return Source([f"files that match {pattern}"], records())
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    parts, seen, at = [], set(), 0
+    for token in _TOKEN.finditer(pattern):
+        parts.append(re.escape(pattern[at : token.start()]))
+        at = token.end()
+        if token[1] in seen:
+            parts.append(f"(?P={token[1]})")
+        elif token[1]:
+            seen.add(token[1])
+            parts.append(f"(?P<{token[1]}>[^/]+)")
+        else:
+            parts.append({"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}[token[0]])
+    tail = re.escape(pattern[at:])
+    if pattern.endswith(".*"):  # the whole extension, .nii.gz too, which `_match` takes off
+        parts[-2:] = [parts[-2].removesuffix(r"\."), r"\.\x00"]
+    elif re.fullmatch(r"\.jpe?g", pattern[at:], re.IGNORECASE):
+        tail = r"\.jpe?g"
+    return re.compile("".join(parts) + f"(?i:{tail})", re.DOTALL)
+
+
+def _match(expression: re.Pattern[str], path: str) -> re.Match[str] | None:
+    if r"\x00" in expression.pattern:
+        folder, slash, name = path.rpartition("/")
+        path = f"{folder}{slash}{split_extension(name)[0]}.\0"
+    return expression.fullmatch(path)
+
+
+def _match_all(
+    root: str, expression: re.Pattern[str], names: list[str]
+) -> tuple[list[str], list[str]]:
+    """Sorted lines of sample name and path, which is the leanest way to hold a million."""
+    found, others = [], []
+    for folder, files in walk_files(root):
+        place = os.path.join(folder, "")[len(os.path.join(root, "")) :].replace(os.sep, "/")
+        for file in files:
+            if match := _match(expression, place + file):
+                found.append("/".join(match[name] for name in names) + f"\0{place}{file}")
+            elif not others:
+                others.append(place + file)
+    found.sort()
+    return found, others
+
+
+def _record(
+    root: str, expression: re.Pattern[str], name: str, paths: list[str], group_by: str | None
+) -> Record | Bad:
+    fields: dict[str, bytes | File] = {}
+    parts: dict[str, str] = {}
+    origin = os.path.join(root, paths[0])
+    for path in paths:
+        match = _match(expression, path)
+        parts = match.groupdict() if match else {}
+        field = split_extension(path.rpartition("/")[2])[1]
+        if word := field_word(parts.get("field", "").removesuffix(f".{field}")):
+            field = field if word == field else f"{word}.{field}"
+        if field in fields:
+            raise UsageError(
+                f"{path} and another file are both the field {field!r} of the sample {name!r}. "
+                "Put {field} in the pattern, or a name such as {part} in place of a *."
+            )
+        try:
+            fields[field] = stat_file(os.path.join(root, path))
+        except SampleError as error:
+            return Bad(origin, str(error))
+    label = next((parts[part] for part in _LABELS if part in parts), None)
+    return Record(escape_key(name), fields, origin, label, parts[group_by] if group_by else None)

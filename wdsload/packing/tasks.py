@@ -1,0 +1,80 @@
+"""Writing one shard. Its bytes depend on the task alone."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from wdsload.errors import SampleError
+from wdsload.format import TarShardWriter
+from wdsload.packing.convert import Conversions, convert
+from wdsload.packing.listing import thaw
+from wdsload.packing.records import Bad, Outcome, read_file
+from wdsload.storage import Storage
+from wdsload.threads import Pool
+
+Samples = list[tuple[str, dict[str, bytes]]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all the tasks of a job share."""
+
+    conversions: Conversions
+    class_numbers: Mapping[str, int]
+    skip_bad: bool
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class Task:
+    url: str
+    records: list[bytes]  # frozen, in the order of writing
+    suffixes: Mapping[int, str]  # by position, for keys that came before
+    threads: int  # to convert on; 0 for the task's own
+
+
+def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None) -> Outcome:
+    """`tick` is called for each record, and may raise to stop the task."""
+    outcome = Outcome()
+    items = ((frozen, task.suffixes.get(row, "")) for row, frozen in enumerate(task.records))
+    writer = None
+    with ExitStack() as stack:
+        work = partial(prepare, recipe)
+        pool = stack.enter_context(Pool(task.threads, "convert"))
+        results = pool.map(work, items, 2 * task.threads) if task.threads else map(work, items)
+        for samples, counts in results:
+            if isinstance(samples, Bad):
+                outcome.skipped.append(samples)
+            else:
+                if counts:
+                    outcome.counts += counts
+                for key, fields in samples:
+                    writer = writer or stack.enter_context(TarShardWriter(recipe.storage, task.url))
+                    writer.add(key, fields)
+                    for name in fields:
+                        outcome.fields[name] += 1
+            if tick:
+                tick()
+    outcome.shard = writer.shard if writer else None
+    return outcome
+
+
+def prepare(recipe: Recipe, item: tuple[bytes, str]) -> tuple[Samples | Bad, Counter[str]]:
+    """Reads and converts a frozen record, and adds a suffix to its key."""
+    record = thaw(item[0])
+    counts: Counter[str] = Counter()
+    try:
+        fields = {
+            name: value if isinstance(value, bytes) else read_file(value)
+            for name, value in record.fields.items()
+        }
+        if record.label is not None:
+            fields["cls"] = b"%d" % recipe.class_numbers[record.label]
+        return convert(f"{record.key}{item[1]}", fields, recipe.conversions, counts), counts
+    except SampleError as error:
+        bad = Bad(record.origin, str(error))
+        if not recipe.skip_bad:
+            raise bad.error() from error.__cause__
+        return bad, counts

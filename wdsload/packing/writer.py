@@ -1,0 +1,125 @@
+"""Writing samples one at a time, in the order given."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from wdsload.arguments import parse_size, whole_number
+from wdsload.errors import SampleError, StorageError, UsageError
+from wdsload.format import END_SIZE, TarShardWriter, sample_size
+from wdsload.packing.destination import Destination, destination_url
+from wdsload.packing.options import check_classes, extend_classes
+from wdsload.packing.records import Outcome
+from wdsload.packing.samples import encode_sample, legal_key
+from wdsload.storage import Storage, basename, join
+
+
+class ShardWriter:
+    """Writes samples to shards in a folder or bucket prefix, and their index when it closes.
+
+    A shard ends before it would pass `shard_size` or `shard_samples`. Samples are not shuffled:
+    `pack` does that. If the `with` block raises, no index is written.
+    """
+
+    def __init__(
+        self,
+        dest: str | os.PathLike[str],
+        *,
+        shard_size: int | str = "256MB",
+        shard_samples: int | None = None,
+        classes: Sequence[str] | None = None,
+        append: bool = False,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._max_size = parse_size("shard_size", shard_size)
+        self._max_samples = (
+            None if shard_samples is None else whole_number("shard_samples", shard_samples)
+        )
+        self._storage = Storage(storage_options)
+        self._dest = Destination(
+            self._storage, destination_url(dest), append=append, overwrite=overwrite
+        )
+        self._dest.check({}, resume=False)
+        kept = self._dest.kept
+        self._classes = extend_classes(kept, check_classes(classes), renumbers=False)
+        self._samples = sum(shard.samples or 0 for shard in kept.shards) if kept else 0
+        self._dest.begin({})
+        self._stack = ExitStack()
+        self._tar: TarShardWriter | None = None
+        self._outcome = Outcome()
+        self._keys: set[str] = set()  # in the open shard
+        self._closed = False
+
+    def write(self, sample: Mapping[str, Any]) -> None:
+        """Adds a dict of fields. Without a `__key__`, it is numbered.
+
+        A sample that is refused changes nothing, so the caller may go on with the next.
+        """
+        if self._closed:
+            raise UsageError(f"The ShardWriter for {self._dest.where} is closed.")
+        if not isinstance(sample, Mapping):
+            raise UsageError(
+                "A sample is a dict such as {'__key__': 'a', 'jpg': data, 'cls': 3}, "
+                f"not a {type(sample).__name__}."
+            )
+        key = legal_key(sample.get("__key__", f"{self._samples:09d}"))
+        if key in self._keys:
+            raise UsageError(f"The key {key!r} was written before. Give each sample its own.")
+        try:
+            fields = encode_sample(sample)
+        except SampleError as error:
+            raise SampleError(f"Sample {key!r}: {error}") from error.__cause__
+        try:
+            self._add(key, fields)
+        except StorageError as error:
+            self._abort(error)  # the open shard has lost bytes, and must never be finished
+            raise
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._end_shard()
+            self._dest.write_report([], keep_old=self._dest.kept is not None)
+            self._dest.commit(self._classes, shuffled=False, job=None)
+            self._dest.tidy_up()
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._abort(error)
+
+    def _add(self, key: str, fields: dict[str, bytes]) -> None:
+        size = sample_size(key, {name: len(data) for name, data in fields.items()})
+        full = len(self._keys) == self._max_samples
+        if self._tar and self._keys and (full or self._tar.size + size + END_SIZE > self._max_size):
+            self._end_shard()
+        if self._tar is None:
+            journal = self._dest.journal
+            url = join(self._dest.url, journal.name(len(journal.done)))
+            self._tar = self._stack.enter_context(TarShardWriter(self._storage, url))
+        self._tar.add(key, fields)
+        self._keys.add(key)
+        self._samples += 1
+        for name in fields:
+            self._outcome.fields[name] += 1
+
+    def _end_shard(self) -> None:
+        if self._tar and self._keys:
+            self._stack.close()
+            self._outcome.shard = self._tar.shard
+            self._dest.record(basename(self._tar.shard.url), self._outcome)
+        elif self._tar:  # its only sample was refused
+            self._stack.__exit__(UsageError, UsageError(), None)
+        self._tar, self._outcome, self._keys = None, Outcome(), set()
+
+    def _abort(self, error: BaseException) -> None:
+        if not self._closed:
+            self._closed = True
+            self._stack.__exit__(type(error), error, error.__traceback__)
+            self._dest.pause()

@@ -80,7 +80,8 @@ def _parse_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> di
             value = json.loads(text.lower() if text in ("True", "False") else text)
         except ValueError:
             value = text
-        options[key] = value
+        # An id such as 1e5 would not survive as a number.
+        options[key] = text if isinstance(value, float) and str(value) != text else value
     return options
 
 

@@ -1,7 +1,7 @@
 """Cuts the members that a sidecar locates out of one range of a shard, a column at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ class Selection(NamedTuple):
 
 def select(pages: Sequence[Page], rows_by_page: Sequence[NDArray[np.int64]]) -> Selection:
     keys: list[str] = []
-    parts = []
+    parts: list[list[Any]] = []
     for page, rows in zip(pages, rows_by_page, strict=True):
         counts = page.firsts[rows + 1] - page.firsts[rows]
         owners = np.repeat(np.arange(len(keys), len(keys) + len(rows)), counts)

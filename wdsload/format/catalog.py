@@ -1,6 +1,6 @@
 """What is known about a dataset before any shard is read."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from wdsload.format.shard import Shard
-from wdsload.storage import basename, is_pipe, redact
+from wdsload.storage import basename
 
 
 @dataclass(eq=False)
@@ -34,9 +34,14 @@ class Catalog:
             None if None in counts else np.array(counts, np.int64),
             np.array([shard.inflated_size or shard.size or 0 for shard in shards], np.int64),
             all(shard.seekable for shard in shards),
-            [f"{_name(shard.url)}:{shard.digest or ''}" for shard in shards],
+            [f"{basename(shard.url)}:{shard.digest or ''}" for shard in shards],
             **facts,
         )
+
+    def named(self, names: Container[str]) -> list[Shard]:
+        """The shards that have one of these base names."""
+        found = (i for i, text in enumerate(self.identities) if text.rpartition(":")[0] in names)
+        return [self.shards[i] for i in found]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -45,7 +50,3 @@ class Catalog:
         if self.counts is not None:
             digest.update(self.counts.astype("<i8").tobytes())
         return digest.hexdigest()
-
-
-def _name(url: str) -> str:
-    return redact(url) if is_pipe(url) else basename(url)

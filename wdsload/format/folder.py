@@ -1,7 +1,6 @@
 """What one folder or bucket prefix says about its shards, found with few requests."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import TypeVar
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
 from wdsload.format.catalog import Catalog
-from wdsload.format.index import INDEX_NAME, parse_index, resolve
+from wdsload.format.index import INDEX_NAME, SIZES_NAME, parse_index, resolve
 from wdsload.format.other_counts import (
     COUNT_FILES,
     ENERGON_NAME,
@@ -22,11 +21,10 @@ from wdsload.format.shard import Shard
 from wdsload.storage import Storage, basename, expand, is_local, join, parent, redact
 from wdsload.threads import Pool
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 JOURNAL_NAME = "wds-pack.journal"
-SHARD_NAME = re.compile(r"(?!\._).*\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)", re.I)
+SHARD_NAME = re.compile(r"(?!\._).*\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)", re.I | re.S)
 
 _REQUESTS = 16  # at once
 
@@ -44,14 +42,19 @@ class Folder:
         data = self._read(url)
         return None if data is None else parse_index(data, url)
 
+    @property
+    def stated_sizes(self) -> dict[str, int]:
+        data = self._metadata[SIZES_NAME]
+        url = join(self.url, SIZES_NAME)
+        return parse_counts(data, url, COUNT_FILES[SIZES_NAME]) if data else {}
+
     def shard_urls(self) -> list[str]:
-        """The shards of a folder that has no index."""
-        self.refuse_unfinished()
+        """The shards that are there, whatever an index says."""
         urls = [url for url in self._listing if SHARD_NAME.fullmatch(basename(url))]
         if data := self._metadata[ENERGON_NAME]:
             counts = parse_counts(data, self.url, COUNT_FILES[ENERGON_NAME])
             urls = sorted({*urls, *(resolve(name, self.url) for name in counts)})
-        elif not self._listing:  # plain HTTP cannot list
+        elif not self._listing and not is_local(self.url):  # plain HTTP cannot list
             urls = list(self._counts)
         return urls
 
@@ -94,7 +97,8 @@ class Folder:
 
     def describe(self, urls: Sequence[str]) -> dict[str, Shard]:
         """These shards of the folder, with all that its metadata says of them."""
-        known = {shard.url: shard for shard in self.index.shards} if self.index else {}
+        listed = self.index.named(set(map(basename, urls))) if self.index else []
+        known = {shard.url: shard for shard in listed}
         shards = {url: known[url] for url in urls if url in known}
         if shards:
             self.counted_by.add(INDEX_NAME)
@@ -112,13 +116,13 @@ class Folder:
         unknown = [url for url in urls if url not in listing]
         if not every and not listing and len(unknown) > 4 * _REQUESTS:
             unknown = [*unknown[: _REQUESTS - 1], unknown[-1]]
-        return listing | dict(zip(unknown, self._map(self._storage.size, unknown), strict=True))
+        return listing | dict(zip(unknown, for_each_url(self._storage.size, unknown), strict=True))
 
     def _counts_of(self, urls: Sequence[str]) -> dict[str, int]:
         counts = {url: self._counts[url] for url in urls if url in self._counts}
         rest = [url for url in urls if url not in counts]
         if rest and not counts and (first := self._stats(rest[0])) is not None:
-            found = zip(rest, [first, *self._map(self._stats, rest[1:])], strict=True)
+            found = zip(rest, [first, *for_each_url(self._stats, rest[1:])], strict=True)
             counts = {url: count for url, count in found if count is not None}
             self.counted_by.add("*_stats.json")
         return counts
@@ -150,7 +154,7 @@ class Folder:
     @cached_property
     def _metadata(self) -> dict[str, bytes | None]:
         names = [JOURNAL_NAME, *COUNT_FILES]
-        found = self._map(self._read, [join(self.url, name) for name in names])
+        found = for_each_url(self._read, [join(self.url, name) for name in names])
         return dict(zip(names, found, strict=True))
 
     @cached_property
@@ -174,8 +178,6 @@ class Folder:
         return []
 
     def _read(self, url: str) -> bytes | None:
-        if is_local(url) and not os.path.lexists(url):
-            return None
         try:
             return self._storage.read_all(url)
         except NotFoundError:
@@ -186,7 +188,9 @@ class Folder:
             self._denied = error  # S3's answer for a missing object, to those who may not list
             return None
 
-    def _map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        threads = 0 if is_local(self.url) or len(items) < 2 else _REQUESTS
-        with Pool(threads, "open") as pool:
-            return list(pool.map(function, items, ahead=4 * _REQUESTS))
+
+def for_each_url(function: Callable[[str], R], urls: Sequence[str]) -> list[R]:
+    """Several at once, unless they are local."""
+    threads = 0 if len(urls) < 2 or all(map(is_local, urls)) else _REQUESTS
+    with Pool(threads, "open") as pool:
+        return list(pool.map(function, urls, ahead=4 * _REQUESTS))

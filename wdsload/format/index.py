@@ -44,8 +44,12 @@ def write_index(
     classes: Iterable[str] | None,
     shuffled: bool,
     extra: Any = None,
+    other_sizes: Mapping[str, int] | None = None,
 ) -> None:
-    """Writes sizes.json, and last the index, whose presence says that the dataset is whole."""
+    """Writes sizes.json, and last the index, whose presence says that the dataset is whole.
+
+    `other_sizes` are entries that sizes.json must keep, for shards outside the index.
+    """
     shards = list(shards)
     entries = [shard_to_entry(shard, folder) for shard in shards]
     facts = {
@@ -61,7 +65,8 @@ def write_index(
         f'"wdsload": {json.dumps(facts)},\n'
         '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
     )
-    sizes = json.dumps({basename(shard.url): shard.samples for shard in shards}, indent=0) + "\n"
+    counts = {**(other_sizes or {}), **{basename(shard.url): shard.samples for shard in shards}}
+    sizes = json.dumps(counts, indent=0) + "\n"
     for name, text in ((SIZES_NAME, sizes), (INDEX_NAME, index)):
         with storage.create(join(folder, name)) as file:
             file.write(text.encode("ascii"))
@@ -219,8 +224,9 @@ def _wids_catalog(document: dict[str, Any], url: str) -> Catalog:
     if (base := document.get("base")) and isinstance(base, str):
         folder = resolve(base, folder)
     columns = _columns(document["shardlist"])
-    for name, types in (("url", {str}), ("nsamples", {int}), ("filesize", {int, _NONE})):
-        _check_column(name, columns[name], types)
+    _check_column("url", columns["url"], {str})
+    _check_column("nsamples", columns["nsamples"], {int})
+    _check_column("filesize", columns["filesize"], {int, _NONE})
     rows = zip(columns["url"], columns["nsamples"], columns["filesize"], strict=True)
     shards = [Shard(resolve(name, folder), count, size) for name, count, size in rows]
     return Catalog.of(shards, counted_by=basename(url))

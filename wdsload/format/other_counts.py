@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from braceexpand import braceexpand
-
 from wdsload.storage import redact
 
 TIMM_NAME = "_info.json"
@@ -21,12 +19,10 @@ def stats_name(shard_name: str) -> str:
 
 
 def timm_splits(document: Any) -> dict[str, dict[str, int]]:
-    splits = {}
-    for name, split in document["splits"].items():
-        files = split["filenames"]
-        files = braceexpand(files) if isinstance(files, str) else files
-        splits[name] = dict(zip(files, split["shard_lengths"], strict=True))
-    return splits
+    return {
+        name: dict(zip(split["filenames"], split["shard_lengths"], strict=True))
+        for name, split in document["splits"].items()
+    }
 
 
 def _timm_counts(document: Any) -> dict[str, int]:

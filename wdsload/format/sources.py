@@ -8,7 +8,7 @@ from typing import Any
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.format.catalog import Catalog
-from wdsload.format.folder import JOURNAL_NAME, SHARD_NAME, Folder
+from wdsload.format.folder import JOURNAL_NAME, SHARD_NAME, Folder, for_each_url
 from wdsload.format.index import INDEX_NAME, SIZES_NAME, read_index
 from wdsload.format.shard import Shard
 from wdsload.format.sidecar import SUFFIX
@@ -19,24 +19,25 @@ _log = logging.getLogger("wdsload")
 
 def open_catalog(source: Any, storage: Storage) -> Catalog:
     urls = source_urls(source, storage)
-    datasets = {url: _open_dataset(url, storage) for url in urls}
-    if len(urls) == 1 and (only := datasets[urls[0]]):
-        return only
+    candidates = [url for url in dict.fromkeys(urls) if is_index_file(url) or may_be_folder(url)]
+    opened = for_each_url(lambda url: _open_dataset(url, storage), candidates)
+    datasets = {url: dataset for url, dataset in zip(candidates, opened, strict=True) if dataset}
+    if len(urls) == 1 and datasets:
+        return datasets[urls[0]]
 
     by_folder = defaultdict(list)
-    for url, dataset in datasets.items():
-        if dataset is None and not is_pipe(url):
-            by_folder[parent(url)].append(url)
-    parts = [dataset for dataset in datasets.values() if dataset]
-    described: dict[str, Shard] = {}
-    for folder_url, members in by_folder.items():
-        parts.append(_describe(Folder(folder_url, storage), members, storage))
-        described.update((shard.url, shard) for shard in parts[-1].shards)
+    for url in urls:
+        if url not in datasets and not is_pipe(url):
+            by_folder[redact(parent(url))].append(url)  # each may have a signature of its own
+    groups = {parent(members[0]): members for members in by_folder.values()}
+    parts = for_each_url(
+        lambda url: _describe(Folder(url, storage), groups[url], storage), [*groups]
+    )
+    described = {shard.url: shard for part in parts for shard in part.shards}
     shards: list[Shard] = []
     for url in urls:
-        dataset = datasets[url]
-        shards += dataset.shards if dataset else [described.get(url) or Shard(url)]
-    return _combine(shards, parts)
+        shards += datasets[url].shards if url in datasets else [described.get(url) or Shard(url)]
+    return _combine(shards, [*datasets.values(), *parts])
 
 
 def source_urls(source: Any, storage: Storage) -> list[str]:
@@ -44,8 +45,10 @@ def source_urls(source: Any, storage: Storage) -> list[str]:
     urls = expand(source, storage)
     if not urls:
         raise UsageError("The source is empty. Name a folder, an index file or some shards.")
-    folders = {parent(url) for url in urls if not is_pipe(url) and _named_like_shard(url)}
-    return [url for url in urls if not (_is_metadata(url) and parent(url) in folders)]
+    if metadata := set(filter(_is_metadata, urls)):
+        folders = {parent(url) for url in urls if not is_pipe(url) and _named_like_shard(url)}
+        urls = [url for url in urls if not (url in metadata and parent(url) in folders)]
+    return urls
 
 
 def is_index_file(url: str) -> bool:
@@ -73,11 +76,10 @@ def _open_dataset(url: str, storage: Storage) -> Catalog | None:
     """None if the URL is a single shard."""
     if is_index_file(url) and not (is_local(url) and os.path.isdir(url)):
         return _with_sizes(read_index(storage, url), url, storage)
-    if not may_be_folder(url):
-        return None
     folder = Folder(url, storage)
     if folder.index:
         return _with_sizes(folder.index, url, storage)
+    folder.refuse_unfinished()
     if urls := folder.shard_urls():
         folder.refuse_mixed_splits()
         return _describe(folder, urls, storage)
@@ -123,9 +125,7 @@ def _combine(shards: list[Shard], parts: list[Catalog]) -> Catalog:
     class_lists = {tuple(part.classes) for part in parts if part.classes}
     if len(class_lists) > 1:
         _log.warning("The sources have different class lists, so their labels may not agree.")
-    whole = sum(len(part.shards) for part in parts) > 0 and not any(
-        is_pipe(shard.url) for shard in shards
-    )
+    whole = not any(is_pipe(shard.url) for shard in shards)
     fields = None
     if whole and all(part.fields is not None for part in parts):
         fields = list(dict.fromkeys(field for part in parts for field in part.fields or ()))

@@ -1,5 +1,6 @@
 """Reads a tar front to back as samples. Unlike `tarfile`, it never takes damage for the end."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,12 @@ _WITHOUT_DATA = frozenset(b"123456")
 _PASSED_OVER = frozenset(b"5DV")  # directory, GNU directory dump, volume label
 _SPARSE = ord("S")
 _SPECIAL = {ord("1"): "a hard link", ord("2"): "a symbolic link", _SPARSE: "a sparse file"}
+
+_log = logging.getLogger("wdsload")
+
+
+def _describe(kind: int) -> str:
+    return _SPECIAL.get(kind, "a special file")
 
 
 class TarReader:
@@ -46,6 +53,8 @@ class TarReader:
         for name, kind, offset, size, header in self._entries():
             parts = split_name(name)
             if parts is None:
+                if kind not in _REGULAR:
+                    _log.warning("%s: passing over %r, %s.", self.where, name, _describe(kind))
                 continue
             if parts[0] != key:
                 if sample:
@@ -56,7 +65,7 @@ class TarReader:
                     places.clear()
             if kind not in _REGULAR:
                 raise self._damage(
-                    f"{name!r} is {_SPECIAL.get(kind, 'a special file')}, which cannot be streamed",
+                    f"{name!r} is {_describe(kind)}, which cannot be streamed",
                     "Make the tar again with --dereference --hard-dereference, without --sparse.",
                 )
             if parts[1] in sample:

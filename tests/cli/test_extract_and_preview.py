@@ -1,0 +1,102 @@
+import io
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.cli.commands import run
+from tests.format.shards import tar_bytes, write_dataset, write_tar
+from wdsload.format import escape_key
+
+NAMES = ["dog/a", "Track 2.0 (clean)", "v1.2/1.2.840.0", "100%"]
+SAMPLES = [(escape_key(name), {"txt": name.encode()}) for name in NAMES]
+
+
+def files(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def test_extract_recovers_the_original_names(tmp_path):
+    write_dataset(tmp_path / "data", SAMPLES)
+    assert "4 samples as 4 files" in run("extract", tmp_path / "data", tmp_path / "out")
+    assert files(tmp_path / "out") == {f"{name}.txt": name.encode() for name in NAMES}
+    assert "--overwrite" in run("extract", tmp_path / "data", tmp_path / "out", status=1)
+    assert "1 sample" in run("extract", tmp_path / "data", tmp_path / "out", "--overwrite", "-n", 1)
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_extract_by_key(tmp_path, indexed):
+    data = tmp_path / "data"
+    write_dataset(data, SAMPLES) if indexed else write_tar(data / "a.tar", SAMPLES)
+    run("extract", data, tmp_path / "out", "--key", NAMES[1], "--key", SAMPLES[2][0])
+    assert set(files(tmp_path / "out")) == {f"{name}.txt" for name in NAMES[1:3]}
+    assert "'nope'" in run("extract", data, tmp_path / "none", "--key", "nope", status=1)
+
+
+def test_extract_writes_nothing_outside_and_loses_nothing(tmp_path):
+    names = ["../x.txt", "a/../../y.txt", f"{tmp_path}/z.txt", "%2E%2E/w.txt", "d/..", "%2Fv.txt"]
+    names += ["same.txt", "..\\u.txt", "%00.txt", "./same.txt", "same.TXT", "/.txt"]
+    (tmp_path / "a.tar").write_bytes(tar_bytes([(name, name.encode()) for name in names]))
+    text = run("extract", tmp_path / "a.tar", tmp_path / "deep/out")
+    assert "not safe as a path" in text
+    assert "occurs again" in text
+    written = files(tmp_path / "deep/out")
+    assert len(files(tmp_path)) == len(written) + 1
+    expected = set(names) - {"..\\u.txt"}  # which has no key, by the naming rule
+    assert {data.decode() for data in written.values()} == expected
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need privileges")
+def test_extract_does_not_follow_a_link_out(tmp_path):
+    write_dataset(tmp_path / "data", SAMPLES)
+    for name in ("out", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "out/dog").symlink_to(tmp_path / "elsewhere")
+    assert "outside" in run("extract", tmp_path / "data", tmp_path / "out", "--overwrite", status=1)
+    assert files(tmp_path / "elsewhere") == {}
+
+
+def png(pixels):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
+
+
+def sheet(tmp_path, *arguments):
+    text = run("preview", tmp_path / "data", "-o", tmp_path / "sheet.png", *arguments)
+    with Image.open(tmp_path / "sheet.png") as image:
+        return np.array(image), text
+
+
+def area(pixels, colour):
+    return (pixels == colour).all(axis=2).sum()
+
+
+def test_preview_shows_samples_from_all_over_with_their_labels(tmp_path):
+    colours = [(200, i * 10, 0) for i in range(8)]
+    samples = [
+        (f"k{i}", {"png": png(np.full((10, 20, 3), colour, np.uint8)), "cls": b"0"})
+        for i, colour in enumerate(colours)
+    ]
+    write_dataset(tmp_path / "data", samples[:3], samples[3:], classes=["cat"])
+    cats, _ = sheet(tmp_path, "-n", 4, "--size", 64)
+    assert [area(cats, colour) for colour in colours] == [64 * 32, 0] * 4
+    write_dataset(tmp_path / "data", samples, classes=["dog"])
+    assert (sheet(tmp_path, "-n", 4, "--size", 64)[0] != cats).any()
+
+
+def test_preview_shows_masks_and_deep_images_and_marks_bad_ones(tmp_path):
+    half = np.arange(160)[:, None].repeat(160, axis=1) // 80
+    fields = {"mask.png": png(half.astype(np.uint8)), "png": png((half * 900).astype(np.uint16))}
+    write_tar(tmp_path / "data/a.tar", [("a", {**fields, "jpg": b"junk", "txt": b"words " * 99})])
+    pixels, text = sheet(tmp_path)
+    assert area(pixels, 0) >= 2 * 160 * 80
+    assert "'jpg' of 'a'" in text
+    assert 160 * 80 <= area(sheet(tmp_path, "--field", "png")[0], 0) < 2 * 160 * 80
+
+
+def test_preview_without_images_lists_the_fields(tmp_path):
+    write_dataset(tmp_path, SAMPLES)
+    assert "The fields are: txt" in run("preview", tmp_path, "-o", tmp_path / "a.png", status=1)

@@ -1,0 +1,107 @@
+"""wdsload info"""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+from rich.table import Table
+
+from wdsload.arguments import format_size
+from wdsload.cli.shard_options import counted, json_option, open_source, reads_shards, to_bytes
+from wdsload.cli.terminal import clean, console
+from wdsload.format.survey import Survey, survey
+
+_ROWS = 12
+_BAR = 30
+_RUN_INDEX = "`wdsload index` adds"
+
+
+@click.command()
+@click.option(
+    "--read",
+    "budget",
+    default="128MB",
+    show_default=True,
+    metavar="SIZE",
+    callback=to_bytes,
+    help="How much to read, from all over the dataset.",
+)
+@click.option("--all", "read_all", is_flag=True, help="Read every sample.")
+@json_option
+@reads_shards
+def info(budget: int, read_all: bool, as_json: bool, **source: Any) -> None:
+    """Show fields, sizes, class balance and shuffling."""
+    found = survey(*open_source(**source), None if read_all else budget)
+    if as_json:
+        click.echo(json.dumps(asdict(found), indent=2))
+        return
+    size = "" if found.bytes is None else f", {format_size(found.bytes)}"
+    console.print(f"Samples  {'unknown' if found.samples is None else f'{found.samples:,}'}")
+    console.print(f"Shards   {found.shards:,}{size}")
+    console.print(f"Index    {_index_text(found)}")
+    if found.classes:
+        console.print(f"Classes  {len(found.classes):,}")
+    console.print(f"Order    {_order_text(found)}")
+    if found.samples_read != found.samples:
+        console.print(f"\nFrom {counted(found.samples_read, 'sample')}; --all reads every one.")
+    if found.fields:
+        _print_fields(found)
+    if found.labels:
+        _print_labels(found)
+
+
+def _index_text(found: Survey) -> str:
+    if found.kind == "uncounted":
+        return f"none; {_RUN_INDEX} a length, checksums and quick resume"
+    if found.kind == "counted":
+        return f"counts from {clean(found.counted_by)}; {_RUN_INDEX} checksums and quick resume"
+    return "counts and checksums" + ("" if found.seekable else "; compressed, so read in order")
+
+
+def _order_text(found: Survey) -> str:
+    mixing, ascending = found.label_mixing, found.keys_ascending
+    measured = "" if mixing is None else f" (labels {mixing:.0%} mixed)"
+    if found.shuffled_when_packed:
+        return f"shuffled when packed{measured}"
+    if mixing is not None and mixing >= 0.8:
+        return f"well shuffled{measured}"
+    if mixing is not None:
+        verdict = "grouped by label" if mixing < 0.3 else "partly shuffled"
+        return f"{verdict}{measured}; wds-pack can shuffle the shards into new ones"
+    if ascending is None:
+        return "too few samples to tell"
+    return "in key order" if ascending > 0.9 else f"{ascending:.0%} of keys ascend (shuffled: 50%)"
+
+
+def _print_fields(found: Survey) -> None:
+    table = _table("Field", "Samples", "Smallest", "Mean", "Largest")
+    for name, sizes in list(found.fields.items())[: 4 * _ROWS]:
+        figures = (sizes.smallest, sizes.total / sizes.samples, sizes.largest)
+        table.add_row(clean(name), f"{sizes.samples:,}", *map(format_size, figures))
+    if len(found.fields) > 4 * _ROWS:
+        table.add_row(f"({len(found.fields) - 4 * _ROWS:,} more)")
+    console.print("", table, sep="\n", soft_wrap=False)
+
+
+def _print_labels(found: Survey) -> None:
+    table = _table("Label", "Samples", "Share")
+    table.add_column()
+    total, most = sum(found.labels.values()), max(found.labels.values())
+    rows = [
+        (clean(label), f"{n:,}", f"{n / total:.1%}", "#" * max(1, round(_BAR * n / most)))
+        for label, n in found.labels.items()
+    ]
+    if len(rows) > _ROWS + 1:  # the commonest and the rarest
+        rows[_ROWS // 2 : -_ROWS // 2] = [(f"({len(rows) - _ROWS:,} more)", "", "", "")]
+    for row in rows:
+        table.add_row(*row)
+    console.print("", table, sep="\n", soft_wrap=False)
+
+
+def _table(first: str, *figures: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for title in figures:
+        table.add_column(title, justify="right", no_wrap=True)
+    return table

@@ -1,0 +1,28 @@
+"""The `wdsload` command."""
+
+import click
+
+from wdsload import __version__
+from wdsload.cli.extract import extract
+from wdsload.cli.index import index
+from wdsload.cli.info import info
+from wdsload.cli.ls import ls
+from wdsload.cli.preview import preview
+from wdsload.cli.verify import verify
+
+
+@click.group(
+    commands=[info, ls, verify, index, extract, preview],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="wdsload")
+def main() -> None:
+    """Look after WebDataset shards. To make them, run wds-pack.
+
+    SOURCE is a folder or bucket prefix, an index file, a shard, a pattern such as
+    'train-{000..099}.tar' or 'train-*.tar', a pipe: command, or several of these.
+    """
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""wdsload verify"""
+
+import json
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from wdsload.cli.shard_options import counted, jobs_option, json_option, open_source, reads_shards
+from wdsload.cli.terminal import clean, console, progress
+from wdsload.errors import WdsloadError
+from wdsload.format.verify import Verdict, verify_shards
+
+
+@click.command()
+@jobs_option
+@json_option
+@reads_shards
+def verify(jobs: int | None, as_json: bool, **source: Any) -> None:
+    """Check headers, checksums, counts and keys.
+
+    Reads every byte. The exit status is 1 if anything is wrong.
+    """
+    verdicts = []
+    try:
+        catalog, reader = open_source(**source)
+        with (
+            progress("Verifying", len(catalog.shards)) as advance,
+            closing(verify_shards(catalog, reader, jobs)) as results,
+        ):
+            for verdict in results:
+                verdicts.append(verdict)
+                advance()
+    except WdsloadError as error:
+        if as_json:
+            click.echo(json.dumps({"ok": False, "error": str(error)}, indent=2))
+        raise
+    ok = not any(verdict.problems for verdict in verdicts)
+    if as_json:
+        samples = sum(verdict.samples for verdict in verdicts)
+        report = {"ok": ok, "samples": samples, "shards": list(map(asdict, verdicts))}
+        click.echo(json.dumps(report, indent=2))
+    else:
+        _print(verdicts)
+    if not ok:
+        sys.stdout.flush()
+        sys.exit(1)
+
+
+def _print(verdicts: list[Verdict]) -> None:
+    shards = counted(len(verdicts), "shard")
+    if bad := [verdict for verdict in verdicts if verdict.problems]:
+        for verdict in bad:
+            for problem in verdict.problems:
+                console.print(clean(problem))
+        console.print(f"FAILED: problems in {len(bad):,} of {shards}.", style="red")
+    else:
+        samples = counted(sum(verdict.samples for verdict in verdicts), "sample")
+        console.print(f"OK: {samples} in {shards}.", style="green")
+    if unchecked := sum(not verdict.checksums for verdict in verdicts):
+        console.print(
+            f"No checksums for {counted(unchecked, 'shard')}: a change within a file would pass "
+            "unseen. `wdsload index` adds them."
+        )

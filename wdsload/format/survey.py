@@ -1,0 +1,111 @@
+"""What a dataset holds: its fields, sizes and classes, and how well it is shuffled."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from wdsload.format.browse import Excerpt
+from wdsload.format.catalog import Catalog
+from wdsload.format.reader import ShardReader
+from wdsload.format.shard import Sample, fields_of
+
+_LABEL_FIELDS = ("cls", "class", "label")
+_MAX_LABEL = 100  # bytes
+_FEWEST_PAIRS = 16  # below this, a verdict on the order would be chance
+
+
+@dataclass
+class FieldSizes:
+    samples: int
+    smallest: int
+    largest: int
+    total: int
+
+
+@dataclass
+class Survey:
+    shards: int
+    samples: int | None
+    bytes: int | None
+    kind: str  # indexed, counted or uncounted
+    counted_by: str | None
+    seekable: bool
+    shuffled_when_packed: bool
+    classes: list[str] | None
+    # The rest describes the samples that were read.
+    samples_read: int
+    fields: dict[str, FieldSizes]
+    labels: dict[str, int]  # commonest first
+    label_mixing: float | None  # how often neighbours differ in label, over what chance gives
+    keys_ascending: float | None  # the share of neighbours in key order; chance gives a half
+
+
+def survey(catalog: Catalog, reader: ShardReader, budget: int | None) -> Survey:
+    """Reads about `budget` bytes, or everything if that is None."""
+    excerpt = Excerpt(catalog, reader, budget)
+    fields: dict[str, FieldSizes] = {}
+    labels: Counter[str] = Counter()
+    read = pairs = ascending = label_pairs = label_changes = 0
+    for run in excerpt.runs():
+        last_key, last_label = None, None
+        for sample in run:
+            read += 1
+            _measure(sample, fields)
+            key, label = sample["__key__"], label_of(sample, catalog.classes)
+            if last_key is not None:
+                pairs += 1
+                ascending += key > last_key
+            if label is not None:
+                labels[label] += 1
+                label_pairs += last_label is not None
+                label_changes += last_label not in (None, label)
+            last_key, last_label = key, label
+
+    samples = read if excerpt.whole else None
+    kind = "uncounted"
+    if catalog.counts is not None:
+        samples = int(catalog.counts.sum())
+        indexed = catalog.seekable or all(shard.sidecar for shard in catalog.shards)
+        kind = "indexed" if indexed else "counted"
+    return Survey(
+        shards=len(catalog.shards),
+        samples=samples,
+        bytes=int(catalog.sizes.sum()) if catalog.sizes.all() else None,
+        kind=kind,
+        counted_by=catalog.counted_by if catalog.counts is not None else None,
+        seekable=catalog.seekable,
+        shuffled_when_packed=catalog.shuffled,
+        classes=catalog.classes,
+        samples_read=read,
+        fields=fields,
+        labels=dict(labels.most_common()),
+        label_mixing=_mixing(labels, label_changes, label_pairs),
+        keys_ascending=round(ascending / pairs, 3) if pairs >= _FEWEST_PAIRS else None,
+    )
+
+
+def label_of(sample: Sample, classes: list[str] | None) -> str | None:
+    for field in _LABEL_FIELDS:
+        if field in sample and len(sample[field]) <= _MAX_LABEL:
+            text: str = sample[field].decode("utf-8", "replace").strip()
+            if classes and text.isdecimal() and int(text) < len(classes):
+                return classes[int(text)]
+            return text
+    return None
+
+
+def _measure(sample: Sample, fields: dict[str, FieldSizes]) -> None:
+    for field, data in fields_of(sample).items():
+        size = len(data)
+        sizes = fields.get(field) or fields.setdefault(field, FieldSizes(0, size, size, 0))
+        sizes.samples += 1
+        sizes.total += size
+        sizes.smallest = min(sizes.smallest, size)
+        sizes.largest = max(sizes.largest, size)
+
+
+def _mixing(labels: Counter[str], changes: int, pairs: int) -> float | None:
+    if len(labels) < 2 or pairs < _FEWEST_PAIRS:
+        return None
+    total = labels.total()
+    alike_by_chance = sum(n * (n - 1) for n in labels.values()) / (total * (total - 1))
+    return round(min(1.0, changes / pairs / (1 - alike_by_chance)), 3)

@@ -1,0 +1,67 @@
+"""Reads every byte of a dataset and reports all that is wrong with it."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from wdsload.errors import DamageError, StorageError
+from wdsload.format.catalog import Catalog
+from wdsload.format.jobs import run_jobs
+from wdsload.format.reader import ShardReader
+from wdsload.format.shard import Shard
+from wdsload.format.split_keys import SplitKeys
+from wdsload.storage import redact
+
+_MAX_PROBLEMS = 100  # a shard
+_BLOCK = 8 << 20
+
+
+@dataclass
+class Verdict:
+    url: str
+    checksums: bool  # whether there were any to check
+    samples: int = 0  # found sound
+    problems: list[str] = field(default_factory=list)
+    split_keys: list[str] = field(default_factory=list)
+
+
+def verify_shards(
+    catalog: Catalog, reader: ShardReader, jobs: int | None = None
+) -> Generator[Verdict, None, None]:
+    return run_jobs(partial(verify_shard, reader), catalog.shards, jobs, int(catalog.sizes.sum()))
+
+
+def verify_shard(reader: ShardReader, shard: Shard) -> Verdict:
+    verdict = Verdict(redact(shard.url), checksums=shard.sidecar is not None)
+    split = SplitKeys()
+    try:
+        try:
+            for group in reader.scan(shard):
+                verdict.samples += len(group)
+                for sample in group:
+                    split.add(sample)
+        except DamageError as error:
+            verdict.problems.append(str(error))
+            if shard.seekable:
+                _check_the_rest(reader, shard, verdict)
+    except StorageError as error:
+        verdict.problems.append(str(error))
+    verdict.problems += split.complaints(verdict.url)
+    verdict.split_keys = list(split.keys)
+    return verdict
+
+
+def _check_the_rest(reader: ShardReader, shard: Shard, verdict: Verdict) -> None:
+    """A scan stops at the first damage; the sidecar finds the samples beyond it."""
+    count = shard.samples or 0
+    step = max(1, count * _BLOCK // (shard.size or 1))
+    for first in range(verdict.samples, count, step):
+        results = reader.read(shard, np.arange(first, min(first + step, count)))
+        errors = [str(result) for result in results if isinstance(result, DamageError)]
+        verdict.samples += len(results) - len(errors)
+        verdict.problems = list(dict.fromkeys(verdict.problems + errors))
+        if len(verdict.problems) > _MAX_PROBLEMS:
+            verdict.problems[_MAX_PROBLEMS:] = [f"{verdict.url}: too much damage to list."]
+            return

@@ -8,9 +8,11 @@ from typing import NamedTuple, Protocol
 
 from wdsload.errors import StorageError, UsageError
 from wdsload.storage.objects import Entry, Version
+from wdsload.storage.options import family
 from wdsload.storage.retry import Policy
 from wdsload.storage.urls import redact, scheme
 
+_PACKAGES_OF = {"gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub fsspec"}
 CONNECTIONS = 32
 CHECK_ADDRESS = "Check the address, the endpoint and the network."
 
@@ -66,7 +68,7 @@ def require(module: str, url: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        package = module.partition(".")[0]
+        package = _PACKAGES_OF.get(family(scheme(url)), module)
         raise UsageError(
-            f"{scheme(url)}:// URLs need the package {package}. Run: pip install {package}"
+            f"{scheme(url)}:// URLs need more packages. Run: pip install {package}"
         ) from None

@@ -12,7 +12,7 @@ from wdsload.storage.chunks import ChunkFolder
 from wdsload.storage.retry import check_cancelled
 
 CHUNK = 2 << 20
-_POLL = 0.01
+_POLL = 0.02
 _CLAIMS_AT_ONCE = 8  # each holds a descriptor
 
 

@@ -50,6 +50,9 @@ class Http:
         try:
             if response.status == 416 and wanted:  # the object ends before `start`
                 _close(response)
+                total = response.headers.get("Content-Range", "").rpartition("/")[2]
+                if total.isdecimal():
+                    return backend.empty_reply(Version(int(total), ""))
                 reply = self.get(url, 0, None)
                 reply.close()
                 return backend.empty_reply(reply.version)

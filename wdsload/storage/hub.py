@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-import huggingface_hub
+from huggingface_hub import hf_hub_url
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from wdsload.errors import DeniedError, NotFoundError
 from wdsload.storage.backend import Reply
@@ -19,7 +20,7 @@ class Hub(Filesystems):
     def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
         token = False if options.get("anon") else options.get("token")
         super().__init__({"token": token, "endpoint": options.get("endpoint_url")}, policy)
-        headers = huggingface_hub.utils.build_hf_headers(token=token)  # type: ignore[attr-defined]
+        headers = build_hf_headers(token=token)
         self._http = Http({**options, "headers": headers}, policy)
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
@@ -47,7 +48,7 @@ class Hub(Filesystems):
             return f"{hub.endpoint}/buckets/{place.bucket_id}/resolve/{quote(place.path)}"
         if not place.path_in_repo:
             raise NotFoundError(f"{redact(url)} is a repository, not a file. Check the URL.")
-        return huggingface_hub.hf_hub_url(
+        return hf_hub_url(
             place.repo_id,
             place.path_in_repo,
             repo_type=place.repo_type,

@@ -40,6 +40,8 @@ class Pins:
                 f"{redact(url)} changed while it was being read. Start the run again, and write "
                 "new data to a new place rather than over data in use."
             )
+        if version.tag and not pinned.tag:
+            self._versions[url] = version
         if stated_size is not None and version.size not in (None, stated_size):
             raise wrong_size(url, version.size or 0, stated_size)
 

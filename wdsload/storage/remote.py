@@ -53,7 +53,7 @@ class Remote:
     def read(
         self, url: str, start: int, stop: int, size: int | None, cancel: threading.Event | None
     ) -> bytes:
-        """Comes short only where the object ends."""
+        """May come short, but only where the object ends."""
         if url not in self._spool:
             with contextlib.suppress(_RangeIgnored):
                 return b"".join(self._fetch(url, start, stop, size, self._pins, cancel))

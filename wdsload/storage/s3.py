@@ -197,8 +197,11 @@ def _explain(url: str, response: Mapping[str, Any]) -> Exception:
     status = metadata.get("HTTPStatusCode")
     code = scrub(str(response.get("Error", {}).get("Code") or status))
     answer = f"HTTP {status}" if code == str(status) else f"HTTP {status}, {code}"
+    headers = metadata.get("HTTPHeaders", {})
+    if status == 500 and "html" in headers.get("content-type", ""):  # botocore's word for a bad 200
+        return Fault("the answer is a web page", setup=backend.CHECK_ADDRESS)
     if status in PASSING_STATUSES or code in _PASSING:
-        return Fault(answer, retry_after=metadata.get("HTTPHeaders", {}).get("retry-after"))
+        return Fault(answer, retry_after=headers.get("retry-after"))
     if code == "NoSuchBucket":
         return NotFoundError(f"The bucket of {url} does not exist. Check name and endpoint.")
     if status == 404:

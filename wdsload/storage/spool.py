@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from typing import IO
 
 from wdsload.errors import StorageError
+from wdsload.storage.objects import ends_early
 from wdsload.storage.urls import origin, redact
 
 MAX_BYTES = 4 * 10**9
@@ -49,6 +50,8 @@ class Spool:
             if copy.file is None:
                 copy.file = _download(url, download())
                 copy.size = copy.file.tell()
+            if stop > copy.size:
+                raise ends_early(url, copy.size, stop)
             copy.file.seek(start)
             return copy.file.read(stop - start)
 

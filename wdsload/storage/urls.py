@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")  # two letters or more: D:// is a drive
 _DRIVE = re.compile(r"[a-zA-Z]:[\\/]|\\\\")
-_USER = re.compile(r"(?<=://)[^/]*@")
+# The second form is a password with a slash in it, as AWS secrets have; not a host and port.
+_USER = re.compile(r"^([^/]*//)(?:[^/]*@|[^/:\[]+:(?!\d*/)[^@]*@)")
 _SHARD_IN_COMMAND = re.compile(r"(?:^|[/\\\s'\"])([\w.-]+\.(?:tar|tgz)(?:\.\w{2,4})?)(?![\w.-])")
 _PROGRAM = re.compile(r"\s*(?:[\w.:-]*[/\\])*([\w.-]+)(?:\s|$)")
 
@@ -90,7 +91,7 @@ def redact(url: str) -> str:
         address = address.partition("#")[0]
     if scheme(url) in ("abfs", "abfss", "az"):  # container@account is no secret
         return address
-    return _USER.sub("", address, count=1)
+    return _USER.sub(r"\1", address)
 
 
 def scrub(text: str) -> str:

@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.storage.web import MB, noise
+from wdsload.errors import DamageError, NotFoundError, StorageError
+from wdsload.storage import Entry, Storage
+
+DATA = noise(2 * MB + 3)
+
+
+@pytest.fixture
+def url(tmp_path):
+    (tmp_path / "a.tar").write_bytes(DATA)
+    return str(tmp_path / "a.tar")
+
+
+def test_reads_and_keeps_nothing_open(url, tmp_path):
+    storage = Storage()
+    assert storage.read(url, 5, MB) == storage.read((tmp_path / "a.tar").as_uri(), 5, MB)
+    assert storage.read(url, 5, MB) == DATA[5:MB]
+    assert b"".join(storage.stream(url)) == storage.read_all(url) == DATA
+    assert storage.list(str(tmp_path)) == [Entry(url, len(DATA))]
+    assert url not in [file.path for file in psutil.Process().open_files()]
+
+
+def test_a_cut_a_missing_file_and_a_folder(url, tmp_path):
+    with pytest.raises(DamageError, match=f"cut short at byte {len(DATA)}"):
+        Storage().read(url, 0, 1, size=3 * MB)
+    with pytest.raises(DamageError, match=f"ends at byte {len(DATA)}"):
+        Storage().read(url, 0, 3 * MB)
+    for absent in (url + "x", os.path.join(url, "x"), str(tmp_path)):
+        with pytest.raises(NotFoundError):
+            Storage().size(absent)
+
+
+def test_a_file_rewritten_in_place_is_an_error(url):
+    storage = Storage()
+    chunks = storage.stream(url)
+    next(chunks)
+    with open(url, "r+b") as file:
+        file.write(b"new")
+    os.utime(url, (1, 1))
+    for call in (lambda: next(chunks), lambda: storage.read(url, 0, 3)):
+        with pytest.raises(StorageError, match="changed"):
+            call()
+
+
+def test_a_storage_sees_its_own_writes(url):
+    storage = Storage()
+    storage.read(url, 0, 1)
+    with storage.create(url) as writer:
+        writer.write(b"new")
+    assert storage.read(url, 0, 3) == b"new"
+
+
+def test_a_failed_write_leaves_the_old_file(url, tmp_path):
+    with pytest.raises(KeyboardInterrupt), Storage().create(url) as writer:
+        writer.write(b"new")
+        raise KeyboardInterrupt
+    assert os.listdir(tmp_path) == ["a.tar"]
+    assert Storage().read_all(url) == DATA
+
+
+def test_a_rerun_replaces_what_a_killed_writer_left(tmp_path):
+    url = str(tmp_path / "new" / "a.tar")
+    code = (
+        "import os, sys; from wdsload.storage import Storage\n"
+        "with Storage().create(sys.argv[1]) as w: w.write(bytes(2**21)); os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, url]).returncode == 9
+    assert Storage().list(str(tmp_path / "new")) == []
+    with Storage().create(url) as writer:
+        writer.write(b"whole")
+    assert os.listdir(tmp_path / "new") == ["a.tar"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there the second writer is the one refused")
+def test_two_writers_never_mix(url):
+    with pytest.raises(StorageError, match="Another process"), Storage().create(url) as first:
+        first.write(b"first")
+        with Storage().create(url) as second:
+            second.write(b"2nd")
+    assert Storage().read_all(url) == b"2nd"
+
+
+def test_any_other_fsspec_scheme(tmp_path):
+    storage, folder = Storage(), f"memory://{tmp_path.name}"
+    with storage.create(f"{folder}/a.tar") as writer:
+        writer.write(DATA)
+    assert storage.list(folder) == [Entry(f"{folder}/a.tar", len(DATA))]
+    assert storage.read(f"{folder}/a.tar", 3, 99) == DATA[3:99]
+    assert b"".join(storage.stream(f"{folder}/a.tar")) == DATA
+    with Storage().create(f"{folder}/a.tar") as writer:
+        writer.write(DATA[::-1])
+    with pytest.raises(StorageError, match="changed"):
+        storage.read(f"{folder}/a.tar", 3, 99)
+    storage.delete(f"{folder}/a.tar")
+    assert storage.list(folder) == []

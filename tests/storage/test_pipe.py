@@ -1,0 +1,48 @@
+import os
+import threading
+
+import psutil
+import pytest
+
+from tests.storage.web import MB, noise
+from wdsload.errors import StorageError, UsageError
+from wdsload.storage import Storage
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="the commands are for a POSIX shell")
+
+
+def test_streams_the_output(tmp_path):
+    (tmp_path / "a.tar").write_bytes(data := noise(5 * MB))
+    assert b"".join(Storage().stream(f"pipe:cat {tmp_path}/a.tar")) == data
+
+
+@pytest.mark.parametrize("command", ["echo SECRET; exit 7", "(echo SECRET; exit 7) | cat"])
+def test_a_failure_midway_gives_the_exit_status(command):
+    chunks = Storage().stream(f"pipe:{command}")
+    assert next(chunks) == b"SECRET\n"
+    with pytest.raises(StorageError, match="exit status 7") as caught:
+        next(chunks)
+    assert "SECRET" not in str(caught.value)
+
+
+def test_a_silent_command_times_out():
+    with pytest.raises(StorageError, match=r"sent nothing for 0\.1 s"):
+        list(Storage({"timeout": 0.01}).stream("pipe:sleep 600"))
+
+
+@pytest.mark.parametrize("rest", ["sleep 600", "yes"])
+def test_closing_ends_the_whole_pipeline(rest):
+    before = set(psutil.Process().children(recursive=True))
+    chunks = Storage().stream(f"pipe:(echo a; {rest}) | cat")
+    next(chunks)
+    started = set(psutil.Process().children(recursive=True)) - before
+    chunks.close()
+    assert len(started) >= 3
+    alive = psutil.wait_procs(started, timeout=0.3)[1]
+    assert {process.status() for process in alive} <= {psutil.STATUS_ZOMBIE}
+    assert "wdsload-pipe" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_pipe_has_no_ranges():
+    with pytest.raises(UsageError, match="front to back"):
+        Storage().read("pipe:true", 0, 1)

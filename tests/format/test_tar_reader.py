@@ -214,3 +214,16 @@ def test_endless_inflation_is_refused_in_bounded_memory():
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_name_prefix_counts_in_every_header_but_gnus():
+    old = patch_header(patch_header(THREE, 0, 257, bytes(8)), 0, 345, b"folder")
+    assert parse(old)[0][0] == "folder/a"
+    gnu = patch_header(patch_header(THREE, 0, 257, b"ustar  \0"), 0, 345, b"14500000000")
+    assert parse(gnu)[0][0] == "a"
+
+
+@pytest.mark.parametrize("record", ["path", "size"])
+def test_a_global_name_or_size_is_refused(record):
+    with pytest.raises(DamageError, match="a global PAX header"):
+        parse(tarfile.TarInfo.create_pax_global_header({record: "1"}) + THREE)

@@ -209,7 +209,7 @@ def _index_shard(storage: Storage, max_member_size: int, task: _Task) -> _Outcom
         return _Outcome(None, [], split.complaints(where))
     try:
         ref = sidecar.write(storage, task.sidecar_url)
-    except DeniedError as error:
-        raise DeniedError(f"{error} For a read-only source, add --output FOLDER.") from None
+    except (DeniedError, UsageError) as error:
+        raise type(error)(f"{error} For a read-only source, add --output FOLDER.") from None
     inflated_size = tar.size if tar.compression else None
     return _Outcome(Shard(task.url, sidecar.samples, task.size, ref, inflated_size), [*names], [])

@@ -13,6 +13,7 @@ from wdsload.format.shard import MAX_MEMBER_SIZE, REMEDY, Sample, too_large
 from wdsload.format.tar_header import BLOCK, checksum_matches, number, pax_records
 
 MAX_EXTENDED_HEADER = 1 << 20
+GNU_MAGIC = b"ustar  \0"
 MAX_CLOSING_ZEROS = 64 << 20
 
 _ZEROS = bytes(BLOCK)
@@ -107,7 +108,7 @@ class TarReader:
                 position += (size + BLOCK - 1) & -BLOCK
                 continue
             raw_name = header[:100].partition(b"\0")[0]
-            if header[345] and header[257:263] == b"ustar\0":
+            if header[345] and header[257:265] != GNU_MAGIC:  # GNU keeps times there
                 raw_name = header[345:500].partition(b"\0")[0] + b"/" + raw_name
             if extended:
                 raw_name, kind, size = self._apply(extended, raw_name, kind, size)
@@ -133,11 +134,13 @@ class TarReader:
         body = self._cursor.take(offset, size)
         if len(body) < size:
             raise self._cut("inside an extended header")
-        if kind in b"xX":
+        if kind in b"xXg":
             try:
                 records = pax_records(body)
             except ValueError as error:
                 raise self._damage(str(error)) from None
+            if kind == ord("g") and (b"path" in records or b"size" in records):
+                raise self._damage("a global PAX header gives every member one name or size")
             for name, value in records.items():
                 if name in (b"path", b"size", b"GNU.sparse.name"):
                     into[name] = value

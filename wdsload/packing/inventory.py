@@ -1,5 +1,7 @@
 """Going through a source once: its records into the listing, and what is learnt on the way."""
 
+import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -27,6 +29,15 @@ class Inventory:
         if unknown := sorted(self.labels.difference(given)):
             raise UsageError(f"The label {unknown[0]!r} is not among the classes. Add it.")
         return given
+
+    def lookalike_labels(self) -> list[str]:
+        """Warnings of labels such as "dog" and "Dog.", which are likely one class typed twice."""
+        alike: dict[str, list[str]] = {}
+        for label in sorted(self.labels):
+            plain = re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", label).casefold()).strip()
+            alike.setdefault(plain or label, []).append(label)
+        pairs = [" and ".join(map(repr, same)) for same in alike.values() if len(same) > 1]
+        return [f"The labels {pair} look alike, and are separate classes." for pair in pairs[:3]]
 
 
 def take_inventory(

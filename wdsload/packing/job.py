@@ -132,7 +132,7 @@ class Job:
         elif parts:
             self._write(parts, recipe, identity, settings.jobs or cores)
             self._commit(list(parts), found, job, summary)
-        summary.notes[:0] = self._source.notes
+        summary.notes[:0] = self._source.notes + found.lookalike_labels()
         for note in summary.notes:
             log.warning("%s", note)
         return summary

@@ -59,8 +59,10 @@ def in_processes(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Adva
     stop = context.Event()
     pool = ProcessPoolExecutor(jobs, context, _start_worker, (stop,))
     try:
-        submit = partial(pool.submit, _run_in_worker, recipe)
-        for url, records, future in _as_they_end(tasks, jobs, submit, _first_futures):
+        run = partial(_run_in_worker, recipe)
+        for url, records, future in _as_they_end(
+            tasks, jobs, lambda task: pool.submit(run, task), _first_futures
+        ):
             yield url, future.result()
             advance(records)
     except BrokenProcessPool:

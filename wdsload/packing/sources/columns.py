@@ -1,18 +1,15 @@
 """What each column of a manifest is for."""
 
-import math
 import os
-import re
-from array import array
+import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from wdsload.errors import UsageError
 from wdsload.packing.listing import text_hash
 from wdsload.packing.records import Bad
+from wdsload.packing.sources.cells import FORMS, Column
 from wdsload.packing.sources.names import names_a_file, split_extension
 from wdsload.packing.sources.tables import Row, Table, column_name
 
@@ -22,65 +19,6 @@ _NAMES = {  # the first that a manifest has takes the role
     "label": ("label", "class", "cls", "labels", "class_name", "category", "target", "class_id"),
     "text": ("caption", "text", "txt", "transcript", "transcription", "sentence"),
 }
-_FILE_SUFFIX = re.compile(r"(^|_)(path|file|filename|filepath|file_name|file_path|fname)$")
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
-_FORMS = {
-    "whole": re.compile(r"-?(0|[1-9][0-9]{0,17})"),
-    "point": re.compile(r"-?((0|[1-9][0-9]{0,17})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?"),
-    "comma": re.compile(r"-?(0|[1-9][0-9]{0,17})(,[0-9]+)?([eE][-+][0-9]{1,2})?"),
-    "truth": re.compile("true|false", re.IGNORECASE),
-}
-_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})?")
-_EXAMPLES = 50
-
-
-@dataclass
-class Column:
-    name: str
-    role: str = "value"
-    forms: list[str] = field(default_factory=list)  # those that every cell has, if all are text
-    examples: list[Any] = field(default_factory=list)
-    whole_numbers: bool = True
-    scalars: bool = True  # whole numbers or text, so it can be a label or a key
-    numbers: bool = True
-    may_be_thousands: bool = True
-    odd_cell: str | None = None  # the first that is no number, after some that are
-    hashes: "array[int]" = field(default_factory=lambda: array("Q"))
-
-    @property
-    def stem(self) -> str:
-        """`mask_path` gives the field `mask.png`."""
-        return _FILE_SUFFIX.sub("", self.name)
-
-    def value(self, cell: Any) -> Any:
-        if isinstance(cell, float) and not math.isfinite(cell):
-            return None
-        if cell is None or not self.forms:
-            return cell
-        if cell.lower() in _MISSING:
-            return None
-        if self.forms[0] == "truth":
-            return cell.lower() == "true"
-        return int(cell) if self.forms[0] == "whole" else float(cell.replace(",", "."))
-
-    def see(self, where: str, cell: Any, all_text: bool) -> None:
-        if len(self.examples) < _EXAMPLES:
-            self.examples.append(cell)
-        if self.name in _NAMES["key"]:
-            self.hashes.append(text_hash(str(cell)))
-        if not all_text:
-            number = type(cell) in (int, float)
-            self.numbers &= number
-            self.whole_numbers &= isinstance(cell, bool) or (number and cell % 1 == 0)
-            self.scalars &= number or isinstance(cell, str | bool)
-        elif self.forms and cell.lower() not in _MISSING:
-            numeric = "truth" not in self.forms
-            self.forms = [form for form in self.forms if _FORMS[form].fullmatch(cell)]
-            self.may_be_thousands = self.may_be_thousands and bool(_THOUSANDS.fullmatch(cell))
-            if self.whole_numbers and self.forms[:1] not in ([], ["whole"], ["truth"]):
-                self.whole_numbers = self.value(cell) % 1 == 0
-            if numeric and not self.forms and not cell.isdigit():
-                self.odd_cell = f"{where} has {cell!r}"
 
 
 def find_columns(
@@ -88,7 +26,7 @@ def find_columns(
 ) -> dict[str, Column]:
     """Reads every row, since one cell such as 007 makes its whole column text."""
     first = tables[0]
-    forms = [form for form in _FORMS if form != "comma" or first.decimal_comma]
+    forms = [form for form in FORMS if form != "comma" or first.decimal_comma]
     columns = {name: Column(name, "file") for name in first.embedded}
     rows = 0
     for where, cells in _good_rows(tables):
@@ -98,9 +36,15 @@ def find_columns(
                 columns[name] = Column(name, forms=list(forms) if first.all_text else [])
             if cell is not None and cell == cell:  # NaN is an empty cell too
                 columns[name].see(where, cell, first.all_text)
+                if name in _NAMES["key"]:
+                    columns[name].hashes.append(text_hash(str(cell)))
+    # Where one column has decimal commas, a point in another may group thousands.
+    commas = any(column.forms[:1] == ["comma"] for column in columns.values())
     for column in columns.values():
-        if first.all_text:
-            _settle_form(column, notes)
+        if warning := column.settle(first.all_text, {"comma", "point"} if commas else set()):
+            notes.append(warning)
+        if not column.examples and column.name not in first.embedded:
+            notes.append(f"The column {column.name} is empty in every row.")
 
     chosen = _apply_given(columns, given)
     free = {name: column for name, column in columns.items() if name not in chosen}
@@ -115,11 +59,14 @@ def find_columns(
 
 
 def local_path(root: str, cell: str) -> str:
-    """Backslashes are Windows' separator, unless a file really has them in its name."""
+    """Failing the exact name, tries Windows' separator, and accents as macOS spells them."""
     path = os.path.normpath(os.path.join(root, cell))
-    if "\\" in path and os.sep == "/" and not os.path.exists(path):
-        return os.path.normpath(os.path.join(root, cell.replace("\\", "/")))
-    return path
+    if (cell.isascii() and "\\" not in cell) or os.path.exists(path):
+        return path
+    cell = cell.replace("\\", "/")
+    spellings = [cell, unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell)]
+    paths = [os.path.normpath(os.path.join(root, spelling)) for spelling in spellings]
+    return next(filter(os.path.exists, paths), paths[0])
 
 
 def find_column(columns: Mapping[str, Column], name: str) -> Column:
@@ -130,20 +77,6 @@ def find_column(columns: Mapping[str, Column], name: str) -> Column:
 
 def _good_rows(tables: list[Table]) -> Iterable[Row]:
     return (row for table in tables for row in table.rows(False) if not isinstance(row, Bad))
-
-
-def _settle_form(column: Column, notes: list[str]) -> None:
-    if column.forms[:1] == ["comma"] and column.may_be_thousands:
-        column.forms = []
-        example = next(cell for cell in [*column.examples, "1,234"] if "," in cell)
-        notes.append(
-            f"The column {column.name} is kept as text: the comma in {example} may mark decimals "
-            "or thousands. Write the numbers with a decimal point."
-        )
-    elif column.odd_cell and not column.name.endswith("id"):
-        notes.append(f"The column {column.name} is kept as text, because {column.odd_cell}.")
-    column.numbers = bool(column.forms)
-    column.whole_numbers &= column.numbers
 
 
 def _apply_given(columns: dict[str, Column], given: Mapping[str, str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from wdsload.errors import UsageError
 from wdsload.packing.records import Bad
@@ -73,8 +74,8 @@ def _cells(
     lines: Iterable[str], separator: str, quotes: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the number of its first line."""
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    lines = (line.replace("\0", "\ufffd") for line in lines)
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    lines = (line.replace("\0", "") for line in lines)
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     line = 1
     for row in reader:

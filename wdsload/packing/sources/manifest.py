@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import Bad, File, Record, Source, stat_file
-from wdsload.packing.sources.columns import Column, find_column, find_columns, local_path
+from wdsload.packing.sources.cells import Column
+from wdsload.packing.sources.columns import find_column, find_columns, local_path
 from wdsload.packing.sources.delimited import read_delimited
 from wdsload.packing.sources.names import NO_EXTENSION, split_extension
 from wdsload.packing.sources.tables import Table, read_json_lines, read_parquet
@@ -136,20 +138,25 @@ class _RecordMaker:
             _add(fields, "json", json.dumps(values, default=str, sort_keys=True).encode())
         if not fields and label is None:
             raise SampleError("it has no fields")
-        group = _text(_needed(cells, self._group)) if self._group else None
+        group = _text(_needed(cells, self._group)).casefold() if self._group else None
         return Record(key and escape_key(key), fields, where, label, group)
 
 
 def _needed(cells: Mapping[str, Any], column: Column) -> Any:
     cell = cells.get(column.name)
     if cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()):
+        start = next((other for other in cells.values() if isinstance(other, str)), "")
         remedy = f" (to allow that, use --column {column.name}=optional-file)"
-        raise SampleError(f"the column {column.name} is empty{remedy * (column.role == 'file')}")
+        raise SampleError(
+            f"the column {column.name} is empty in the row that starts with {start!r:.40}"
+            + remedy * (column.role == "file")
+        )
     return cell
 
 
 def _text(cell: Any) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def _add(fields: dict[str, bytes | File], name: str, data: bytes) -> None:

@@ -78,7 +78,8 @@ def _match_all(
     root: str, expression: re.Pattern[str], names: list[str]
 ) -> tuple[list[str], list[str]]:
     """Sorted lines of sample name and path, which is the leanest way to hold a million."""
-    found, others = [], []
+    found: list[str] = []
+    others: list[str] = []
     for folder, files in walk_files(root):
         place = os.path.join(folder, "")[len(os.path.join(root, "")) :].replace(os.sep, "/")
         for file in files:

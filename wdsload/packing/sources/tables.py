@@ -134,7 +134,7 @@ def read_parquet(path: str) -> Table:
 
     def holds_files(kind: Any) -> bool:
         if pa.types.is_struct(kind):  # as Hugging Face stores images and sound
-            return kind.get_field_index("bytes") >= 0
+            return bool(kind.get_field_index("bytes") >= 0)
         return "binary" in str(kind).partition("<")[0]
 
     def damaged(error: Exception) -> UsageError:

@@ -160,6 +160,21 @@ def test_overwrite_removes_the_old_dataset_and_nothing_else(pets, out, old_index
     assert len(contents(out)) == 5 and contents(out)["notes.txt"] == b"mine"
 
 
+def test_a_failed_overwrite_does_not_license_the_next_job(pets, out, tmp_path):
+    pack(pets, out)
+    with pytest.raises(WdsloadError, match="empty file"):
+        pack(tree(tmp_path / "bad", {"a.jpg": ""}), out, overwrite=True)
+    with pytest.raises(WdsloadError, match="--overwrite"):
+        pack([{"cls": 1}], out)
+    assert len(keys_at(out)) == 24
+
+
+def test_a_split_left_from_an_earlier_job_is_named(pets, out):
+    pack(pets, out, split={"val": 0.2, "test": 0.2})
+    (note,) = pack(pets, out, split={"val": 0.2}, overwrite=True).notes
+    assert note.startswith("test in")
+
+
 def test_append_keeps_class_numbers_and_refuses_known_keys(pets, out, tmp_path):
     pack(pets, out)
     first = contents(out)["shard-000000.tar"]

@@ -75,6 +75,8 @@ def pack(
         raise UsageError("Choose one of --processes and --ray.")
     if not (map is None or isinstance(map, str) or callable(map)):
         raise UsageError(f"map must be a function or 'file.py:function', not {map!r}.")
+    if isinstance(map, str) and os.path.isfile(map.rpartition(":")[0]):
+        map = os.path.abspath(map)  # a Ray task starts in another folder
     if shard_size is None and shard_samples is None:
         shard_size = DEFAULT_SHARD_SIZE
     images = ImageOptions(

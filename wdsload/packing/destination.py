@@ -5,6 +5,7 @@ that changes what readers see, and a job that stops before it leaves the old dat
 """
 
 import csv
+import glob
 import io
 import logging
 import os
@@ -27,7 +28,7 @@ from wdsload.format import (
 from wdsload.packing.journal import Journal, load_journal
 from wdsload.packing.records import Bad, Outcome
 from wdsload.packing.sources.names import SHARD_NAME
-from wdsload.storage import Storage, basename, is_local, is_pipe, join, local_path, redact
+from wdsload.storage import Storage, basename, is_local, is_pipe, join, local_path, parent, redact
 
 REPORT_NAME = "wds-pack.skipped.csv"
 _OUR_NAME = re.compile(r"(shard\d*)-(\d{6,})\.tar")
@@ -89,6 +90,11 @@ class Destination:
         resumes_append = self.unfinished and self.unfinished.appends and not self._overwrite
         return self.old if self._append or resumes_append else None
 
+    def inner_datasets(self) -> list[str]:
+        folder = glob.escape(self.url) if is_local(self.url) else self.url
+        indexes = self._storage.glob(join(join(folder, "*"), INDEX_NAME))
+        return [basename(parent(url)) for url in indexes]
+
     def refuse_if_taken(self) -> None:
         """The check that needs no listing of the source."""
         if self._overwrite or not self.holds_shards:
@@ -120,9 +126,12 @@ class Destination:
         """Refuses to mix this job's shards with another's."""
         self.refuse_if_taken()
         journal = self.unfinished
-        if not journal or self._committed or self._goes_on(identity) or not journal.done:
+        if not journal or self._committed or self._goes_on(identity):
             return
-        if resume or not (self._overwrite or (self._append and self.old)):
+        starts_again = self._overwrite or (self._append and self.old)
+        # What the earlier job was allowed to do to the old dataset, this one is not.
+        at_stake = journal.done or journal.replaces or self.old
+        if (resume and journal.done) or (at_stake and not starts_again):
             changed = [name for name in identity if identity[name] != journal.identity.get(name)]
             again = "--append" if journal.appends else "--overwrite"
             raise UsageError(

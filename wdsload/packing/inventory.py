@@ -69,7 +69,7 @@ def take_inventory(
             found.labels.add(record.label)
             found.fields["cls"] += 1
         if shares:
-            sides.append(text_hash(str(number) if record.group is None else record.group, seed))
+            sides.append(text_hash(key if record.group is None else record.group, seed))
         elif record.split is not None:
             sides.append(splits.index(record.split))
         if number % 256 == 0:

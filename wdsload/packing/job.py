@@ -201,9 +201,12 @@ class Job:
 
         advance(0)
         largest = max((self._listing.frozen_size(shard.numbers) for shard in shards), default=1)
-        at_once = max(1, min(jobs, len(shards), _TASK_MEMORY // largest))
+        room = max(1, min(len(shards), _TASK_MEMORY // largest))
+        at_once = min(jobs, room)
         run, threads = runners.in_threads, 0
         if self._settings.runner == "threads":
+            if 1 < jobs < room < 2 * jobs:  # rather than leave cores idle in a second round
+                at_once = room
             # Cores that have no shard of their own convert for those that do.
             threads = -(-jobs // at_once) if recipe.conversions.computes and jobs > 1 else 0
         elif self._settings.runner == "processes":
@@ -257,3 +260,9 @@ class Job:
             dest.commit(summary.classes, self._settings.shuffle, job)
         for dest in dests:
             dest.tidy_up()
+        if self._splits and self._settings.overwrite:
+            summary.notes += [
+                f"{name} in {self._top.where} is from an earlier job, and may overlap the new splits."
+                for name in self._top.inner_datasets()
+                if name not in self._splits
+            ]

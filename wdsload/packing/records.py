@@ -12,6 +12,7 @@ from wdsload.format import Shard
 from wdsload.storage import is_local, redact
 
 File = tuple[str, int, int]  # path, size and time of change, when it was listed
+_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Record(NamedTuple):
@@ -83,10 +84,13 @@ def stat_file(path: str) -> File:
 def read_file(file: File) -> bytes:
     path, size, _ = file
     try:
-        with open(path, "rb", buffering=0) as stream:
-            data = stream.read(size + 1)
-            while len(data) < size and (more := stream.read(size + 1 - len(data))):
+        descriptor = os.open(path, _READ)  # `open` costs more than reading a small file
+        try:
+            data = os.read(descriptor, size + 1)
+            while len(data) < size and (more := os.read(descriptor, size + 1 - len(data))):
                 data += more
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise _unreadable(path, error) from None
     if len(data) != size:

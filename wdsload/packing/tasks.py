@@ -1,6 +1,5 @@
 """Writing one shard. Its bytes depend on the task alone."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -44,12 +43,12 @@ def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None)
         work = partial(prepare, recipe)
         pool = stack.enter_context(Pool(task.threads, "convert"))
         results = pool.map(work, items, 2 * task.threads) if task.threads else map(work, items)
-        for samples, counts in results:
+        for samples, events in results:
             if isinstance(samples, Bad):
                 outcome.skipped.append(samples)
             else:
-                if counts:
-                    outcome.counts += counts
+                for event in events:
+                    outcome.counts[event] += 1
                 for key, fields in samples:
                     writer = writer or stack.enter_context(TarShardWriter(recipe.storage, task.url))
                     writer.add(key, fields)
@@ -61,10 +60,10 @@ def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None)
     return outcome
 
 
-def prepare(recipe: Recipe, item: tuple[bytes, str]) -> tuple[Samples | Bad, Counter[str]]:
+def prepare(recipe: Recipe, item: tuple[bytes, str]) -> tuple[Samples | Bad, list[str]]:
     """Reads and converts a frozen record, and adds a suffix to its key."""
     record = thaw(item[0])
-    counts: Counter[str] = Counter()
+    events: list[str] = []
     try:
         fields = {
             name: value if isinstance(value, bytes) else read_file(value)
@@ -72,9 +71,9 @@ def prepare(recipe: Recipe, item: tuple[bytes, str]) -> tuple[Samples | Bad, Cou
         }
         if record.label is not None:
             fields["cls"] = b"%d" % recipe.class_numbers[record.label]
-        return convert(f"{record.key}{item[1]}", fields, recipe.conversions, counts), counts
+        return convert(f"{record.key}{item[1]}", fields, recipe.conversions, events), events
     except SampleError as error:
         bad = Bad(record.origin, str(error))
         if not recipe.skip_bad:
             raise bad.error() from error.__cause__
-        return bad, counts
+        return bad, events

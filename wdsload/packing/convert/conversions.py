@@ -1,9 +1,9 @@
 """The order of the conversions: the user's function, pickles, images, the check."""
 
 import inspect
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from wdsload.codecs.images import decode_image
@@ -16,6 +16,7 @@ from wdsload.packing.sources.names import is_image
 from wdsload.packing.user_code import describe, load_function
 
 Fields = dict[str, bytes]
+_load_once = cache(load_function)
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ class Conversions:
 
     @property
     def computes(self) -> bool:
-        return self.changes_sizes or self.images.tile or self.check_images
+        return self.changes_sizes or self.images.changes or self.check_images
 
     def function(self) -> Callable[[dict[str, Any]], Any] | None:
-        return load_function(self.map) if isinstance(self.map, str) else self.map
+        return _load_once(self.map) if isinstance(self.map, str) else self.map
 
     def identity(self) -> str:
         """Text that changes when the output may. The checks are no part of it."""
@@ -50,14 +51,15 @@ class Conversions:
 
 
 def convert(
-    key: str, fields: Fields, how: Conversions, counts: Counter[str]
+    key: str, fields: Fields, how: Conversions, events: list[str]
 ) -> list[tuple[str, Fields]]:
-    """The samples to store for one that was read. Raises SampleError for a bad one."""
+    """The samples to store for one that was read. Adds to `events` what is worth counting."""
     samples = [(key, fields)]
     if function := how.function():
         samples = _apply(function, key, fields)
-        counts["dropped"] += not samples
-    return [(key, _convert_fields(fields, how, counts)) for key, fields in samples]
+        if not samples:
+            events.append("dropped")
+    return [(key, _convert_fields(fields, how, events)) for key, fields in samples]
 
 
 def _apply(function: Callable[..., Any], key: str, fields: Fields) -> list[tuple[str, Fields]]:
@@ -81,18 +83,18 @@ def _apply(function: Callable[..., Any], key: str, fields: Fields) -> list[tuple
     return samples
 
 
-def _convert_fields(fields: Fields, how: Conversions, counts: Counter[str]) -> Fields:
+def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fields:
     if how.to_npy:
         fields = pickles_to_npy(fields, how.allow_pickle)
-    if how.images.reencodes or how.images.tile:
-        fields = convert_images(fields, how.images, counts)
+    if how.images.changes:
+        fields = convert_images(fields, how.images, events)
     for name, data in fields.items():
         if not is_image(name):
             continue
         if not data:
             raise SampleError(f"the image in {name!r} is an empty file")
         if orientation(data) != 1:
-            counts["oriented"] += 1
+            events.append("oriented")
         if how.check_images:
             try:
                 decode_image(data)

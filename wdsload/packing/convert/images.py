@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from wdsload.codecs.images import open_image
@@ -32,6 +32,10 @@ class ImageOptions:
     upright: bool
     tile: bool
 
+    @cached_property
+    def changes(self) -> bool:
+        return self.reencodes or self.tile
+
     @property
     def reencodes(self) -> bool:
         return any(
@@ -45,7 +49,7 @@ def names_field(name: str, field: str) -> bool:
 
 
 def convert_images(
-    fields: dict[str, bytes], how: ImageOptions, counts: Counter[str]
+    fields: dict[str, bytes], how: ImageOptions, events: list[str]
 ) -> dict[str, bytes]:
     turns = {name: orientation(data) for name, data in fields.items() if is_image(name)}
     only_upright = not (how.shorter_side or how.longer_side or how.image_format or how.quality)
@@ -68,7 +72,8 @@ def convert_images(
             name, data = new
         elif how.tile and name in turns and data[:2] == b"\xff\xd8":
             tiled = add_tiles(data)
-            counts["untiled"] += tiled is None
+            if tiled is None:
+                events.append("untiled")
             data = tiled or data
         if name in converted:
             raise UsageError(

@@ -41,6 +41,8 @@ def open_folder(root: str, layout: str, group_by: str | None) -> Source:
     kind = f"{len(names):,} class folders" if names else "files that share a stem"
     description = [f"{root}: {kind}" + (f", in {' and '.join(splits)}" if splits else "")]
     source = Source(description, records(), names or None, splits, tree=root)
+    if len(names) == 1:
+        source.notes.append(f"Every sample has the one class {names[0]}. Did you mean that folder?")
     return source
 
 

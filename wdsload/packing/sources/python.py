@@ -20,6 +20,8 @@ def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None)
             "A source must be a path, a URL, an iterable of samples or a map-style dataset, "
             f"not a {type(source).__name__}."
         )
+    if hasattr(source, "iterrows"):  # iterating over it would give the names of its columns
+        raise UsageError("Save a DataFrame with to_csv or to_parquet, and pack that manifest.")
     classes = getattr(source, "classes", None)
     names = [str(name) for name in classes] if isinstance(classes, list | tuple) else None
     records = _records(source, fields, group_by)

@@ -1,8 +1,11 @@
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import click
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -83,3 +86,15 @@ def test_a_closed_pipe_is_quiet(tmp_path):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs process groups")
+def test_ctrl_c_while_workers_start_is_quiet(tmp_path):
+    write_dataset(tmp_path, [("a", {"x": bytes(20_000_000)})])
+    command = [*COMMAND, "verify", "--jobs=2", *[tmp_path] * 1000]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
+        while process.poll() is None and len(psutil.Process(process.pid).children()) < 3:
+            time.sleep(0.01)  # until both workers and the resource tracker exist
+        time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == (b"Interrupted.\n", 130)

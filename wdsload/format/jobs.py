@@ -5,9 +5,10 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import TypeVar
 
 from wdsload.errors import WdsloadError
@@ -37,7 +38,8 @@ def run_jobs(
     futures: deque[Future[R]] = deque()
     try:
         for item in items:
-            futures.append(processes.submit(function, item))
+            with _ctrl_c_deferred():
+                futures.append(processes.submit(function, item))
             if len(futures) > 4 * jobs:
                 yield futures.popleft().result()
         while futures:
@@ -50,9 +52,33 @@ def run_jobs(
         processes.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A worker that is interrupted while it starts, or is left half started, prints a traceback."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed = []
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    _block_ctrl_c(True)  # workers inherit this, but not the handler
+    try:
+        yield
+    finally:
+        _block_ctrl_c(False)
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
+def _block_ctrl_c(block: bool) -> None:
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK if block else signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
 def _follow_parent() -> None:
     """Makes a worker end quietly on Ctrl-C, and with its parent."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _block_ctrl_c(False)
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

@@ -1,12 +1,9 @@
 """One run of `pack`: list the source, lay out the shards, write them, and write the index."""
 
 import logging
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +17,13 @@ from wdsload.packing.layout import Integers, cut_shards
 from wdsload.packing.listing import Listing, text_hash
 from wdsload.packing.options import extend_classes
 from wdsload.packing.records import Source
+from wdsload.packing.schedule import write_shards
 from wdsload.packing.summary import Part, Summary, notes_on
-from wdsload.packing.tasks import Recipe, Task
+from wdsload.packing.tasks import Recipe
 from wdsload.packing.trial import Trial, try_samples
-from wdsload.storage import Storage, basename, is_local, join
+from wdsload.storage import Storage, join
 
 Progress = Callable[[str, int, int | None], None]  # stage, samples done, and their total if known
-_TASK_MEMORY = 10**9  # for the records of the running tasks, which may hold their samples' bytes
 
 log = logging.getLogger("wdsload")
 
@@ -55,12 +52,6 @@ class Settings:
         layout = self.seed, self.shuffle, self.shard_size, self.shard_samples, self.shares
         text = repr((layout, self.key_prefix, self.classes, self.conversions.identity()))
         return f"{text_hash(text):016x}"
-
-
-class _Shard(NamedTuple):
-    dest: Destination
-    url: str
-    numbers: Integers
 
 
 class Job:
@@ -102,6 +93,7 @@ class Job:
     def run(self) -> Summary:
         settings, listing = self._settings, self._listing
         cores = runners.connect_to_ray() if settings.runner == "ray" else runners.usable_cores()
+        jobs = settings.jobs or cores
         kept = [dest.kept for dest in self._dests if dest.kept]
         found = take_inventory(
             self._source,
@@ -119,7 +111,7 @@ class Job:
             classes = extend_classes(old, classes, renumbers=bool(found.labels))
         numbers = {name: number for number, name in enumerate(classes or ())}
         recipe = Recipe(settings.conversions, numbers, settings.skip_bad, self._storage)
-        trial = try_samples(listing, recipe, list(found.fields), settings.jobs or cores)
+        trial = try_samples(listing, recipe, list(found.fields), jobs)
 
         identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
         job = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
@@ -130,7 +122,17 @@ class Job:
             summary.skipped = len(found.skipped)
             summary.notes += [f"Would skip {bad.origin}: {bad.reason}" for bad in found.skipped[:5]]
         elif parts:
-            self._write(parts, recipe, identity, settings.jobs or cores)
+            for dest in parts:
+                dest.begin(identity)
+            write_shards(
+                parts,
+                listing,
+                self._suffixes,
+                recipe,
+                settings.runner,
+                jobs,
+                lambda done: self._progress("packing", done, len(listing)),
+            )
             self._commit(list(parts), found, job, summary)
         summary.notes[:0] = self._source.notes + found.lookalike_labels()
         for note in summary.notes:
@@ -176,64 +178,6 @@ class Job:
             )
         return parts
 
-    def _write(
-        self,
-        parts: dict[Destination, list[Integers]],
-        recipe: Recipe,
-        identity: dict[str, str],
-        jobs: int,
-    ) -> None:
-        shards = []
-        for dest, cuts in parts.items():
-            dest.begin(identity)
-            for position, numbers in enumerate(cuts):
-                if (name := dest.journal.name(position)) not in dest.journal.done:
-                    shards.append(_Shard(dest, join(dest.url, name), numbers))
-        total = len(self._listing)
-        done = total - sum(len(shard.numbers) for shard in shards)
-        lock = threading.Lock()
-
-        def advance(samples: int) -> None:
-            nonlocal done
-            with lock:
-                done += samples
-                self._progress("packing", done, total)
-
-        advance(0)
-        largest = max((self._listing.frozen_size(shard.numbers) for shard in shards), default=1)
-        room = max(1, min(len(shards), _TASK_MEMORY // largest))
-        at_once = min(jobs, room)
-        run, threads = runners.in_threads, 0
-        if self._settings.runner == "threads":
-            if 1 < jobs < room < 2 * jobs:  # rather than leave cores idle in a second round
-                at_once = room
-            # Cores that have no shard of their own convert for those that do.
-            threads = -(-jobs // at_once) if recipe.conversions.computes and jobs > 1 else 0
-        elif self._settings.runner == "processes":
-            run = runners.in_processes
-        else:
-            run, at_once = runners.on_ray, jobs
-        dest_of = {shard.url: shard.dest for shard in shards}
-        try:
-            with closing(run(recipe, self._tasks(shards, threads), at_once, advance)) as outcomes:
-                for url, outcome in outcomes:
-                    dest_of[url].record(basename(url), outcome)
-        except BaseException:
-            for dest in parts:
-                dest.pause()
-            raise
-        if self._settings.runner == "ray":  # a node may have written to a disk of its own
-            for shard in shards:
-                if is_local(shard.url) and shard.dest.journal.done[basename(shard.url)].shard:
-                    self._storage.size(shard.url)
-
-    def _tasks(self, shards: list[_Shard], threads: int) -> Iterator[Task]:
-        renamed = np.fromiter(self._suffixes, np.int64)
-        for _, url, numbers in shards:
-            rows = np.flatnonzero(np.isin(numbers, renamed)).tolist()
-            suffixes = {row: self._suffixes[int(numbers[row])] for row in rows}
-            yield Task(url, self._listing.frozen(numbers), suffixes, threads)
-
     def _commit(
         self, dests: list[Destination], found: Inventory, job: str, summary: Summary
     ) -> None:
@@ -262,7 +206,7 @@ class Job:
             dest.tidy_up()
         if self._splits and self._settings.overwrite:
             summary.notes += [
-                f"{name} in {self._top.where} is from an earlier job, and may overlap the new splits."
+                f"{name} in {self._top.where} is from an earlier job, and may overlap the others."
                 for name in self._top.inner_datasets()
                 if name not in self._splits
             ]

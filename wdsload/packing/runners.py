@@ -76,7 +76,7 @@ def in_processes(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Adva
 
 
 def on_ray(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Advance) -> Outcomes:
-    ray = import_ray()
+    ray = _import_ray()
     remote, shared = ray.remote(run_task), ray.put(recipe)
     running: set[Any] = set()
 
@@ -106,7 +106,7 @@ def on_ray(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Advance) -
 
 def connect_to_ray() -> int:
     """Joins the running cluster, and returns its number of cores."""
-    ray = import_ray()
+    ray = _import_ray()
     if not ray.is_initialized():
         try:
             ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
@@ -118,7 +118,7 @@ def connect_to_ray() -> int:
     return max(1, int(ray.cluster_resources().get("CPU", 1)))
 
 
-def import_ray() -> Any:
+def _import_ray() -> Any:
     try:
         import ray
     except ImportError:

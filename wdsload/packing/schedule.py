@@ -1,0 +1,112 @@
+"""Getting a job's shards written: how many at once, where they run, and noting each as it ends."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from wdsload.errors import NotFoundError, UsageError
+from wdsload.packing import runners
+from wdsload.packing.destination import Destination
+from wdsload.packing.layout import Integers
+from wdsload.packing.listing import Listing
+from wdsload.packing.tasks import Recipe, Task
+from wdsload.storage import basename, is_local, join
+
+_BYTES_AT_ONCE = 10**9  # of running tasks' records, which may hold their samples' bytes
+_RECORDS_AT_ONCE = 400_000  # in threads, so many small samples would only wait for the GIL
+_CONVERTERS = 4  # threads for each open shard
+
+
+class _Shard(NamedTuple):
+    dest: Destination
+    url: str
+    numbers: Integers
+
+
+def write_shards(
+    parts: Mapping[Destination, list[Integers]],
+    listing: Listing,
+    suffixes: Mapping[int, str],
+    recipe: Recipe,
+    runner: str,
+    jobs: int,
+    progress: Callable[[int], None],
+) -> None:
+    """Writes those that each destination's journal lacks."""
+    shards = [
+        _Shard(dest, join(dest.url, name), numbers)
+        for dest, cuts in parts.items()
+        for position, numbers in enumerate(cuts)
+        if (name := dest.journal.name(position)) not in dest.journal.done
+    ]
+    if not shards:
+        return
+    done = len(listing) - sum(len(shard.numbers) for shard in shards)
+    lock = threading.Lock()
+
+    def advance(samples: int) -> None:
+        nonlocal done
+        with lock:
+            done += samples
+            progress(done)
+
+    advance(0)
+    largest = max(listing.frozen_size(shard.numbers) for shard in shards)
+    room = max(1, min(len(shards), _BYTES_AT_ONCE // largest))
+    if runner == "ray":
+        run, at_once, threads = runners.on_ray, jobs, 0
+    elif runner == "processes":
+        run, at_once, threads = runners.in_processes, min(jobs, room), 0
+    else:
+        longest = max(len(shard.numbers) for shard in shards)
+        room = max(1, min(room, _RECORDS_AT_ONCE // longest))
+        run = runners.in_threads
+        at_once, threads = _share_threads(jobs, room, recipe.conversions.computes)
+
+    dest_of = {shard.url: shard.dest for shard in shards}
+    tasks = _tasks(shards, listing, suffixes, threads)
+    try:
+        with closing(run(recipe, tasks, at_once, advance)) as outcomes:
+            for url, outcome in outcomes:
+                if runner == "ray" and outcome.shard and is_local(url):
+                    _check_shared(recipe, url)
+                dest_of[url].record(basename(url), outcome)
+    except BaseException:
+        for dest in parts:
+            dest.pause()
+        raise
+
+
+def _share_threads(jobs: int, room: int, computes: bool) -> tuple[int, int]:
+    """Shards to write at once, and threads to convert for each."""
+    if jobs == 1:
+        return 1, 0
+    if computes:
+        at_once = min(room, -(-jobs // _CONVERTERS))
+        return at_once, -(-jobs // at_once)
+    # Copying mostly waits, so a few more at once beat a second round with idle cores.
+    return (room if room < 2 * jobs else jobs), 0
+
+
+def _tasks(
+    shards: list[_Shard], listing: Listing, suffixes: Mapping[int, str], threads: int
+) -> Iterator[Task]:
+    renamed = np.zeros(len(listing), bool)
+    renamed[list(suffixes)] = True
+    for _, url, numbers in shards:
+        rows = np.flatnonzero(renamed[numbers]).tolist()
+        own = {row: suffixes[int(numbers[row])] for row in rows}
+        yield Task(url, listing.frozen(numbers), own, threads)
+
+
+def _check_shared(recipe: Recipe, url: str) -> None:
+    try:
+        recipe.storage.size(url)
+    except NotFoundError:
+        raise UsageError(
+            f"A Ray node wrote {url} to a disk of its own. Pack to a bucket, or to a folder that "
+            "all nodes share."
+        ) from None

@@ -187,6 +187,11 @@ def test_append_keeps_class_numbers_and_refuses_known_keys(pets, out, tmp_path):
     assert len(samples(out)) == 26 and contents(out)["shard-000000.tar"] == first
 
 
+def test_an_append_with_other_fields_warns(pets, out):
+    pack(pets, out)
+    assert "have: jpg, txt" in pack([{"txt": "a", "cls": 0}], out, append=True).notes[0]
+
+
 def test_to_and_from_a_bucket(pets, out, tmp_path):
     with Bucket() as bucket:
         url, options = f"{bucket.url}/train", {"storage_options": bucket.options}
@@ -194,7 +199,8 @@ def test_to_and_from_a_bucket(pets, out, tmp_path):
         with pytest.raises(Killed), dying_after(4):
             pack(pets, url, shard_samples=8, overwrite=True, jobs=1, **options)
         assert len(keys_at(url, bucket.options)) == 4
-        pack(pets, url, shard_samples=8, overwrite=True, **options)
+        code = pack(pets, url, shard_samples=8, overwrite=True, **options).code
+        assert bucket.endpoint in code and bucket.options["secret"] not in code
         assert len(Storage(bucket.options).list(url)) == 8
         pack(url, out, **options)
     assert {f"{key}.jpg": sample["jpg"] for key, sample in samples(out).items()} == contents(pets)

@@ -44,6 +44,10 @@ def test_headers_and_padding_count_toward_the_limit(src, out):
     assert len(sizes) == 3 and max(sizes) <= 50_000 and max(sizes) - min(sizes) <= 1024
 
 
+def test_a_shard_size_without_its_unit_warns(pets, out):
+    assert "256 B" in pack(pets, out, shard_size=256, dry_run=True).notes[0]
+
+
 def test_the_same_bytes_from_a_copy_with_any_jobs_and_run_size(pets, tmp_path, monkeypatch):
     pack(pets, tmp_path / "a", shard_samples=5, jobs=1, shorter_side=16)
     monkeypatch.setattr(listing, "RUN_SIZE", 1000)

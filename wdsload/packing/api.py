@@ -14,7 +14,7 @@ from wdsload.packing.destination import destination_url
 from wdsload.packing.job import Job, Progress, Settings
 from wdsload.packing.sources import SourceOptions, open_source
 from wdsload.packing.summary import Summary
-from wdsload.storage import Storage
+from wdsload.storage import Storage, is_local
 
 DEFAULT_SHARD_SIZE = "256MB"
 
@@ -121,4 +121,7 @@ def pack(
         scratch=settings.scratch,
     )
     with closing(Job(open_source(source, how, storage), url, storage, settings, progress)) as job:
-        return job.run()
+        summary = job.run()
+    if storage_options and not is_local(url):
+        summary.needs_options(storage_options)
+    return summary

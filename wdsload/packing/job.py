@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wdsload.arguments import format_size
 from wdsload.errors import SampleError, UsageError
 from wdsload.packing import runners
 from wdsload.packing.convert import Conversions
@@ -172,6 +173,15 @@ class Job:
             if dest.kept:
                 refuse_known_keys(listing, numbers, dest.kept, self._storage, dest.where)
             parts[dest] = [numbers[cut] for cut in cuts]
+        if (
+            parts
+            and settings.shard_size
+            and trial.growth * np.median(listing.sizes) > settings.shard_size
+        ):
+            summary.notes.append(
+                f"Most samples are over the shard size of {format_size(settings.shard_size)}, and "
+                "get a shard each. Give the size with a unit, as in 256MB."
+            )
         if self._suffixes:
             summary.notes.append(
                 f"Keys that came more than once, and now end in ~2, ~3...: {len(self._suffixes):,}."
@@ -196,6 +206,9 @@ class Job:
                 raise SampleError(f"No sample is left for {dest.where}.{first}")
             size = sum(shard.size or 0 for shard in shards)
             summary.parts[self._dests.index(dest)] = Part(dest.where, samples, len(shards), size)
+        old_fields = {name for dest in dests if dest.kept for name in dest.kept.fields or ()}
+        if old_fields and (odd := sorted(old_fields ^ summary.fields.keys())):
+            summary.notes.append(f"Only the old samples or only the new have: {', '.join(odd)}.")
         summary.skipped = len(skipped)
         if len(dests) == len(self._dests):  # else it was written before the first index
             summary.report = self._top.write_report(skipped, any(dest.kept for dest in dests))

@@ -2,12 +2,15 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wdsload.packing.sources.names import is_image
+from wdsload.storage import redact
 
-_DECODED = {"cls", "txt", "json", "npy", "npz", "pt", "pth", "ten", "mp", "cbor", "id"}
+_DECODED = {"cls", "txt", "json", "npy", "npz"}  # others may need a package or a permission
+_PUBLIC_OPTIONS = {"anon", "endpoint_url", "profile", "region", "account_name", "project"}
 
 
 class Part(NamedTuple):
@@ -31,10 +34,21 @@ class Summary:
     skipped: int = 0
     report: str | None = None  # where the skipped samples are listed
     notes: list[str] = field(default_factory=list)
+    _options: str = field(default="", repr=False)
 
     @property
     def samples(self) -> int:
         return sum(part.samples for part in self.parts)
+
+    def needs_options(self, options: Mapping[str, Any]) -> None:
+        """Puts storage options in `code`, with "..." for each value that may be a secret."""
+        shown = {
+            name: (redact(value) if isinstance(value, str) else value)
+            if name in _PUBLIC_OPTIONS
+            else "..."
+            for name, value in options.items()
+        }
+        self._options = f", storage_options={shown!r}"
 
     @property
     def code(self) -> str:
@@ -42,7 +56,7 @@ class Summary:
         names = self._common_fields()
         photos = [name for name in names if is_image(name)]
         source = json.dumps(self.parts[0].url, ensure_ascii=not self.parts[0].url.isprintable())
-        start = f"dataset = wdsload.Dataset({source}).shuffle()"
+        start = f"dataset = wdsload.Dataset({source}{self._options}).shuffle()"
         if len(photos) == 1 and set(names) == {photos[0], "cls"}:
             field = json.dumps(photos[0])
             return (

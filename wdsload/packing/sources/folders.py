@@ -46,13 +46,15 @@ def open_folder(root: str, layout: str, group_by: str | None) -> Source:
     return source
 
 
-def walk_files(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
+def walk_files(
+    folder: str, levels: int | None = None, above: tuple[str, ...] = ()
+) -> Iterator[tuple[str, list[str]]]:
     """Each folder with its files, sorted, without junk. Links are followed, but not in a loop."""
     if (real := os.path.realpath(folder)) not in above:
         files, folders = _entries(folder)
         yield folder, files
-        for name in folders:
-            yield from walk_files(os.path.join(folder, name), (*above, real))
+        for name in folders if len(above) != levels else ():
+            yield from walk_files(os.path.join(folder, name), levels, (*above, real))
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:

@@ -32,8 +32,10 @@ def open_pattern(pattern: str, group_by: str | None) -> Source:
             f"The pattern has no {{{group_by}}} to group by: it has {', '.join(names)}."
         )
 
+    levels = None if "**" in text else text.count("/", cut)
+
     def records() -> Iterator[Record | Bad]:
-        found, others = _match_all(root, expression, names)
+        found, others = _match_all(root, levels, expression, names)
         if not found:
             raise UsageError(
                 f"No file matches {pattern}"
@@ -75,12 +77,12 @@ def _match(expression: re.Pattern[str], path: str) -> re.Match[str] | None:
 
 
 def _match_all(
-    root: str, expression: re.Pattern[str], names: list[str]
+    root: str, levels: int | None, expression: re.Pattern[str], names: list[str]
 ) -> tuple[list[str], list[str]]:
     """Sorted lines of sample name and path, which is the leanest way to hold a million."""
     found: list[str] = []
     others: list[str] = []
-    for folder, files in walk_files(root):
+    for folder, files in walk_files(root, levels):
         place = os.path.join(folder, "")[len(os.path.join(root, "")) :].replace(os.sep, "/")
         for file in files:
             if match := _match(expression, place + file):

@@ -131,13 +131,18 @@ def test_a_column_has_one_type(manifest, out, column, cells, field, expected):
     [
         ("dog;1;1|Dog.;2;2", "'Dog.' and 'dog' look alike"),
         ("a;#DIV/0!;1|b;2;2", "line 2 has '#DIV/0!'"),
-        ("a;1.200;0,5|b;2;2", "mark in 1.200"),
+        ("a;1.200;1.234,5|b;2;2", "mark in 1.200"),
         (";1;1|;2;2", "label is empty in every row"),
     ],
 )
 def test_a_likely_slip_is_named(manifest, out, rows, warning):
     text = "".join(f"{row};im/b.jpg\n" for row in rows.split("|"))
     assert any(warning in note for note in pack(manifest("label;x;y;path\n" + text), out).notes)
+
+
+def test_numbers_in_quotes_are_names_and_say_so(manifest, out):
+    notes = pack(manifest(JSONL.replace("dog", "10").replace("cat", "2"), "m.jsonl"), out).notes
+    assert classes(out) == ["10", "2"] and "'10' has the cls 0" in notes[0]
 
 
 def test_roles_and_root(manifest, src, out):

@@ -30,6 +30,14 @@ class Inventory:
             raise UsageError(f"The label {unknown[0]!r} is not among the classes. Add it.")
         return given
 
+    def misnumbered_labels(self, classes: list[str] | None) -> list[str]:
+        """A warning where names that are numbers sort as text, so that "10" comes before "2"."""
+        if self.labels and classes and all(name.isdecimal() for name in classes):
+            for number, name in enumerate(classes):
+                if int(name) != number:
+                    return [f"Class names are numbered as text, so {name!r} has the cls {number}."]
+        return []
+
     def lookalike_labels(self) -> list[str]:
         """Warnings of labels such as "dog" and "Dog.", which are likely one class typed twice."""
         alike: dict[str, list[str]] = {}

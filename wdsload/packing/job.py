@@ -135,7 +135,8 @@ class Job:
                 lambda done: self._progress("packing", done, len(listing)),
             )
             self._commit(list(parts), found, job, summary)
-        summary.notes[:0] = self._source.notes + found.lookalike_labels()
+        doubts = found.lookalike_labels() + found.misnumbered_labels(classes)
+        summary.notes[:0] = self._source.notes + doubts
         for note in summary.notes:
             log.warning("%s", note)
         return summary

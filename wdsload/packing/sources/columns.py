@@ -1,6 +1,7 @@
 """What each column of a manifest is for."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -19,6 +20,7 @@ _NAMES = {  # the first that a manifest has takes the role
     "label": ("label", "class", "cls", "labels", "class_name", "category", "target", "class_id"),
     "text": ("caption", "text", "txt", "transcript", "transcription", "sentence"),
 }
+_DECIMAL_COMMA = re.compile(r"-?[0-9.]+,[0-9]+")
 
 
 def find_columns(
@@ -39,7 +41,9 @@ def find_columns(
                 if name in _NAMES["key"]:
                     columns[name].hashes.append(text_hash(str(cell)))
     # Where one column has decimal commas, a point in another may group thousands.
-    commas = any(column.forms[:1] == ["comma"] for column in columns.values())
+    commas = first.decimal_comma and any(
+        _DECIMAL_COMMA.fullmatch(cell) for column in columns.values() for cell in column.examples
+    )
     for column in columns.values():
         if warning := column.settle(first.all_text, {"comma", "point"} if commas else set()):
             notes.append(warning)

@@ -17,6 +17,16 @@ class UncountedError(WdsloadError, TypeError):
     """The length of an uncounted stream was asked for. `list()` and trainers expect a TypeError."""
 
 
+class NoSuchIndexError(WdsloadError, IndexError):
+    """A position outside a MapDataset. Python's loops expect an IndexError."""
+
+
+class NoSuchKeyError(WdsloadError, KeyError):
+    """A key that a MapDataset lacks."""
+
+    __str__ = Exception.__str__  # KeyError would put quotes round the message
+
+
 class StorageError(WdsloadError):
     """Bytes could not be read or written, or changed during the run. Never skipped."""
 

@@ -13,6 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -124,3 +125,9 @@ def _close_all() -> None:
         pool.closing.set()
     for pool in pools:
         pool.close()
+
+
+def close_generator(generator: Generator[Any, None, None]) -> None:
+    """One that is still running in a stalled thread is closed when that thread lets go of it."""
+    with suppress(ValueError):
+        generator.close()

@@ -5,15 +5,16 @@ import io
 import json
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
+from wdsload.arguments import parse_size, whole_number
 from wdsload.codecs.arrays import load_npz, owned, refuse_pickle, too_large, view_npy
 from wdsload.codecs.images import IMAGE_EXTENSIONS, MAX_PIXELS, decode_image, open_image
 from wdsload.codecs.jpeg_header import read_header
-from wdsload.errors import SampleError
+from wdsload.errors import SampleError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE
 
 Handler = Callable[[str, Any], Any]
@@ -44,6 +45,17 @@ class Limits:
     allow_pickle: bool = False
     max_pixels: int = MAX_PIXELS
     max_member_size: int = MAX_MEMBER_SIZE
+
+    @classmethod
+    def checked(cls, allow_pickle: bool, max_pixels: int, max_member_size: int | str) -> "Limits":
+        if not isinstance(allow_pickle, bool):  # the text "false" would be true
+            raise UsageError(f"allow_pickle must be True or False, not {allow_pickle!r}.")
+        pixels = whole_number("max_pixels", max_pixels)
+        return cls(allow_pickle, pixels, parse_size("max_member_size", max_member_size))
+
+    @classmethod
+    def strictest(cls, several: "list[Limits]") -> "Limits":
+        return cls(*map(min, zip(*map(astuple, several), strict=True)))
 
 
 def decode_field(

@@ -1,0 +1,234 @@
+"""Dataset: a description of a stream of samples, which can also be iterated by itself."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Literal
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from wdsload.arguments import parse_size, whole_number
+from wdsload.codecs.decode import Limits
+from wdsload.codecs.images import MAX_PIXELS
+from wdsload.errors import UsageError
+from wdsload.format import MAX_MEMBER_SIZE, open_catalog
+from wdsload.plan.epoch import Leg, Position
+from wdsload.storage import Storage
+from wdsload.stream import engine, subsets
+from wdsload.stream.budget import Budget
+from wdsload.stream.dealing import Assignment
+from wdsload.stream.epoch_counter import EpochCounter
+from wdsload.stream.lanes.reading import Carried
+from wdsload.stream.planning import layout_of, length_of
+from wdsload.stream.ranks import Place, accelerate_is_running, place_of
+from wdsload.stream.recipe import Recipe, Shuffle, Source, Step
+from wdsload.stream.stages.chain import Chain
+from wdsload.stream.stages.collate import Batched
+from wdsload.stream.stages.functions import Compose, Function, Select, check_callable
+from wdsload.stream.stages.slots import private_memory, shared_memory
+
+Location = str | os.PathLike[str]
+
+
+class Dataset(Chain, IterableDataset[Any]):
+    """Samples from tar shards: dicts of `__key__`, `__url__`, `__padding__` and each field's bytes.
+
+    `source` is a folder or bucket prefix, an index file, a shard, a brace pattern, a glob, a
+    `pipe:` command, or a list of these. Each method returns a new dataset.
+    """
+
+    def __init__(
+        self,
+        source: Location | Iterable[Location],
+        *,
+        seed: int = 0,
+        epoch_size: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_errors: int = 100,
+        allow_pickle: bool = False,
+        cache_dir: Location | None = None,
+        cache_size: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        lanes: int | None = None,
+        max_pixels: int = MAX_PIXELS,
+        max_member_size: int | str = MAX_MEMBER_SIZE,
+    ) -> None:
+        if on_error not in ("raise", "skip"):
+            raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
+        if rank is not None or world_size is not None:
+            if rank is None or world_size is None:
+                raise UsageError("Pass both rank and world_size, or neither.")
+            rank = whole_number("rank", rank, 0)
+            world_size = whole_number(f"world_size, with rank={rank},", world_size, rank + 1)
+        seed = whole_number("seed", seed, 0)
+        epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size)
+        lanes = None if lanes is None else whole_number("lanes", lanes)
+        max_errors = whole_number("max_errors", max_errors, 0)
+        limits = Limits.checked(allow_pickle, max_pixels, max_member_size)
+
+        storage = Storage(storage_options, cache_dir, cache_size)
+        catalog = open_catalog(source, storage)
+        only = Source(catalog, storage, limits, seed, on_error == "skip", max_errors)
+        self._start(Recipe((only,), seed, epoch_size, rank, world_size, lanes), 0)
+
+    def _start(self, recipe: Recipe, epoch: int) -> None:
+        if recipe.epoch_size and recipe.sources_counted:
+            for source in recipe.sources:
+                if not source.population.samples:
+                    raise UsageError("epoch_size cannot be met from a dataset with no samples.")
+        self._recipe = recipe
+        self._epochs = EpochCounter(epoch)
+        self._carried = Carried()
+        self._parent: tuple[Place, bool] | None = None  # as a spawned worker's parent saw it
+
+    @classmethod
+    def _of(cls, recipe: Recipe, epoch: int = 0) -> "Dataset":
+        dataset = cls.__new__(cls)
+        dataset._start(recipe, epoch)
+        return dataset
+
+    def shuffle(self, samples: int | None = None, *, buffer: int | str = "256MB") -> "Dataset":
+        """A new order in each epoch. Each lane's buffer holds `samples`, or else `buffer` bytes."""
+        if samples is None:
+            size = Shuffle(parse_size("buffer", buffer), in_samples=False)
+        else:
+            size = Shuffle(whole_number("samples", samples), in_samples=True)
+        return self._with_sources(replace(source, shuffle=size) for source in self._recipe.sources)
+
+    def subset(
+        self, *, indices: Iterable[int] | None = None, keys: Iterable[str] | None = None
+    ) -> "Dataset":
+        """Only the samples at these positions, or with these keys, in the order they are stored."""
+        if (indices is None) == (keys is None):
+            raise UsageError("subset() takes indices= or keys=, and not both.")
+        source, *others = self._recipe.sources
+        if others:
+            raise UsageError("A mix has no positions of its own. Take subsets before mix().")
+        if not self._recipe.sources_counted:
+            raise UsageError("subset() needs an index. Add one with `wdsload index`.")
+        if keys is None:
+            return self._with_sources([replace(source, subset=subsets.by_indices(source, indices))])
+        return self._with_sources([replace(source, subset=subsets.by_keys(source, keys))])
+
+    def echo(self, n: int) -> "Dataset":
+        """Reads each sample once and emits it `n` times, each time with its own random draws."""
+        n = whole_number("echo's n", n)
+        return self._with_sources(replace(s, echo=s.echo * n) for s in self._recipe.sources)
+
+    def batched(
+        self,
+        n: int,
+        *,
+        drop_last: bool = False,
+        even: bool = True,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> "Dataset":
+        """Batches of `n`, as many on every rank. Later stages see whole batches."""
+        if self._recipe.batched:
+            raise UsageError("The dataset is batched already. Use batched() or batch_size, once.")
+        if collate_fn is not None:
+            check_callable("collate_fn", collate_fn)
+        size = whole_number("The batch size", n)
+        return self._then(Batched(size, bool(drop_last), bool(even), collate_fn))
+
+    def select(self, predicate: Function) -> "Dataset":
+        """Keeps the samples for which `predicate` is true. The stream becomes uncounted."""
+        return self._then(Select(predicate, self._rng_turn()))
+
+    def compose(self, *stages: Callable[[Iterator[Any]], Iterable[Any]]) -> "Dataset":
+        """Adds generator stages, such as webdataset's filters. The stream becomes uncounted."""
+        for stage in stages:
+            check_callable("compose()", stage)
+        return self._then(*map(Compose, stages))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next loop, in DataLoader workers too."""
+        self._epochs.set(whole_number("epoch", epoch, 0))
+
+    @property
+    def num_samples(self) -> int | None:
+        """The samples in the data, over all ranks. None if the stream is uncounted."""
+        if not self._recipe.counted:
+            return None
+        return sum(source.population.samples for source in self._recipe.sources)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names that wds-pack recorded, in the order of their numbers."""
+        names = [source.catalog.classes for source in self._recipe.sources]
+        return names[0] if all(other == names[0] for other in names) else None
+
+    def __len__(self) -> int:
+        """How many values this rank gets in an epoch."""
+        return length_of(self._recipe, *self._situation()[0], workers=0)
+
+    def __bool__(self) -> bool:
+        return True  # or Python would ask for the length
+
+    def __iter__(self) -> Iterator[Any]:
+        # A worker joins its loop at once, in case it is stopped before it yields anything.
+        return self._values(self._epochs.begin_loop() if get_worker_info() else None)
+
+    def _values(self, loop: int | None) -> Iterator[Any]:
+        recipe, worker = self._recipe, get_worker_info()
+        place, accelerated = self._situation()
+        if accelerated and place.world_size > 1:
+            raise UsageError(
+                "Accelerate and the Hugging Face Trainer split a DataLoader across ranks, and "
+                "this Dataset is split already, so samples would be lost. Use wdsload.Loader, "
+                "which they leave alone, or wdsload.MapDataset."
+            )
+        layout = layout_of(recipe, place.world_size, worker.num_workers if worker else 0)
+        position = Position(self._epoch_of(loop, place), (Leg(layout),))
+        part = Assignment(position, place.rank)
+        seeding: engine.Seeding = "leave"
+        if worker:
+            part = replace(part, worker=worker.id, workers=worker.num_workers)
+            seeding = "own"
+        allocate = shared_memory if worker else private_memory
+        budget = Budget(recipe.max_errors)
+        with closing(engine.run(recipe, part, self._carried, seeding, allocate)) as deliveries:
+            for delivery in deliveries:
+                budget.charge(delivery.lane, delivery.skipped)
+                yield from delivery.values
+
+    def _epoch_of(self, loop: int | None, place: Place) -> int:
+        loop = self._epochs.begin_loop() if loop is None else loop
+        if place.world_size == 1:
+            return self._epochs.epoch + loop
+        # One rank may loop more often than another, so they cannot count for themselves.
+        varies = self._recipe.epoch_size or any(s.shuffle for s in self._recipe.sources)
+        if loop and varies and not getattr(get_worker_info(), "id", 0):
+            warnings.warn(
+                f"Epoch {self._epochs.epoch} is being repeated, in the same order. On several "
+                "ranks, call dataset.set_epoch(n) before each epoch, or use wdsload.Loader.",
+                stacklevel=3,
+            )
+        return self._epochs.epoch
+
+    def _situation(self) -> tuple[Place, bool]:
+        if self._parent and get_worker_info():
+            return self._parent
+        return place_of(self._recipe), accelerate_is_running()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has neither its parent's process group nor its Accelerator.
+        return vars(self) | {"_parent": self._situation() if get_spawning_popen() else None}
+
+    def _with_sources(self, sources: Iterable[Source]) -> "Dataset":
+        return self._of(replace(self._recipe, sources=tuple(sources)), self._epochs.epoch)
+
+    def _then(self, *steps: Step) -> "Dataset":
+        recipe = self._recipe
+        return self._of(replace(recipe, steps=recipe.steps + steps), self._epochs.epoch)
+
+    def _earlier_stages(self) -> Sequence[Step]:
+        return self._recipe.all_steps
+
+    def _decode_limits(self) -> Limits:
+        return Limits.strictest([source.limits for source in self._recipe.sources])

@@ -1,0 +1,79 @@
+"""Runs one process's part of an epoch: in the caller, or on threads that work ahead of it."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from itertools import count
+from typing import Literal
+
+from wdsload.plan.hashing import derive
+from wdsload.stream.cores import keep_torch_to_this_thread, stage_pool
+from wdsload.stream.dealing import Assignment, Dealer
+from wdsload.stream.jobs import Delivery, Job, Workshop
+from wdsload.stream.lanes.reading import Carried, Group
+from wdsload.stream.recipe import Recipe
+from wdsload.stream.seeding import seeded
+from wdsload.stream.stages.slots import Allocate, private_memory
+from wdsload.threads import Pool
+
+# Whose the global generators are: ours, the trainer's (to be put back), or not to be touched.
+Seeding = Literal["own", "borrow", "leave"]
+
+_BATCHES_AHEAD = 2
+
+
+def run(
+    recipe: Recipe,
+    part: Assignment,
+    carried: Carried,
+    seeding: Seeding = "leave",
+    allocate: Allocate = private_memory,
+    leave_deferred: bool = False,
+) -> Generator[Delivery, None, None]:
+    with ExitStack() as cleanup:
+        dealer = Dealer(recipe, part, carried)
+        feeder = Pool(1, "deal", prepare=keep_torch_to_this_thread)
+        cleanup.callback(feeder.close)
+        cleanup.callback(dealer.close)
+        cleanup.callback(feeder.closing.set)
+        pool = cleanup.enter_context(stage_pool(part.threads))
+        shop = Workshop(recipe, pool, allocate, leave_deferred, dealer.spares)
+        groups = dealer.groups()
+        if part.threads:
+            yield from _ahead(shop, groups, feeder)
+        elif seeding == "leave" or not recipe.has_user_code:
+            for group in groups:
+                yield Job(shop, group).result()
+        else:
+            yield from _seeded(shop, groups, part, restore=seeding == "borrow")
+
+
+def _ahead(shop: Workshop, groups: Iterator[Group], feeder: Pool) -> Iterator[Delivery]:
+    def start_next(_: int) -> Job | None:
+        group = next(groups, None)
+        return None if group is None else Job(shop, group)
+
+    # Small batches need more of them under way to keep every thread busy.
+    size = shop.recipe.batched.size if shop.recipe.batched else 1
+    ahead = max(_BATCHES_AHEAD, -(-2 * shop.pool.size // size))
+    for job in feeder.map(start_next, count(), ahead):
+        if job is None:
+            return
+        yield job.result()
+
+
+def _seeded(
+    shop: Workshop, groups: Iterator[Group], part: Assignment, restore: bool
+) -> Iterator[Delivery]:
+    recipe, position = shop.recipe, part.position
+    for turn in count():
+        if recipe.filters:  # their user code runs while a group is gathered
+            key = derive("filters", recipe.seed, position.epoch, part.rank, part.worker, turn)
+            with seeded(key, restore):
+                group = next(groups, None)
+        else:
+            group = next(groups, None)
+        if group is None:
+            return
+        with seeded(derive("globals", recipe.seed, *group.items[:1]), restore):
+            delivery = Job(shop, group).result()
+        yield delivery

@@ -1,0 +1,64 @@
+"""Cuts what a lane will need into blocks: the samples that one contiguous read brings."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from wdsload.plan.buffer import Piece
+from wdsload.plan.hashing import Ints
+from wdsload.plan.lines import BLOCK_BYTES
+from wdsload.stream.recipe import Source
+
+_FIRST_BLOCK_BYTES = 1 << 20  # blocks start small, so that the first batch comes soon
+_WORTH_A_SEEK = 1 << 20  # a shorter gap is read through
+_MOST_ITEMS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Block:
+    shard: int
+    rows: Ints  # sorted; a row stands once for each position that it fills
+    positions: Ints
+    bytes: int  # an estimate
+
+
+def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
+    stored = source.stored
+    positions = samples = np.empty(0, np.int64)  # waiting for the rest of their block
+    issued = 0
+
+    def cut(final: bool) -> Iterator[Block]:
+        nonlocal positions, samples, issued
+        shards = stored.shard_of(samples)
+        steps = np.diff(samples)
+        gaps = (steps - 1) * stored.sample_bytes[shards[1:]]
+        breaks = np.flatnonzero((np.diff(shards) != 0) | (steps < 0) | (gaps > _WORTH_A_SEEK)) + 1
+        start = 0
+        for stop in [*breaks.tolist(), len(samples)]:
+            while start < stop:
+                shard = int(shards[start])
+                size = int(stored.sample_bytes[shard])
+                target = min(BLOCK_BYTES, max(_FIRST_BLOCK_BYTES, issued // 2))
+                rows = max(1, min(target // size, _MOST_ITEMS // source.echo))
+                end = stop
+                if samples[stop - 1] - samples[start] >= rows + rows // 2:  # leave no sliver
+                    end = start + int(np.searchsorted(samples[start:stop], samples[start] + rows))
+                elif stop == len(samples) and not final:
+                    break
+                span = int(samples[end - 1] - samples[start] + 1) * size
+                issued += span
+                yield Block(
+                    shard, samples[start:end] - stored.starts[shard], positions[start:end], span
+                )
+                start = end
+        positions, samples = positions[start:], samples[start:]
+
+    for new_positions, items in pieces:
+        chosen = source.population.sample_of(items)
+        if source.subset is not None:
+            chosen = source.subset[chosen]
+        positions = np.concatenate([positions, new_positions])
+        samples = np.concatenate([samples, chosen])
+        yield from cut(final=len(samples) > 2 * _MOST_ITEMS)
+    yield from cut(final=True)

@@ -1,0 +1,216 @@
+"""Loader: the batches of one rank, epoch after epoch, from any saved position."""
+
+import logging
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from wdsload.arguments import whole_number
+from wdsload.errors import UsageError
+from wdsload.plan.epoch import Leg, Position, continue_on
+from wdsload.stream import state as states
+from wdsload.stream.cores import share_of_cores
+from wdsload.stream.dataset import Dataset
+from wdsload.stream.device import checked_device
+from wdsload.stream.planning import layout_of, length_of
+from wdsload.stream.ranks import place_of
+from wdsload.stream.runner import Runner
+from wdsload.stream.stats import Stats, add_seconds
+
+
+class Loader:
+    """An iterable of batches. Each loop is one epoch, and the next loop is the next epoch.
+
+    By default this rank's share of the cores decode as threads. `num_workers` uses processes
+    instead, and `threads=0` runs everything in the caller.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int | None = None,
+        *,
+        drop_last: bool = False,
+        even: bool = True,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        threads: int | None = None,
+        device: torch.device | str | int | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise UsageError(
+                f"Loader needs a wdsload.Dataset, not a {type(dataset).__name__}. A MapDataset "
+                "goes into torch's DataLoader."
+            )
+        if batch_size is not None:
+            recipe = dataset.batched(
+                batch_size, drop_last=drop_last, even=even, collate_fn=collate_fn
+            )._recipe
+        elif drop_last or collate_fn or (dataset._recipe.batched and not even):
+            raise UsageError(
+                "drop_last, even and collate_fn go with batch_size. If the dataset is batched "
+                "already, pass them to batched()."
+            )
+        else:
+            recipe = replace(dataset._recipe, even=bool(even))
+        workers = whole_number("num_workers", num_workers, 0)
+        if threads is None:
+            threads = 0 if workers else share_of_cores()
+        threads = whole_number("threads", threads, 0)
+
+        self.dataset = dataset
+        self._recipe = recipe
+        self._workers = workers
+        self._runner = Runner(
+            recipe, workers, threads, None if device is None else checked_device(device)
+        )
+        self._stats = Stats(threads, workers)
+        self._loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+        self._dataset_epoch_set = dataset._epochs.times_set
+        self._position = Position(dataset._epochs.epoch)  # where the last loop was entered...
+        self._steps = 0  # ...and how many batches it has handed over
+        self._loaded: Position | None = None
+        self._last_batch: tuple[int, list[int]] | None = None  # its size and padded rows
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch on this rank."""
+        return length_of(self._recipe, *place_of(self._recipe), self._workers)
+
+    def __bool__(self) -> bool:
+        return True  # or Python would ask for the length
+
+    def __iter__(self) -> Iterator[Any]:
+        loop = self._loop()
+        self._loops.add(loop)
+        return loop
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next loop. A loaded position holds only for its own epoch."""
+        epoch = whole_number("epoch", epoch, 0)
+        loaded = self._loaded
+        self._move_to(loaded if loaded and loaded.epoch == epoch else Position(epoch))
+
+    @property
+    def sampler(self) -> "Loader":
+        """Lightning, and loops written for DistributedSampler, call `sampler.set_epoch`."""
+        return self
+
+    @property
+    def padding(self) -> torch.Tensor | None:
+        """For each sample of the last batch, whether it is a repeat. None before the first."""
+        if self._last_batch is None:
+            return None
+        size, padded = self._last_batch
+        mask = torch.zeros(size, dtype=torch.bool, device="cpu")
+        mask[padded] = True
+        return mask.to(self._runner.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches handed over so far: small JSON, the same on every rank."""
+        self._follow_dataset()
+        position = self._position.after(self._steps) if self._steps else self._position
+        return states.dump(self._facts, position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next loop goes on from `state`, on this layout or any other."""
+        self._loaded = states.load(self._facts, state)
+        self._move_to(self._loaded)
+
+    def stats(self) -> dict[str, Any]:
+        """Where the time of all loops so far went, and a verdict."""
+        return self._stats.report()
+
+    def close(self) -> None:
+        """Ends any loop, and stops all threads and workers. A later loop starts them again."""
+        for loop in list(self._loops):
+            loop.close()
+        self._runner.close()
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loops": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _loops=weakref.WeakSet())
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        return states.facts_of(self._recipe)
+
+    def _move_to(self, position: Position) -> None:
+        self._position, self._steps = position, 0
+        self._dataset_epoch_set = self.dataset._epochs.times_set
+
+    def _follow_dataset(self) -> None:
+        if self._dataset_epoch_set != self.dataset._epochs.times_set:
+            self.set_epoch(self.dataset._epochs.epoch)
+
+    def _loop(self) -> Generator[Any, None, None]:
+        asked = perf_counter()
+        rank, world_size = place_of(self._recipe)
+        start, steps = self._enter(rank, world_size)
+        stats, batched = self._stats, self._recipe.batched
+        stats.loops += 1
+        step = 0
+        with closing(self._runner.run(start, rank, steps)) as deliveries:
+            for delivery, is_last in deliveries:
+                stats.samples += delivery.samples
+                stats.skipped += len(delivery.skipped)
+                add_seconds(stats.work, delivery.seconds)
+                for row, value in enumerate(delivery.values, 1):
+                    if batched:
+                        self._last_batch = delivery.samples, delivery.padded
+                    else:
+                        self._last_batch = 1, [0] if row - 1 in delivery.padded else []
+                    step += 1
+                    self._position, self._steps = start, step
+                    if is_last and row == len(delivery.values):
+                        self._position, self._steps = Position(start.epoch + 1), 0
+                    handed = perf_counter()
+                    stats.note_wait(handed - asked, is_first=step == 1)
+                    yield value
+                    asked = perf_counter()
+                    stats.training += asked - handed
+        if not step:
+            self._move_to(Position(start.epoch + 1))
+            if not start.legs[0].done:
+                logging.getLogger("wdsload").warning(
+                    "Rank %d had no batch in epoch %d: there are too few samples%s.",
+                    rank,
+                    start.epoch,
+                    " for drop_last to keep any" if batched and batched.drop_last else "",
+                )
+
+    def _enter(self, rank: int, world_size: int) -> tuple[Position, int | None]:
+        """Where this loop starts, and how many steps it has if that is known."""
+        self._follow_dataset()
+        recipe, epoch = self._recipe, self._position.epoch
+        layout = layout_of(recipe, world_size, self._workers)
+        loaded = self._loaded
+        start = loaded if loaded and loaded.epoch == epoch else Position(epoch)
+        if not recipe.counted and any(leg.layout != layout for leg in start.legs):
+            raise UsageError(
+                f"An uncounted stream resumes only on the layout that saved it, "
+                f"{start.legs[-1].layout}, not on {layout}. Use that, or call set_epoch() to go "
+                "on with the next epoch. With an index and no filters, any layout works."
+            )
+        self._loaded = None
+        steps = None
+        if recipe.epoch_items is None:
+            start = Position(epoch, start.legs or (Leg(layout),))
+        else:
+            start, schedule = continue_on(layout, start, recipe.epoch_items)
+            steps = len(schedule.batches_of(rank, start.legs[-1].done))
+        self._move_to(start)
+        return start, steps

@@ -1,0 +1,191 @@
+"""MapDataset: random access through the index."""
+
+import copy
+import mmap
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset as TorchDataset
+from torch.utils.data import get_worker_info
+from xxhash import xxh3_64_intdigest
+
+from wdsload.arguments import whole_number
+from wdsload.codecs.decode import Limits
+from wdsload.codecs.images import MAX_PIXELS
+from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
+from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard, ShardReader, open_catalog
+from wdsload.plan.hashing import derive
+from wdsload.storage import Storage, is_local, local_path, redact
+from wdsload.stream.dataset import Location
+from wdsload.stream.epoch_counter import EpochCounter
+from wdsload.stream.recipe import Source
+from wdsload.stream.stages.base import Context, Stage
+from wdsload.stream.stages.chain import Chain
+from wdsload.stream.stages.deferred import resolve
+from wdsload.stream.stages.running import is_error, run_stages, working_copy
+from wdsload.stream.stages.transform import Transform
+from wdsload.stream.subsets import stored_keys
+
+_WORTH_MAPPING = 1 << 20
+
+
+class MapDataset(Chain, TorchDataset[Any]):
+    """Any sample by position or by key, for samplers, debugging and trainers that need that.
+
+    Each sample is one seek or request, so a Dataset is faster on spinning disks and buckets.
+    """
+
+    def __init__(
+        self,
+        source: Location | Iterable[Location],
+        *,
+        seed: int = 0,
+        allow_pickle: bool = False,
+        cache_dir: Location | None = None,
+        cache_size: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        max_pixels: int = MAX_PIXELS,
+        max_member_size: int | str = MAX_MEMBER_SIZE,
+        verify_mapped: bool = True,
+    ) -> None:
+        limits = Limits.checked(allow_pickle, max_pixels, max_member_size)
+        storage = Storage(storage_options, cache_dir, cache_size)
+        catalog = open_catalog(source, storage)
+        if not catalog.seekable:
+            raise UsageError(
+                "MapDataset needs uncompressed shards with an index. Add one with "
+                "`wdsload index`, or pack the shards again with wds-pack."
+            )
+        self._source = Source(catalog, storage, limits, whole_number("seed", seed, 0), False, 0)
+        self._stages: tuple[Stage, ...] = ()
+        self._verify_mapped = verify_mapped
+        self._epochs = EpochCounter(-1)  # until one is set
+        self._local: _Local | None = None
+
+    def __len__(self) -> int:
+        return self._source.stored.samples
+
+    def __getitem__(self, index: int | str) -> Any:
+        local = self._in_this_process()
+        number = self._number_of(index, local)
+        record = self._read(number, local)
+        values = [working_copy(record)]
+        defers = any(stage.defers for stage in self._stages)
+        context = Context(self._source.seed, [self._item_of(number, local)], defers)
+        run_stages(self._stages, [record], values, range(1), context, {})
+        if is_error(values[0]):
+            raise values[0]
+        return resolve(values[0]) if defers else values[0]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Fixes each sample's random draws by seed, epoch and position. Until then they vary."""
+        self._epochs.set(whole_number("epoch", epoch, 0))
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names that wds-pack recorded, in the order of their numbers."""
+        return self._source.catalog.classes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_local": None}
+
+    def _in_this_process(self) -> "_Local":
+        if self._local is None or self._local.pid != os.getpid():
+            self._local = _Local(self._source)
+        return self._local
+
+    def _number_of(self, index: Any, local: "_Local") -> int:
+        if isinstance(index, str):
+            return local.number_of(index)
+        try:
+            number = operator.index(index)
+        except TypeError:
+            raise UsageError(f"A MapDataset takes a position or a key, not {index!r}.") from None
+        if not -len(self) <= number < len(self):
+            raise NoSuchIndexError(f"There is no sample {number}: the dataset has {len(self):,}.")
+        return number % len(self)
+
+    def _item_of(self, number: int, local: "_Local") -> int:
+        if (epoch := self._epochs.epoch) >= 0:
+            return epoch * len(self) + number
+        # Most loops never call set_epoch on a dataset, and must not get the same crop each time.
+        return derive(number, getattr(get_worker_info(), "seed", 0), next(local.accesses))
+
+    def _read(self, number: int, local: "_Local") -> Any:
+        stored = self._source.stored
+        shard_number = int(stored.shard_of(np.array(number)))
+        shard = self._source.catalog.shards[shard_number]
+        row = number - int(stored.starts[shard_number])
+        large = stored.sample_bytes[shard_number] >= _WORTH_MAPPING
+        if large and is_local(shard.url) and (sample := self._mapped(shard, row, number, local)):
+            return sample
+        return local.reader.read(shard, np.array([row]))[0]
+
+    def _mapped(self, shard: Shard, row: int, number: int, local: "_Local") -> Sample | None:
+        """The sample with the arrays that are about to be cropped left in the file.
+
+        None where the ordinary read should run: it is also the one that reports damage.
+        """
+        first = self._stages[0] if self._stages else None
+        if not isinstance(first, Transform):
+            return None
+        key, members = local.reader.members(shard, row)
+        fields = {member.field for member in members}
+        cropped = {next((n for n in names if n in fields), "") for names, _ in first.targets}
+        in_place = {field for field in cropped if field.rpartition(".")[2] == "npy"}
+        try:
+            with open(local_path(shard.url), "rb") as file:
+                if not in_place or os.fstat(file.fileno()).st_size != shard.size:
+                    return None
+                whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError:
+            return None
+        sample: Sample = {"__key__": key, "__url__": redact(shard.url), "__padding__": False}
+        trusted = not self._verify_mapped or number in local.verified
+        for field, offset, size, checksum in members:
+            data = whole[offset : offset + size]
+            if not (trusted and field in in_place) and xxh3_64_intdigest(data) != checksum:
+                return None
+            sample[field] = data if field in in_place else bytes(data)
+        local.verified.add(number)
+        return sample
+
+    def _then(self, *stages: Stage) -> "MapDataset":
+        longer = copy.copy(self)
+        longer._stages += stages
+        longer._epochs = EpochCounter(self._epochs.epoch)
+        return longer
+
+    def _earlier_stages(self) -> Sequence[Stage]:
+        return self._stages
+
+    def _decode_limits(self) -> Limits:
+        return self._source.limits
+
+
+class _Local:
+    """What one process has learned."""
+
+    def __init__(self, source: Source) -> None:
+        self.pid = os.getpid()
+        self.reader = ShardReader(source.storage, source.limits.max_member_size)
+        self.verified: set[int] = set()
+        self.accesses = count()
+        self._source = source
+        self._numbers: dict[str, int] | None = None  # -1 for a key that several samples have
+
+    def number_of(self, key: str) -> int:
+        if self._numbers is None:
+            numbers: dict[str, int] = {}
+            for number, stored in enumerate(stored_keys(self._source)):
+                numbers[stored] = -1 if stored in numbers else number
+            self._numbers = numbers
+        if key not in self._numbers:
+            raise NoSuchKeyError(f"No sample has the key {key!r}. `wdsload ls` lists the keys.")
+        if self._numbers[key] < 0:
+            raise UsageError(f"Several samples have the key {key!r}. Ask for one by position.")
+        return self._numbers[key]

@@ -1,0 +1,58 @@
+"""A planned blend of datasets."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+
+from wdsload.arguments import whole_number
+from wdsload.errors import UsageError
+from wdsload.stream.dataset import Dataset
+from wdsload.stream.recipe import Recipe, Source
+
+
+def mix(
+    datasets: Sequence[Dataset], weights: Sequence[float], *, epoch_size: int, seed: int = 0
+) -> Dataset:
+    """Samples from `datasets`, in shares of `weights`. Each source cycles and keeps its stages."""
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise UsageError("mix() needs a list of wdsload.Dataset objects.")
+    weights = list(weights)
+    valid = all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights)
+    if len(weights) != len(datasets) or not valid or not sum(weights):
+        raise UsageError(
+            f"mix() needs a weight of 0 or more for each of its {len(datasets)} datasets, and one "
+            f"above 0, not {weights!r}."
+        )
+    recipes = [dataset._recipe for dataset in datasets]
+    sources = [
+        source
+        for number, (recipe, weight) in enumerate(zip(recipes, weights, strict=True))
+        if weight
+        for source in _sources_of(number, recipe, float(weight / sum(weights)))
+    ]
+    rank, world_size, lanes = (_agreed(name, recipes) for name in ("rank", "world_size", "lanes"))
+    seed, epoch_size = whole_number("seed", seed, 0), whole_number("epoch_size", epoch_size)
+    return Dataset._of(Recipe(tuple(sources), seed, epoch_size, rank, world_size, lanes))
+
+
+def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:
+    if not recipe.counted:
+        raise UsageError(
+            f"mix() plans from sample counts, and dataset {number} is uncounted. Add an index "
+            "with `wdsload index`, and put select() and compose() after mix()."
+        )
+    if recipe.batched:
+        raise UsageError(f"Dataset {number} is batched. Put batched() after mix().")
+    total = sum(source.weight for source in recipe.sources)
+    return [
+        replace(s, stages=s.stages + recipe.sample_stages, weight=share * s.weight / total)
+        for s in recipe.sources
+    ]
+
+
+def _agreed(name: str, recipes: list[Recipe]) -> int | None:
+    values: set[int] = {getattr(recipe, name) for recipe in recipes} - {None}
+    if len(values) > 1:
+        raise UsageError(f"The datasets of a mix must have one {name}, not {sorted(values)}.")
+    return values.pop() if values else None

@@ -1,0 +1,1 @@
+"""What happens to a sample after it has left the shuffle buffer."""

@@ -1,0 +1,79 @@
+"""The stages that decode, rename and pick fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from wdsload.codecs.decode import IMAGE_SPECS, Handler, Limits, decode_field
+from wdsload.errors import SampleError, UsageError
+from wdsload.stream.stages.base import (
+    DECODING,
+    Context,
+    Stage,
+    alternatives,
+    find_field,
+    not_a_dict,
+)
+from wdsload.stream.stages.running import describe
+
+
+class Decode(Stage):
+    name = "decode()"
+    account = DECODING
+    only_rearranges = True  # it passes over what is decoded already
+
+    def __init__(
+        self, specs: Sequence[str | Handler], only: str | Sequence[str] | None, limits: Limits
+    ) -> None:
+        for spec in specs:
+            if not callable(spec) and not (isinstance(spec, str) and spec in IMAGE_SPECS):
+                raise UsageError(
+                    f"decode() takes handler functions and the image specs {sorted(IMAGE_SPECS)}, "
+                    f"not {spec!r}."
+                )
+        self._specs = tuple(specs)
+        self._only = only.split() if isinstance(only, str) else only
+        self._limits = limits
+
+    def __call__(self, value: Any, context: Context) -> Any:
+        if not isinstance(value, dict):
+            raise not_a_dict(value)
+        for field, data in value.items():
+            if type(data) is not bytes or field.startswith("__"):
+                continue
+            if self._only is None or field in self._only:
+                try:
+                    value[field] = decode_field(field, data, self._limits, self._specs)
+                except Exception as error:
+                    raise SampleError(f"field {field!r}: {describe(error)}") from error
+        return value
+
+
+class Rename(Stage):
+    name = "rename()"
+    only_rearranges = True
+
+    def __init__(self, sources: Mapping[str, str | Sequence[str]], keep: bool) -> None:
+        self._sources = {new: alternatives(old) for new, old in sources.items()}
+        self._replaced = {name for names in self._sources.values() for name in names}
+        self._keep = keep
+
+    def __call__(self, value: Any, context: Context) -> Any:
+        renamed = {new: value[find_field(value, old)] for new, old in self._sources.items()}
+        if not self._keep:
+            return renamed
+        return {k: v for k, v in value.items() if k not in self._replaced} | renamed
+
+
+class ToTuple(Stage):
+    name = "to_tuple()"
+    only_rearranges = True
+
+    def __init__(self, fields: Sequence[str | Sequence[str]]) -> None:
+        if len(fields) == 1 and isinstance(fields[0], str):
+            fields = fields[0].split()
+        if not fields:
+            raise UsageError('to_tuple() needs fields, as in to_tuple("jpg", "cls").')
+        self._fields = [alternatives(field) for field in fields]
+
+    def __call__(self, value: Any, context: Context) -> Any:
+        return tuple([value[find_field(value, names)] for names in self._fields])

@@ -1,0 +1,77 @@
+"""A batch's memory, handed out a row at a time so that samples are written straight into it."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+# Uninitialised bytes, as a uint8 tensor.
+Allocate = Callable[[int], torch.Tensor]
+
+
+def private_memory(size: int) -> torch.Tensor:
+    return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages; torch does not
+
+
+def pinned_memory(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
+
+def shared_memory(size: int) -> torch.Tensor:
+    """For workers: the parent maps it, where any other tensor would be copied first."""
+    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+    return torch.empty(0, dtype=torch.uint8).set_(storage)
+
+
+def empty_batch(allocate: Allocate, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    return allocate(size).view(dtype).view(*shape) if size else torch.empty(shape, dtype=dtype)
+
+
+class _Column(NamedTuple):
+    form: tuple[tuple[int, ...], np.dtype[Any], str]
+    batch: torch.Tensor
+    rows: NDArray[Any]  # the same memory
+    values: Sequence[Any]  # each row, as its sample shows it
+
+
+class Slots:
+    def __init__(self, rows: int, allocate: Allocate) -> None:
+        self._rows = rows
+        self._allocate = allocate
+        self._columns: dict[Hashable, _Column] = {}
+        self._lock = threading.Lock()
+
+    def claim(
+        self, name: Hashable, row: int, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str
+    ) -> tuple[NDArray[Any], Any] | None:
+        """An array to fill, and the value that stands for it. None if the rows do not match."""
+        column = self._columns.get(name)
+        if column is None:
+            with self._lock:
+                if name not in self._columns:
+                    self._columns[name] = self._new_column(shape, dtype, kind)
+                column = self._columns[name]
+        if column.form != (shape, dtype, kind):
+            return None
+        return column.rows[row], column.values[row]
+
+    def batch_of(self, values: Sequence[Any]) -> torch.Tensor | None:
+        """The batch that `values` are the rows of, if no later stage has replaced any."""
+        for column in self._columns.values():
+            if all(a is b for a, b in zip(values, column.values, strict=True)):
+                return column.batch
+        return None
+
+    def _new_column(self, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> _Column:
+        torch_dtype = torch.from_numpy(np.empty(0, dtype)).dtype
+        batch = empty_batch(self._allocate, (self._rows, *shape), torch_dtype)
+        rows = batch.numpy()
+        if kind == "image":
+            batch = batch.permute(0, 3, 1, 2)
+        values = list(rows) if kind == "array" else batch.unbind()
+        return _Column((shape, dtype, kind), batch, rows, values)

@@ -1,0 +1,103 @@
+"""Runs a rank's part of an epoch in the worker processes of a stock DataLoader."""
+
+import ctypes
+import multiprocessing
+import pickle
+import traceback
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from wdsload.errors import UsageError, WdsloadError
+from wdsload.stream import engine
+from wdsload.stream.dealing import Assignment
+from wdsload.stream.jobs import Delivery
+from wdsload.stream.lanes.reading import Carried
+from wdsload.stream.recipe import Recipe
+from wdsload.stream.stages.slots import shared_memory
+
+_MAILBOX_BYTES = 1 << 16
+
+
+class Workers:
+    """They stay from one epoch to the next, since spawning them takes seconds."""
+
+    def __init__(self, recipe: Recipe, count: int, leave_deferred: bool) -> None:
+        self._mailbox = multiprocessing.RawArray(ctypes.c_char, _MAILBOX_BYTES)
+        self._loader = DataLoader(
+            _Part(recipe, self._mailbox, leave_deferred),
+            batch_size=None,
+            num_workers=count,
+            collate_fn=_unchanged,
+            persistent_workers=True,
+            generator=torch.Generator(),  # or it would draw from the trainer's
+        )
+
+    def run(self, part: Assignment) -> Generator[Delivery, None, None]:
+        self._mailbox.raw = pickle.dumps(part)
+        try:
+            results = iter(self._loader)  # here, since only the main thread can watch workers
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise UsageError(
+                f"Workers that are spawned, not forked, need stages that pickle ({error}). Define "
+                "functions at the top of a module, not as lambdas, or use threads: num_workers=0."
+            ) from error
+        return _deliveries(results)
+
+    def close(self) -> None:
+        # DataLoader has no public way to stop persistent workers while an error refers to them.
+        results: Any = self._loader._iterator
+        self._loader._iterator = None
+        if results is not None:
+            results._shutdown_workers()
+
+
+def _deliveries(results: Iterator[Any]) -> Generator[Delivery, None, None]:
+    try:
+        for result in results:
+            if isinstance(result, Delivery):
+                yield result
+            else:
+                error, origin = result
+                raise error from (_WorkerTraceback(origin) if origin else None)
+    except RuntimeError as error:
+        if "DataLoader worker" not in str(error):
+            raise
+        raise WdsloadError(
+            f"A worker died: {str(error).strip()} If memory ran out, lower num_workers or the "
+            "shuffle buffer; if shared memory did, enlarge /dev/shm or use threads."
+        ) from None
+
+
+class _WorkerTraceback(Exception):
+    """The cause of an error, which does not pickle."""
+
+
+class _Part(IterableDataset[Any]):
+    def __init__(self, recipe: Recipe, mailbox: Any, leave_deferred: bool) -> None:
+        self._recipe = recipe
+        self._mailbox = mailbox
+        self._leave_deferred = leave_deferred
+        self._carried = Carried()
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        assert worker is not None
+        part = pickle.loads(self._mailbox.raw)
+        return self._results(replace(part, worker=worker.id, workers=worker.num_workers))
+
+    def _results(self, part: Assignment) -> Iterator[Any]:
+        try:
+            yield from engine.run(
+                self._recipe, part, self._carried, "own", shared_memory, self._leave_deferred
+            )
+        except WdsloadError as error:  # DataLoader would bury its text in a traceback
+            cause = error.__cause__
+            yield error, cause and "\n" + "".join(traceback.format_exception(cause))
+
+
+def _unchanged(value: Any) -> Any:
+    return value

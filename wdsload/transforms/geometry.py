@@ -1,0 +1,98 @@
+"""A chain of crops, resizes and flips, worked out from a shape alone, before any decoding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Filter(NamedTuple):
+    name: str = "bilinear"
+    antialias: bool = True
+
+
+class Padding(NamedTuple):
+    mode: str = "constant"
+    fill: Any = 0
+
+
+@dataclass(slots=True)
+class Axis:
+    """Source `start:stop` is resized to `size`. Of that, `low:high` is kept, and maybe flipped.
+
+    `low:high` reaches beyond `0:size` where there is padding.
+    """
+
+    start: int
+    stop: int
+    size: int
+    low: int
+    high: int
+    flip: bool = False
+
+
+class View:
+    """What one pass over the pixels can do."""
+
+    __slots__ = ("axes", "filter", "padding")
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.axes = [Axis(0, length, length, 0, length) for length in shape]
+        self.filter: Filter | None = None
+        self.padding: Padding | None = None
+
+
+class Geometry:
+    """Most chains collapse to one view. A second resize, or work on padding, starts another.
+
+    Sizes and offsets apply to the last axes, so that 2D ops act on each slice of a volume.
+    """
+
+    __slots__ = ("shape", "views")
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.shape = list(shape)
+        self.views = [View(shape)]
+
+    def crop(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        axes = self.views[-1].axes
+        for number in range(-len(sizes), 0):
+            axis, offset, size = axes[number], offsets[number], sizes[number]
+            axis.low = axis.high - offset - size if axis.flip else axis.low + offset
+            axis.high = axis.low + size
+            self.shape[number] = size
+
+    def resize(self, sizes: Sequence[int], filter: Filter) -> None:
+        if self.shape[-len(sizes) :] == list(sizes):
+            return
+        view = self._plain_view()
+        view.filter = filter
+        for number in range(-len(sizes), 0):
+            axis = view.axes[number]
+            axis.size = axis.high = self.shape[number] = sizes[number]
+
+    def pad(self, amounts: Sequence[tuple[int, int]], padding: Padding) -> None:
+        if not any(before or after for before, after in amounts):
+            return
+        view = self._plain_view()
+        view.padding = padding
+        for number in range(-len(amounts), 0):
+            axis = view.axes[number]
+            before, after = amounts[number][::-1] if axis.flip else amounts[number]
+            axis.low, axis.high = -before, axis.high + after
+            self.shape[number] += before + after
+
+    def flip(self, number: int) -> None:
+        axis = self.views[-1].axes[number]
+        axis.flip = not axis.flip
+
+    def _plain_view(self) -> View:
+        """A view that only picks a box of its source, and keeps all of it."""
+        view = self.views[-1]
+        if view.filter or view.padding:
+            self.views.append(View(self.shape))
+            return self.views[-1]
+        for axis in view.axes:
+            axis.start, axis.stop = axis.start + axis.low, axis.start + axis.high
+            axis.size = axis.high = axis.high - axis.low
+            axis.low = 0
+        return view

@@ -1,0 +1,63 @@
+"""The ops that resize the whole image."""
+
+from typing import Any
+
+from wdsload.arguments import whole_number
+from wdsload.errors import UsageError
+from wdsload.transforms.geometry import Geometry
+from wdsload.transforms.op import Draws, Op, Size, filter_of, sizes_of
+
+
+class Resize(Op):
+    """To exactly `size`; or, given one number, so that the shortest side has that length."""
+
+    def __init__(
+        self,
+        size: Size | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+    ) -> None:
+        self.size = () if size is None and max_size else sizes_of("size", size or 0)
+        self.dimensions = max(2, len(self.size))
+        self.max_size = None if max_size is None else whole_number("max_size", max_size)
+        if self.max_size and (len(self.size) > 1 or self.max_size <= max(self.size, default=0)):
+            raise UsageError(
+                f"max_size={max_size} needs a size that is one smaller number, not {size!r}."
+            )
+        self.filter = filter_of(interpolation, antialias)
+
+    def apply(self, geometry: Geometry, draws: Draws) -> None:
+        sizes = list(self.size)
+        if len(sizes) < 2:
+            shape = geometry.shape
+            sizes = _scaled(shape, sizes[0], min(shape)) if sizes else shape
+            if self.max_size and (not self.size or max(sizes) > self.max_size):
+                sizes = _scaled(sizes, self.max_size, max(sizes))
+        geometry.resize(sizes, self.filter)
+
+
+class RandomShortestSize(Op):
+    """So that the shortest side has one of the lengths in `min_size`, within `max_size`."""
+
+    def __init__(
+        self,
+        min_size: Size,
+        max_size: int | None = None,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        self.min_size = sizes_of("min_size", min_size)
+        self.max_size = None if max_size is None else whole_number("max_size", max_size)
+        self.filter = filter_of(interpolation, antialias)
+
+    def apply(self, geometry: Geometry, draws: Draws) -> None:
+        shape = geometry.shape
+        factor = self.min_size[draws.below(len(self.min_size))] / min(shape)
+        if self.max_size:
+            factor = min(factor, self.max_size / max(shape))
+        geometry.resize([max(1, int(length * factor)) for length in shape], self.filter)
+
+
+def _scaled(shape: list[int], new: int, old: int) -> list[int]:
+    return [max(1, length * new // old) for length in shape]

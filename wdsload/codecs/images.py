@@ -30,7 +30,7 @@ def check_pixels(width: int, height: int, max_pixels: int) -> None:
 
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> "Image":
     """A loaded Pillow image, in the mode in which it was stored."""
-    from PIL import Image, ImageFile
+    from PIL import Image, ImageFile, UnidentifiedImageError
 
     if header := read_header(data):
         check_pixels(header.width, header.height, max_pixels)
@@ -41,7 +41,7 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> "Image":
         if ImageFile.LOAD_TRUNCATED_IMAGES and _lacks_its_end(data, image.format):
             raise OSError("image file is truncated")
         image.load()
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise SampleError(
             f"this is no image that Pillow knows: it starts with {data[:12]!r}. "
             "Replace the file, and pack again."

@@ -58,7 +58,7 @@ def cut_tiles(data: bytes, header: JpegHeader, box: Box) -> tuple[bytearray, Box
 
 
 def _restart_codes(count: int) -> NDArray[np.uint8]:
-    return np.arange(count).astype(np.uint8) & 7 | _FIRST_RESTART
+    return (np.arange(count) & 7 | _FIRST_RESTART).astype(np.uint8)
 
 
 def _segment_edges(data: bytes, start: int, needed: int, total: int) -> NDArray[np.intp] | None:

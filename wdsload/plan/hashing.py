@@ -22,7 +22,8 @@ def scramble(values: Ints, key: int | Hashes) -> Hashes:
     mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.asarray(key, np.uint64)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    hashes: Hashes = mixed ^ (mixed >> np.uint64(31))
+    return hashes
 
 
 def below(limit: int, hashes: Hashes) -> Ints:

@@ -116,7 +116,7 @@ class Dealer:
         numbers = range(part.rank, layout.lanes, ranks)[part.worker :: part.workers]
         lanes = {number: self._open_uncounted(number, part.position.epoch) for number in numbers}
         self._lanes.update(lanes)
-        # No lane can be short of this many rounds unless it has ended. The Loader discards the rest.
+        # Each lane has given this many batches, or ended. The Loader discards the rest.
         if rounds := self._leg.done // layout.lanes:
             for number, lane in lanes.items():
                 full, short = divmod(lane.pass_over(rounds * size), size)

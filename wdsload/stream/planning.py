@@ -59,9 +59,7 @@ def _why_uncounted(recipe: Recipe) -> str:
 
 def _to_count(recipe: Recipe) -> str:
     if recipe.filters:
-        return (
-            "Pass epoch_size=, or choose samples with subset() (after `wdsload index` if need be)"
-        )
+        return "Pass epoch_size=, or choose samples with subset() (see `wdsload index`)"
     return "Add an index with `wdsload index`, or pass epoch_size="
 
 

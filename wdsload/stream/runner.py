@@ -77,7 +77,7 @@ class Runner:
             workers = self._idle.pop()
         else:
             workers = Workers(self._recipe, self._worker_count, self.device is not None)
-        cleanup.callback(lambda: workers in self._idle or workers.close())
+        cleanup.callback(lambda: None if workers in self._idle else workers.close())
         return workers
 
     def _start(

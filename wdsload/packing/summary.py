@@ -54,7 +54,7 @@ class Summary:
     def code(self) -> str:
         """Lines of Python that read the result."""
         names = self._common_fields()
-        photos = [name for name in names if is_image(name)]
+        photos = [name for name in names if is_image(name.partition(";")[0])]
         source = json.dumps(self.parts[0].url, ensure_ascii=not self.parts[0].url.isprintable())
         start = f"dataset = wdsload.Dataset({source}{self._options}).shuffle()"
         if len(photos) == 1 and set(names) == {photos[0], "cls"}:

@@ -1,0 +1,95 @@
+"""Results as a Markdown table, and as a JSON file that grows from run to run."""
+
+import json
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tools.bench import peers
+from tools.bench.harness import Row, Setup, Target, number
+
+_PACKAGES = ("wdsload", "torch", "torchvision", "webdataset", "pillow", "simplejpeg", "numpy")
+
+
+def table(rows: Sequence[Row]) -> str:
+    lines = [("Measure", "Median", "Spread", "Target", "Status", "Detail"), ("---",) * 6]
+    for row in rows:
+        unit = row.unit if row.unit in ("x", "%", "") else f" {row.unit}"
+        median = number(row.value) + unit if row.values else ""
+        spread = target = ""
+        if len(row.values) > 1:
+            spread = f"{number(min(row.values))} to {number(max(row.values))}"
+        if row.target:
+            target = f"at {'least' if row.target.is_floor else 'most'} {row.target.bound:g}{unit}"
+        lines.append((row.name, median, spread, target, row.status, row.detail))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def conditions(setup: Setup) -> str:
+    """The hardware, the versions and the data."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    memory = psutil.virtual_memory().total / 2**30
+    versions = {name: _version(name) for name in _PACKAGES}
+    versions |= {
+        name: peers.version_of(peer, setup.scratch) for peer, name in peers.PACKAGE_OF.items()
+    }
+    listed = ", ".join(f"{name} {found}" for name, found in versions.items() if found)
+    return (
+        f"{_processor()}, {cores} cores, {memory:.0f} GiB, {platform.system()}. "
+        f"Python {platform.python_version()}, {listed}. "
+        f"{'Real' if setup.images else 'Generated'} photographs, {setup.rounds} rounds."
+        + (" A small run: its figures mean nothing." if setup.small else "")
+    )
+
+
+def save(path: Path, benchmark: str, rows: Sequence[Row], setup: Setup) -> None:
+    """Replaces this benchmark's results, and keeps the others."""
+    results = _read(path)
+    results[benchmark] = {"conditions": conditions(setup), "rows": [asdict(row) for row in rows]}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+def load(path: Path) -> dict[str, list[Row]]:
+    return {
+        benchmark: [
+            Row(**row | {"target": row["target"] and Target(**row["target"])})
+            for row in result["rows"]
+        ]
+        for benchmark, result in _read(path).items()
+    }
+
+
+def document(path: Path) -> str:
+    """Everything saved: a table for each set of conditions."""
+    groups: dict[str, list[Row]] = {}
+    for result, rows in zip(_read(path).values(), load(path).values(), strict=True):
+        groups.setdefault(result["conditions"], []).extend(rows)
+    return "\n\n".join(f"{heading}\n\n{table(rows)}" for heading, rows in groups.items())
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text(encoding="utf-8").splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

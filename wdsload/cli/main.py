@@ -8,11 +8,12 @@ from wdsload.cli.index import index
 from wdsload.cli.info import info
 from wdsload.cli.ls import ls
 from wdsload.cli.preview import preview
+from wdsload.cli.profile import profile
 from wdsload.cli.verify import verify
 
 
 @click.group(
-    commands=[info, ls, verify, index, extract, preview],
+    commands=[info, ls, verify, index, extract, preview, profile],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="wdsload")

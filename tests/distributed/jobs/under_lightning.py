@@ -1,0 +1,84 @@
+"""Resumes the Lightning example from every kind of checkpoint. Lightning starts the second rank."""
+
+import logging
+import sys
+
+import lightning as L
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+import wdsload
+from examples import with_lightning
+from tests.distributed.jobs import reporting
+
+
+class AfterValidation(ModelCheckpoint):
+    """Lightning would not tell it from a ModelCheckpoint that saves at the epoch's end."""
+
+
+class Watched(with_lightning.Classifier):
+    def __init__(self, workers):
+        torch.manual_seed(0)
+        super().__init__(sys.argv[1], batch_size=8)
+        self.workers = workers
+        self.sanity_checks, self.validations = [], []
+
+    def train_dataloader(self):
+        return wdsload.Loader(self.train_set, self.batch_size, num_workers=self.workers)
+
+    def val_dataloader(self):
+        return wdsload.Loader(self.val_set, 1, num_workers=self.workers)
+
+    def on_validation_start(self):
+        self.batches = []
+        runs = self.sanity_checks if self.trainer.sanity_checking else self.validations
+        runs.append(self.batches)
+
+    def validation_step(self, batch):
+        super().validation_step(batch)
+        real = ~self.trainer.val_dataloaders.padding
+        self.batches.append({"samples": batch["cls"][real].tolist()})
+
+
+def fit(checkpoint=None, save=None, workers=0, **options):
+    callbacks = [
+        ModelCheckpoint(save, "batch-{step}", save_top_k=-1, every_n_train_steps=1),
+        ModelCheckpoint(save, "epoch-{step}", save_top_k=-1, save_on_train_epoch_end=True),
+        AfterValidation(save, "validation-{step}", save_top_k=-1, save_on_train_epoch_end=False),
+    ]
+    trainer = L.Trainer(
+        accelerator="cpu",
+        devices=2,
+        max_epochs=3,
+        callbacks=callbacks if save else [],
+        enable_checkpointing=bool(save),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        logger=False,
+        **options,
+    )
+    module = Watched(workers)
+    steps = reporting.steps_of(trainer.fit, module, ckpt_path=checkpoint)
+    return steps, {"sanity checks": module.sanity_checks, "runs": module.validations}
+
+
+def main():
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    report = {"accuracy": with_lightning.main(["--devices", "2"])}
+    report["example again"] = reporting.steps_of(with_lightning.main, ["--devices", "2"])
+    setups = {
+        "plain": {},
+        "no validation": {"limit_val_batches": 0},
+        "frequent validation": {"val_check_interval": 2},
+        "workers": {"workers": 2},
+    }
+    for setup, options in setups.items():
+        report[setup], report[f"{setup}: validations"] = fit(save=setup, **options)
+        for name in sys.argv[2:]:
+            if name.startswith(f"{setup}/"):
+                report[name], report[f"{name}: validations"] = fit(f"{name}.ckpt", **options)
+    reporting.write(report)
+
+
+if __name__ == "__main__":
+    main()

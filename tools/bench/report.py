@@ -1,7 +1,6 @@
 """Results as a Markdown table, and as a JSON file that grows from run to run."""
 
 import json
-import os
 import platform
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,6 +12,7 @@ import psutil
 
 from tools.bench import peers
 from tools.bench.harness import Row, Setup, Target, number
+from tools.bench.usage import cores
 
 _PACKAGES = ("wdsload", "torch", "torchvision", "webdataset", "pillow", "simplejpeg", "numpy")
 
@@ -33,7 +33,7 @@ def table(rows: Sequence[Row]) -> str:
 
 def conditions(setup: Setup) -> str:
     """The hardware, the versions and the data."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
     memory = psutil.virtual_memory().total / 2**30
     versions = {name: _version(name) for name in _PACKAGES}
     versions |= {
@@ -41,7 +41,7 @@ def conditions(setup: Setup) -> str:
     }
     listed = ", ".join(f"{name} {found}" for name, found in versions.items() if found)
     return (
-        f"{_processor()}, {cores} cores, {memory:.0f} GiB, {platform.system()}. "
+        f"{_processor()}, {cores()} cores, {memory:.0f} GiB, {platform.system()}. "
         f"Python {platform.python_version()}, {listed}. "
         f"{'Real' if setup.images else 'Generated'} photographs, {setup.rounds} rounds."
         + (" A small run: its figures mean nothing." if setup.small else "")

@@ -1,0 +1,98 @@
+"""The photo workload from an S3 server, through a proxy that makes it distant."""
+
+import json
+import os
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from tools.bench import data
+from tools.bench.contender import Contender, started
+from tools.bench.harness import ROOT, Row, Setup, at_least, at_most, compare, interleave
+from tools.bench.loaders import BATCH
+from tools.bench.race import PILLOW, RATE, photo_loader, rate, tune, whole_epoch
+from tools.bench.usage import cores, cpu_seconds
+from tools.bucket import Bucket, is_installed
+from tools.proxy import Proxy
+
+
+def run(setup: Setup) -> list[Row]:
+    shards = data.warmed(data.photo_shards(setup))
+    os.environ["PATH"] += os.pathsep + str(ROOT / ".servers" / "minio" / "bin")
+    kind = "minio" if is_installed("minio") else "moto"
+    with Bucket(kind) as bucket, Proxy(bucket.endpoint, latency=0.05, bandwidth=40e6) as proxy:
+        name = _publish(bucket, shards)
+        options = bucket.options_via(proxy.endpoint)
+        remote = partial(photo_loader, "ours:build", source=bucket.url, storage_options=options)
+        urls = [f"{proxy.endpoint}/{name}/{Path(tar).name}" for tar in data.tars_in(shards)]
+        contenders = {
+            "local": photo_loader("ours:build", source=shards),
+            "remote": remote(),
+            PILLOW: photo_loader("wds:with_pillow", urls=urls),
+        }
+
+        def epoch(name: str) -> dict[str, float]:
+            proxy.reset()
+            before = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid)
+            result = whole_epoch(setup, name, contenders[name])
+            serving = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid) - before
+            return result | {"serving": serving, "bytes": proxy.bytes_sent()}
+
+        with started(contenders):
+            for each, contender in contenders.items():
+                tune(setup, contender, [2 * cores() if each == PILLOW else 0])
+            turns = {each: partial(epoch, each) for each in contenders}
+            epochs = interleave(turns, setup.rounds, warm_ups=0)
+        first = [_first_batch(remote()) for _ in range(setup.rounds)]
+
+    raw = {each: list(map(rate, results)) for each, results in epochs.items()}
+    net = {each: list(map(_rate_without_servers, results)) for each, results in epochs.items()}
+    size = sum(path.stat().st_size for path in shards.iterdir())
+    fetched = [result["bytes"] / size for result in epochs["remote"]]
+    serving = [result["serving"] for result in epochs["remote"]]
+    theirs_first = median(result["first"] for result in epochs[PILLOW])
+    return [
+        compare(
+            "Bucket against local, less the servers' CPU",
+            net["remote"],
+            net["local"],
+            RATE,
+            at_least(0.9),
+        ),
+        compare("Bucket against local, raw", raw["remote"], raw["local"], RATE),
+        Row("CPU time of the servers in an epoch", serving, "s", detail=f"{kind} and the proxy"),
+        Row(
+            "Bucket, first batch in a new process",
+            first,
+            "s",
+            at_most(1.5),
+            f"webdataset, workers running: {theirs_first:.2f} s",
+        ),
+        Row("Bucket, bytes fetched against bytes stored", fetched, "x", at_most(1.05)),
+        compare(f"Bucket, against {PILLOW}, raw", raw["remote"], raw[PILLOW], RATE),
+    ]
+
+
+def _rate_without_servers(epoch: dict[str, float]) -> float:
+    """A real bucket runs on other machines. Here it takes its CPU time from the loader's cores."""
+    return epoch["samples"] / (epoch["seconds"] - epoch["serving"] / cores())
+
+
+def _first_batch(contender: Contender) -> float:
+    with contender:
+        return float(contender(limit=BATCH)["first"])
+
+
+def _publish(bucket: Bucket, folder: Path) -> str:
+    """Uploads the folder, and lets webdataset read it with plain GETs."""
+    name = bucket.url.partition("://")[2]
+    rule: dict[str, Any] = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    rule["Resource"] = f"arn:aws:s3:::{name}/*"
+    with closing(bucket.s3_client()) as s3:
+        policy = {"Version": "2012-10-17", "Statement": [rule]}
+        s3.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
+        for path in folder.iterdir():
+            s3.put_object(Bucket=name, Key=path.name, Body=path.read_bytes())
+    return name

@@ -1,0 +1,60 @@
+"""`wds-pack` on 100,000 and on 1,000,000 small files: time, and peak memory of all its processes."""
+
+import random
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+from tools.bench.harness import Row, Setup, at_most
+from tools.bench.usage import MB, PeakMemory
+from wdsload.format import open_catalog
+from wdsload.storage import Storage
+
+_WDS_PACK = [sys.executable, "-c", "from wdsload.cli.pack import main; main()"]
+_PER_CLASS = 1000
+
+
+def run(setup: Setup) -> list[Row]:
+    few = setup.sized(100_000, 2000)
+    sources = {count: small_files(setup, count) for count in (few, 10 * few)}
+    rows, seconds = [], []
+    for count, source in sources.items():
+        elapsed, peak = _pack(source, setup.scratch / "packed", count)
+        seconds.append(elapsed)
+        rows.append(Row(f"Packing {count:,} files: time", [elapsed], "s"))
+        rows.append(Row(f"Packing {count:,} files: peak memory", [peak / MB], "MB", at_most(500)))
+    return [*rows, Row("Time for ten times the files", [seconds[1] / seconds[0]], "x", at_most(13))]
+
+
+def small_files(setup: Setup, count: int) -> Path:
+    return setup.cached(f"files-{count}", partial(_write, count))
+
+
+def _write(count: int, dest: Path) -> None:
+    rng = random.Random(0)
+    for label in range(count // _PER_CLASS):
+        (folder := dest / f"{label:04}").mkdir()
+        for number in range(_PER_CLASS):
+            (folder / f"{label:04}_{number:04}.bin").write_bytes(rng.randbytes(400))
+
+
+def _pack(source: Path, dest: Path, count: int) -> tuple[float, float]:
+    shutil.rmtree(dest, ignore_errors=True)
+    began = perf_counter()
+    command = [*_WDS_PACK, str(source), str(dest)]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
+        PeakMemory(process.pid, interval=0.05) as peak,
+    ):
+        output = process.communicate()[0].decode(errors="replace")
+        seconds = perf_counter() - began
+    if process.returncode:
+        raise RuntimeError(f"wds-pack failed:\n{output}")
+    counts = open_catalog(dest, Storage()).counts
+    if counts is None or counts.sum() != count:
+        raise RuntimeError(f"wds-pack did not pack {count} samples:\n{output}")
+    shutil.rmtree(dest)
+    return seconds, peak.bytes

@@ -1,0 +1,55 @@
+"""Packing class folders of photos, shuffled, beside webdataset's ShardWriter. Imports aside."""
+
+import os
+import random
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+from tools.bench import data
+from tools.bench.contender import Contender, started
+from tools.bench.harness import Row, Setup, at_least, compare, interleave
+from wdsload import pack
+
+
+def run(setup: Setup) -> list[Row]:
+    places = {"source": data.warmed(data.photo_files(setup)), "dest": setup.scratch / "packed"}
+    factory = "tools.bench.packing:packer"
+    packers = {name: Contender(factory, name=name, **places) for name in ("ours", "theirs")}
+    with started(packers):
+        rates = interleave(packers, setup.rounds)
+    name = "Packing photos, against webdataset's ShardWriter"
+    return [compare(name, rates["ours"], rates["theirs"], "files/s", at_least(3))]
+
+
+def packer(name: str, source: str, dest: str) -> Callable[[], float]:
+    files = len(data.labelled(Path(source)))
+    size = sum(path.stat().st_size for path, _ in data.labelled(Path(source)))
+
+    def rate() -> float:
+        shutil.rmtree(dest, ignore_errors=True)
+        os.makedirs(dest)
+        began = perf_counter()
+        (pack if name == "ours" else _shard_writer)(source, dest)
+        seconds = perf_counter() - began
+        if sum(map(os.path.getsize, data.tars_in(Path(dest)))) < size:
+            raise RuntimeError(f"{name} wrote less than it was given.")
+        shutil.rmtree(dest)  # before the system writes it out, during another's round
+        return files / seconds
+
+    return rate
+
+
+def _shard_writer(source: str, dest: str) -> None:
+    from webdataset import ShardWriter
+
+    classes = enumerate(sorted(os.listdir(source)))
+    files = [(f"{c}/{name}", n) for n, c in classes for name in os.listdir(f"{source}/{c}")]
+    random.shuffle(files)
+    with ShardWriter(os.path.join(dest, "%06d.tar"), maxsize=256e6, verbose=0) as writer:
+        for name, label in files:
+            with open(f"{source}/{name}", "rb") as file:
+                writer.write(
+                    {"__key__": name.removesuffix(".jpg"), "jpg": file.read(), "cls": label}
+                )

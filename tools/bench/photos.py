@@ -1,0 +1,84 @@
+"""Random resized crop to 224 and flip, on all cores, beside every installed peer."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from tools.bench import data, peers
+from tools.bench.contender import Contender
+from tools.bench.harness import Row, Setup, at_least, compare, skipped
+from tools.bench.race import OURS, PILLOW, RATE, photo_loader, race, worker_counts
+
+TILED = "wdsload, --tile"
+WORKERS = "wdsload, num_workers=2"
+BY_HAND = "webdataset + simplejpeg"
+_PEER_NAMED = {
+    "DALI (CPU)": "dali",
+    "litData + simplejpeg": "litdata",
+    "MosaicML + simplejpeg": "mosaic",
+}
+
+
+def run(setup: Setup) -> list[Row]:
+    shards = data.warmed(data.photo_shards(setup))
+    urls = data.tars_in(shards)
+    entrants: dict[str, tuple[Contender, Sequence[int]]] = {
+        OURS: (photo_loader("ours:build", source=shards), [0]),
+        WORKERS: (photo_loader("ours:build", source=shards), [2]),
+        PILLOW: (photo_loader("wds:with_pillow", urls=urls), worker_counts()),
+        BY_HAND: (photo_loader("wds:with_simplejpeg", urls=urls), worker_counts()),
+    }
+    if shutil.which("jpegtran"):
+        tiled = data.warmed(data.photo_shards(setup, tile=True))
+        entrants[TILED] = photo_loader("ours:build", source=tiled), [0]
+    for name, peer in _PEER_NAMED.items():
+        if peers.version_of(peer, setup.scratch):
+            entrants[name] = _peer(setup, peer, urls), worker_counts()
+
+    result = race(setup, entrants)
+    rates = result.rates
+    rivals = [name for name in (BY_HAND, *_PEER_NAMED) if name in rates]
+    best = max(rivals, key=lambda name: median(rates[name]))
+    tiled_row = skipped("Photos with --tile", "jpegtran is not installed", at_least(1.8))
+    if TILED in rates:
+        name = f"{tiled_row.name}, against {best}"
+        tiled_row = compare(name, rates[TILED], rates[best], RATE, tiled_row.target)
+    rows = [
+        compare(f"Photos, against {PILLOW}", rates[OURS], rates[PILLOW], RATE, at_least(2.5)),
+        compare(
+            f"Photos, against the fastest peer, {best}",
+            rates[OURS],
+            rates[best],
+            RATE,
+            at_least(1.5),
+        ),
+        tiled_row,
+        compare(
+            "Photos, num_workers=2 against threads",
+            rates[WORKERS],
+            rates[OURS],
+            RATE,
+            at_least(0.9),
+        ),
+    ]
+    for name, values in rates.items():
+        count = result.workers[name]
+        rows.append(Row(name, values, RATE, detail=f"{count} workers" if count else "threads"))
+    missing = [name for name in _PEER_NAMED if name not in rates]
+    return rows + [skipped(name, "install it: python -m tools.bench.peers") for name in missing]
+
+
+def _peer(setup: Setup, peer: str, urls: list[str]) -> Contender:
+    python = peers.python_of(peer, setup.scratch)
+    if peer == "dali":
+        return photo_loader("dali:Epochs", python, urls=urls)
+    module = {"litdata": "lit", "mosaic": "mosaic"}[peer]
+
+    def convert(folder: Path) -> None:
+        files = [(str(path), label) for path, label in data.labelled(data.photo_files(setup))]
+        with Contender(f"tools.bench.loaders.{module}:writer", python=python, dest=folder) as write:
+            write(files=files)
+
+    source = data.warmed(setup.cached(data.photo_name(setup, peer), convert))
+    return photo_loader(f"{module}:build", python, source=source)

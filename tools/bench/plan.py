@@ -1,0 +1,70 @@
+"""One worker's plan for 5 billion samples in 500,000 shards, on 1,024 ranks of 8 workers."""
+
+import tracemalloc
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from tools.bench import data
+from tools.bench.harness import Row, Setup, at_most
+from tools.bench.usage import MB
+from wdsload import Dataset
+from wdsload.plan.epoch import Position, continue_on
+from wdsload.stream import state as states
+from wdsload.stream.lanes.blocks import blocks_of
+from wdsload.stream.planning import layout_of, plan_of
+from wdsload.stream.recipe import Recipe
+
+_RANKS, _WORKERS, _BATCH = 1024, 8, 256
+# The world size of each leg, and the share of its steps that it took. The last leg is the timed one.
+_HISTORIES = {
+    "fresh": [(_RANKS, 0.0)],
+    "resumed at 90%": [(_RANKS, 0.9)],
+    "resumed from 768 ranks": [(768, 0.5), (_RANKS, 0.0)],
+    "resumed after two changes": [(512, 0.3), (768, 0.5), (_RANKS, 0.5)],
+}
+
+
+def run(setup: Setup) -> list[Row]:
+    shards, rows = setup.sized(500_000, 5000), []
+    for name, shuffled in (("", True), (", class-sorted", False)):
+        index = data.synthetic_index(setup, shards * 10_000, shards, shuffled)
+        began = perf_counter()
+        recipe = Dataset(index).shuffle().batched(_BATCH)._recipe
+        rows.append(
+            Row(f"Loading an index of {shards:,} shards{name}", [perf_counter() - began], "s")
+        )
+        for case, history in _HISTORIES.items():
+            state = _state_after(recipe, history)
+            seconds = [_seconds_to_plan(recipe, state) for _ in range(setup.rounds)]
+            tracemalloc.start()
+            _seconds_to_plan(recipe, state)
+            peak = tracemalloc.get_traced_memory()[1] / MB
+            tracemalloc.stop()
+            rows.append(Row(f"Plan{name}, {case}: time", seconds, "s", at_most(2)))
+            rows.append(Row(f"Plan{name}, {case}: memory", [peak], "MB", at_most(300)))
+    return rows
+
+
+def _state_after(recipe: Recipe, history: list[tuple[int, float]]) -> dict[str, Any]:
+    position, total = Position(0), recipe.epoch_items or 0
+    for ranks, share in history:
+        if share:
+            position, schedule = continue_on(layout_of(recipe, ranks, _WORKERS), position, total)
+            position = position.after(int(share * len(schedule.batches_of(0, 0))))
+    return states.dump(states.facts_of(recipe), position)
+
+
+def _seconds_to_plan(recipe: Recipe, state: dict[str, Any]) -> float:
+    """From the saved state to a lane's first byte range and first batch, with nothing cached."""
+    source = replace(recipe.sources[0], catalog=replace(recipe.sources[0].catalog))
+    recipe = replace(recipe, sources=(source,))
+    began = perf_counter()
+    total, layout = recipe.epoch_items or 0, layout_of(recipe, _RANKS, _WORKERS)
+    position, _ = continue_on(layout, states.load(states.facts_of(recipe), state), total)
+    plan, lane = plan_of(recipe, position, total), layout.lanes // 2
+    next(blocks_of(source, plan.arrivals(lane)))
+    departures, planned = plan.departures(lane), 0
+    while planned < _BATCH:
+        planned += len(next(departures)[1])
+    return perf_counter() - began

@@ -1,0 +1,37 @@
+"""Records every read of a local file that wdsload makes: shards, sidecars and the index."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from unittest import mock
+
+from wdsload.storage.local import LocalFiles
+
+
+class Read(NamedTuple):
+    file: str
+    start: int
+    stop: int
+
+
+@contextmanager
+def recorded() -> Iterator[list[Read]]:
+    reads: list[Read] = []
+    read, read_all = LocalFiles.read, LocalFiles.read_all
+
+    def ranged(files: LocalFiles, url: str, start: int, stop: int, *more: Any, **named: Any) -> Any:
+        reads.append(Read(url, start, stop))
+        return read(files, url, start, stop, *more, **named)
+
+    def whole(files: LocalFiles, url: str) -> bytes:
+        content = read_all(files, url)
+        reads.append(Read(url, 0, len(content)))
+        return content
+
+    unexpected = mock.Mock(side_effect=RuntimeError("Indexed shards should be read by range."))
+    with mock.patch.multiple(LocalFiles, read=ranged, read_all=whole, stream=unexpected):
+        yield reads
+
+
+def bytes_in(reads: list[Read]) -> int:
+    return sum(read.stop - read.start for read in reads)

@@ -1,0 +1,41 @@
+"""Throughput on ten times the data."""
+
+from functools import partial
+
+from tools.bench import data
+from tools.bench.contender import Contender, started
+from tools.bench.harness import Row, Setup, at_least, compare, interleave
+from tools.bench.race import RATE, photo_loader, rate, tune
+
+_THE_SAME = at_least(0.9)
+
+
+def run(setup: Setup) -> list[Row]:
+    shards = data.warmed(data.photo_shards(setup))
+    sources = {"once": shards, "tenfold": data.tenfold(setup, shards)}
+    loaders = {name: photo_loader("ours:build", source=source) for name, source in sources.items()}
+    reader = Contender("tools.bench.undecoded:reader", one_core=True, name="ours")
+
+    def photos(loader: Contender) -> float:
+        return rate(loader(limit=data.photo_count(setup) // 2))
+
+    def small(times: int) -> float:
+        folder, count = data.small_shards(setup, times), data.small_count(setup) * times
+        return float(
+            reader(folder=str(folder), count=count, shuffle=True, seconds=setup.sized(0.5, 0))
+        )
+
+    with started({**loaders, "reader": reader}):
+        for loader in loaders.values():
+            tune(setup, loader, [0])
+        turns = {name: partial(photos, loader) for name, loader in loaders.items()}
+        rates = interleave(turns, setup.rounds, warm_ups=0)
+        passes = interleave(
+            {"once": partial(small, 1), "tenfold": partial(small, 10)}, setup.rounds
+        )
+    return [
+        compare("Ten times the photos", rates["tenfold"], rates["once"], RATE, _THE_SAME),
+        compare(
+            "Ten times the 1 kB samples", passes["tenfold"], passes["once"], "samples/s", _THE_SAME
+        ),
+    ]

@@ -1,0 +1,15 @@
+"""Resize to 256 and centre crop to 224, in stored order, on all cores."""
+
+from tools.bench import data
+from tools.bench.harness import Row, Setup, at_least, compare
+from tools.bench.race import OURS, PILLOW, RATE, photo_loader, race, worker_counts
+
+
+def run(setup: Setup) -> list[Row]:
+    shards = data.warmed(data.photo_shards(setup))
+    ours = photo_loader("ours:build", source=shards, validation=True)
+    theirs = photo_loader("wds:with_pillow", urls=data.tars_in(shards), validation=True)
+    rates = race(setup, {OURS: (ours, [0]), PILLOW: (theirs, worker_counts())}).rates
+    return [
+        compare(f"Validation, against {PILLOW}", rates[OURS], rates[PILLOW], RATE, at_least(2.3))
+    ]

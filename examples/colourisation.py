@@ -26,22 +26,22 @@ _KNEE = 6 / 29
 
 def rgb_to_lab(images: torch.Tensor) -> torch.Tensor:
     """uint8 sRGB, N x 3 x H x W, to float32 CIE Lab of the same shape."""
-    lab = torch.empty(images.shape)
-    for image, out in zip(images, lab, strict=True):  # one image fits the CPU's cache
-        pixels = image.permute(1, 2, 0).reshape(-1)
-        xyz = _TO_XYZ @ _LINEAR.index_select(0, pixels.int()).view(-1, 3).T
-        root = xyz.clamp(min=_KNEE**3).log_().mul_(1 / 3).exp_()  # faster than ** (1 / 3)
+    lab = torch.from_numpy(np.empty(images.shape, np.float32))  # NumPy asks for huge pages
+    for image, out in zip(images, lab.flatten(2), strict=True):  # one image fits the CPU's cache
+        levels = image.to(torch.int32, memory_format=torch.contiguous_format).reshape(-1)
+        linear = _LINEAR.index_select(0, levels).view(3, -1)
+        xyz = torch.mm(_TO_XYZ, linear, out=out)
+        root = torch.clamp(xyz, min=_KNEE**3, out=linear).log2_().mul_(1 / 3).exp2_()  # ** (1 / 3)
         # Below the knee, the curve goes on as its tangent, which is the lower of the two there.
         torch.minimum(root, xyz.mul_(1 / (3 * _KNEE**2)).add_(4 / 29), out=root)
-        torch.mm(_TO_LAB, root, out=out.view(3, -1))
-        out[0] -= 16
+        torch.mm(_TO_LAB, root, out=out)[0].sub_(16)
     return lab
 
 
 def lightness_and_colour(batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     """Both scaled to about -1..1."""
     lab = rgb_to_lab(batch["jpg"])
-    return lab[:, :1].div_(50).sub_(1), lab[:, 1:].div_(110)
+    return lab[:, :1].mul_(1 / 50).sub_(1), lab[:, 1:].mul_(1 / 110)
 
 
 def make_photos(folder: Path, count: int, size: int = 256) -> None:

@@ -100,7 +100,7 @@ def _slow_batches(timings: Timings, recipe: Recipe) -> tuple[str, str]:
         subject, advice = name, "Keep images uint8, and leave unused fields out with .to_tuple()."
     else:
         subject, advice = f"your function {name}", _function(name, timings, recipe)
-    part = f"{work[name] / busy:.0%} of the loader's work"
+    part = f"{timings.work[name] / sum(timings.work.values()):.0%} of the loader's work"
     return name, f"because of {subject}, {part}. {advice} {_more_cores(timings)}"
 
 
@@ -125,7 +125,7 @@ def _decoding(recipe: Recipe) -> str:
             return "Pack the images smaller (wds-pack --shorter-side) or as --image-format jpg."
         return "Decode only what you use, with .decode(only=), and store arrays as plain .npy."
     decoders = [step for step in recipe.all_steps if isinstance(step, Decode | Transform)]
-    pack = "Pack with --tile, or with smaller images (wds-pack --shorter-side)."
+    pack = "Pack smaller images (wds-pack --shorter-side), or with --tile if you have not."
     if decoders and isinstance(decoders[0], Decode):
         return f"Crop with .transform() before .decode(), to decode only the crop. {pack}"
     return pack

@@ -115,8 +115,14 @@ def inflate(field: str, data: bytes, limits: Limits) -> tuple[str, bytes]:
 
 def _decode_as(spec: str, data: bytes, max_pixels: int) -> Any:
     container, mode, floats = IMAGE_SPECS[spec]
-    if container != "pil" and mode == "RGB" and read_header(data):
+    if mode == "RGB" and read_header(data):
         pixels = decode_image(data, max_pixels)
+        if container == "pil":
+            from PIL import Image
+
+            picture = Image.fromarray(pixels)
+            picture.info = Image.open(io.BytesIO(data)).info  # EXIF, for those who apply it
+            return picture
     else:
         image = open_image(data, max_pixels)
         if image.mode.startswith(("I", "F")) and np.asarray(image).max() > 255:

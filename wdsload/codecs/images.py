@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.codecs.jpeg import decode_jpeg
+from wdsload.codecs.jpeg import decode_jpeg, lost_data
 from wdsload.codecs.jpeg_header import read_header
 from wdsload.errors import SampleError
 
@@ -40,6 +40,8 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> "Image":
         # Other libraries switch this on for the whole process, and Pillow then fills in grey.
         if ImageFile.LOAD_TRUNCATED_IMAGES and _lacks_its_end(data, image.format):
             raise OSError("image file is truncated")
+        if header and (cause := lost_data(data, header)):
+            raise OSError(cause)
         image.load()
     except UnidentifiedImageError:
         raise SampleError(

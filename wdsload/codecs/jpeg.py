@@ -10,6 +10,7 @@ from wdsload.codecs.jpeg_tiles import Box, cut_tiles
 _SMALLEST_SCALED = 32  # on smaller images, several scales round to the same size
 # libjpeg says this after the last row is written, when we asked for fewer rows than there are.
 _UNUSED_DATA = "extraneous bytes before marker 0xd9"
+_SIGNS_OF_LOSS = ("premature end", "instead of rst", "bad huffman code")
 
 
 def largest_reduction(header: JpegHeader, shrink: float) -> int:
@@ -51,6 +52,17 @@ def decode_jpeg(
         return pixels
     top, left = top // reduction, left // reduction
     return pixels[box[0] - top : box[2] - top, box[1] - left : box[3] - left]
+
+
+def lost_data(data: bytes, header: JpegHeader) -> str | None:
+    """What libjpeg says if part of the image is missing, where Pillow would fill in grey."""
+    try:
+        colours = "CMYK" if header.components == 4 else "GRAY"
+        simplejpeg.decode_jpeg(data, colours, min_height=1, min_width=1)
+    except ValueError as error:
+        if any(sign in str(error).lower() for sign in _SIGNS_OF_LOSS):
+            return str(error)
+    return None
 
 
 def _with_margin(header: JpegHeader, box: Box, reduction: int) -> Box:

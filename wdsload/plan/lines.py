@@ -14,7 +14,7 @@ import numpy as np
 from wdsload.plan.hashing import Ints, below, derive, permutation, permute, scramble
 
 BLOCK_BYTES = 8 << 20
-_FEWEST_BLOCKS = 64  # small data gets smaller blocks, so that every lane has a mix of them
+FEWEST_BLOCKS = 64  # small data gets smaller blocks, so that every lane has a mix of them
 
 Order = Literal["stored", "shards", "blocks", "samples"]
 
@@ -96,7 +96,7 @@ class Passes:
         samples = population.samples
         length = 1
         if self._order == "blocks":
-            length = max(1, min(BLOCK_BYTES // population.mean_bytes, samples // _FEWEST_BLOCKS))
+            length = max(1, min(BLOCK_BYTES // population.mean_bytes, samples // FEWEST_BLOCKS))
         keys = scramble(passes, derive("blocks", self._seed))
         blocks, within = np.divmod(offsets, length)
         whole = blocks < samples // length  # the short block stays at the end

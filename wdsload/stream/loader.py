@@ -24,6 +24,14 @@ from wdsload.stream.runner import Runner
 from wdsload.stream.stats import Stats, add_seconds
 
 
+def _warn_of_late_change() -> None:
+    logging.getLogger("wdsload").warning(
+        "The epoch or state was set after the loop had begun, and does not change that loop. "
+        "Lightning does this to a loader with no length, whose checkpoints then do not resume "
+        "exactly: add an index with `wdsload index`, or pass epoch_size=."
+    )
+
+
 class Loader:
     """An iterable of batches. Each loop is one epoch, and the next loop is the next epoch.
 
@@ -70,7 +78,7 @@ class Loader:
         self._runner = Runner(
             recipe, workers, threads, None if device is None else checked_device(device)
         )
-        self._stats = Stats(threads, workers)
+        self._stats = Stats(threads, workers, recipe)
         self._loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         self._dataset_epoch_set = dataset._epochs.times_set
         self._position = Position(dataset._epochs.epoch)  # where the last loop was entered...
@@ -161,7 +169,7 @@ class Loader:
         rank, world_size = place_of(self._recipe)
         start, steps = self._enter(rank, world_size)
         stats, batched = self._stats, self._recipe.batched
-        stats.loops += 1
+        stats.begin_loop(steps)
         step = 0
         with closing(self._runner.run(start, rank, steps)) as deliveries:
             for delivery, is_last in deliveries:
@@ -179,7 +187,10 @@ class Loader:
                         self._position, self._steps = Position(start.epoch + 1), 0
                     handed = perf_counter()
                     stats.note_wait(handed - asked, is_first=step == 1)
+                    goes_on = self._position is start
                     yield value
+                    if goes_on and not self._steps:
+                        _warn_of_late_change()
                     asked = perf_counter()
                     stats.training += asked - handed
         if not step:

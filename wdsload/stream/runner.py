@@ -30,7 +30,7 @@ class Runner:
         self.device = device
         self._carried = Carried()
         self._idle: list[Workers] = []  # left by an epoch that ran to its end
-        weakref.finalize(self, _stop, self._idle)
+        weakref.finalize(self, _stop, self._idle, self._carried)
 
     def run(
         self, start: Position, rank: int, steps: int | None
@@ -64,8 +64,7 @@ class Runner:
             yield last, True
 
     def close(self) -> None:
-        _stop(self._idle)
-        self._carried.close()
+        _stop(self._idle, self._carried)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self._recipe, self._worker_count, self._threads, self.device)
@@ -120,6 +119,7 @@ class Runner:
                 yield delivery
 
 
-def _stop(idle: list[Workers]) -> None:
+def _stop(idle: list[Workers], carried: Carried) -> None:
+    carried.close()
     while idle:
         idle.pop().close()

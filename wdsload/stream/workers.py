@@ -5,7 +5,9 @@ import multiprocessing
 import pickle
 import traceback
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from wdsload.stream.recipe import Recipe
 from wdsload.stream.stages.slots import shared_memory
 
 _MAILBOX_BYTES = 1 << 16
+_WORTH_SHARING = 1 << 16
 
 
 class Workers:
@@ -58,18 +61,17 @@ class Workers:
 def _deliveries(results: Iterator[Any]) -> Generator[Delivery, None, None]:
     try:
         for result in results:
-            if isinstance(result, Delivery):
-                yield result
+            if isinstance(result, bytes):
+                yield pickle.loads(result)
             else:
                 error, origin = result
                 raise error from (_WorkerTraceback(origin) if origin else None)
-    except RuntimeError as error:
-        if "DataLoader worker" not in str(error):
-            raise
+    except (RuntimeError, OSError, EOFError) as error:  # the last two while fetching its memory
+        last_line = str(error).strip().rpartition("\n")[2]
         raise WdsloadError(
-            f"A worker died: {str(error).strip()} If memory ran out, lower num_workers or the "
+            f"A worker died or failed ({last_line}). If memory ran out, lower num_workers or the "
             "shuffle buffer; if shared memory did, enlarge /dev/shm or use threads."
-        ) from None
+        ) from error
 
 
 class _WorkerTraceback(Exception):
@@ -91,12 +93,35 @@ class _Part(IterableDataset[Any]):
 
     def _results(self, part: Assignment) -> Iterator[Any]:
         try:
-            yield from engine.run(
+            deliveries = engine.run(
                 self._recipe, part, self._carried, "own", shared_memory, self._leave_deferred
             )
+            yield from map(_pickled, deliveries)
         except WdsloadError as error:  # DataLoader would bury its text in a traceback
             cause = error.__cause__
             yield error, cause and "\n" + "".join(traceback.format_exception(cause))
+
+
+class _Pickler(ForkingPickler):
+    """Sends small tensors by value: sharing one costs a connection to the parent."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            with suppress(TypeError, RuntimeError):  # not all tensors can be NumPy arrays
+                if value.nbytes <= _WORTH_SHARING:
+                    return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
+
+
+def _pickled(delivery: Delivery) -> bytes:
+    """If DataLoader's own queue failed to pickle a batch, the parent would wait for ever."""
+    try:
+        return bytes(_Pickler.dumps(delivery))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise UsageError(
+            f"A batch cannot leave its worker, since it does not pickle ({error}). Return tensors "
+            "and plain values from the last stage, or use threads: num_workers=0."
+        ) from error
 
 
 def _unchanged(value: Any) -> Any:

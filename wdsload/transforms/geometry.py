@@ -40,6 +40,16 @@ class View:
         self.filter: Filter | None = None
         self.padding: Padding | None = None
 
+    def shrink(self) -> float:
+        """The least factor by which an axis is scaled down."""
+        return min([(axis.stop - axis.start) / axis.size for axis in self.axes])
+
+    def snap_to(self, grid: int) -> None:
+        """Moves the source box back to start on a grid."""
+        for axis in self.axes:
+            offset = axis.start % grid
+            axis.start, axis.stop = axis.start - offset, axis.stop - offset
+
 
 class Geometry:
     """Most chains collapse to one view. A second resize, or work on padding, starts another.

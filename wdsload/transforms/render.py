@@ -30,8 +30,7 @@ def _render_view(raster: Raster, view: View, is_mask: bool) -> NDArray[Any]:
         for number, picks in enumerate(indices):
             array = array.take(picks - picks[0], axis=number)
     else:
-        shrink = min([(axis.stop - axis.start) / axis.size for axis in view.axes])
-        for reduction in (raster.reduction(shrink) if view.filter.antialias else 1, 1):
+        for reduction in (raster.reduction(view.shrink()) if view.filter.antialias else 1, 1):
             spans = [smooth_span(axis, axis.low, axis.high, reduction) for axis in view.axes]
             source = raster.read([span[:2] for span in spans], reduction)
             if source is not None:

@@ -35,16 +35,15 @@ class Span(NamedTuple):
 def smooth_span(axis: Axis, low: int, high: int, reduction: int) -> Span:
     """The source pixels that the filter needs for `low:high` of the resized axis."""
     start, stop = axis.start / reduction, axis.stop / reduction
-    first, last = int(start + 0.5), int(stop + 0.5)
-    if high - low == axis.size:
-        return Span(first, last, axis.size, 0, axis.size, None)
+    if reduction == 1 and high - low == axis.size:
+        return Span(axis.start, axis.stop, axis.size, 0, axis.size, None)
     step = (stop - start) / axis.size
     # torch's output grid starts on the edge of a source pixel, so begin where the two grids meet.
     begin = max(0, low - math.ceil(_FILTER_REACH / min(1.0, step)))
     while begin and (start + begin * step + _LARGEST_SHIFT) % 1 > 2 * _LARGEST_SHIFT:
         begin -= 1
     first = int(start + begin * step + 0.5)
-    last = min(last, math.ceil(start + high * step + _FILTER_REACH * max(1.0, step)))
+    last = math.ceil(min(stop, start + high * step + _FILTER_REACH * max(1.0, step)))
     count = high - begin
     if count == last - first and abs(count * step - count) > 2 * _LARGEST_SHIFT:
         count += 1  # torch would take equal lengths to mean that there is nothing to do

@@ -7,7 +7,7 @@ import numpy as np
 
 from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
-from wdsload.plan.lines import BLOCK_BYTES
+from wdsload.plan.lines import BLOCK_BYTES, FEWEST_BLOCKS
 from wdsload.stream.recipe import Source
 
 _FIRST_BLOCK_BYTES = 1 << 20  # blocks start small, so that the first batch comes soon
@@ -27,13 +27,15 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
     stored = source.stored
     positions = samples = np.empty(0, np.int64)  # waiting for the rest of their block
     issued = 0
+    # Small data has small blocks, and the jump from one to another must not be read through.
+    longest_gap = min(_WORTH_A_SEEK, source.population.bytes // (2 * FEWEST_BLOCKS))
 
     def cut(final: bool) -> Iterator[Block]:
         nonlocal positions, samples, issued
         shards = stored.shard_of(samples)
         steps = np.diff(samples)
         gaps = (steps - 1) * stored.sample_bytes[shards[1:]]
-        breaks = np.flatnonzero((np.diff(shards) != 0) | (steps < 0) | (gaps > _WORTH_A_SEEK)) + 1
+        breaks = np.flatnonzero((np.diff(shards) != 0) | (steps < 0) | (gaps > longest_gap)) + 1
         start = 0
         for stop in [*breaks.tolist(), len(samples)]:
             while start < stop:

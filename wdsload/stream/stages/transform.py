@@ -73,6 +73,9 @@ class Transform(Stage):
         draws = Draws(context.draw_name("transform", self._turn))
         for op in self._ops:
             op.apply(geometry, draws)
+        if len(work) > 1:  # a JPEG decoded at reduced scale can only start on that scale's grid
+            view = geometry.views[0]
+            view.snap_to(max(raster.reduction(view.shrink()) for _, raster, _ in work))
 
         # Other threads take what they have time for; this one does the rest.
         offers = []

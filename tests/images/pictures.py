@@ -1,0 +1,46 @@
+"""Images to test with, and one sample through a transform stage."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from wdsload.codecs.decode import Limits
+from wdsload.stream.stages.base import Context
+from wdsload.stream.stages.transform import Transform
+
+
+def picture(height, width, seed=0):
+    """Shapes at several scales under a little noise, like a photograph."""
+    rng = np.random.default_rng(seed)
+    total = rng.normal(0, 4, (height, width, 3))
+    for cell, weight in ((64, 0.6), (16, 0.25), (4, 0.15)):
+        coarse = rng.integers(0, 256, (height // cell + 2, width // cell + 2, 3), np.uint8)
+        total += weight * np.asarray(Image.fromarray(coarse).resize((width, height)))
+    return Image.fromarray(total.clip(0, 255).astype(np.uint8))
+
+
+def encoded(image, format="JPEG", **options):
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()
+
+
+def npy(array):
+    stream = io.BytesIO()
+    np.save(stream, array)
+    return stream.getvalue()
+
+
+def pillow(data):
+    return Image.open(io.BytesIO(data)).convert("RGB")
+
+
+def transformed(sample, *ops, masks=(), axes=None, item=0):
+    fields = [field for field in sample if field not in masks]
+    stage = Transform(fields, masks, ops, axes, Limits(), 0)
+    return stage(dict(sample), Context(0, [item], False))
+
+
+def hwc(tensor):
+    return tensor.permute(1, 2, 0).numpy()

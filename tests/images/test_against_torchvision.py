@@ -1,0 +1,167 @@
+"""The fast path gives what Pillow and torchvision give."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ks_2samp
+from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as F
+
+from tests.images.pictures import encoded, hwc, npy, picture, pillow, transformed
+from wdsload import transforms as T
+from wdsload.transforms.geometry import Geometry
+from wdsload.transforms.op import Draws
+
+
+def geometry_of(op, shape, item):
+    geometry = Geometry(shape)
+    op.apply(geometry, Draws(f"transform/0/0/{item}".encode()))
+    return geometry
+
+
+def difference(ours, theirs):
+    assert hwc(ours).shape == np.asarray(theirs).shape
+    return np.abs(hwc(ours).astype(int) - np.asarray(theirs))
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_crops_have_identical_pixels(subsampling):
+    file, op = encoded(picture(300, 400), subsampling=subsampling), T.RandomCrop((90, 130))
+    for item in range(20):
+        down, across = geometry_of(op, (300, 400), item).views[0].axes
+        ours = transformed({"jpg": file}, op, T.RandomVerticalFlip(1), item=item)["jpg"]
+        theirs = F.vertical_flip(F.crop(pillow(file), down.low, across.low, 90, 130))
+        assert not difference(ours, theirs).any()
+
+
+# The tolerances that docs/streaming.md states, in levels of 255.
+@pytest.mark.parametrize(
+    ("shape", "size", "mean", "largest"),
+    [((375, 500), 224, 0.3, 2), ((1200, 1600), 224, 4, 40), ((1200, 1600), 64, 4, 40)],
+)
+def test_random_resized_crop_on_the_same_box(shape, size, mean, largest):
+    file, op = encoded(picture(*shape), quality=90), T.RandomResizedCrop(size)
+    for item in range(10):
+        down, across = geometry_of(op, shape, item).views[0].axes
+        height, width = down.stop - down.start, across.stop - across.start
+        # Scaling in the DCT moves the box to its grid, by at most half an output pixel.
+        grid = max(n for n in (1, 2, 4, 8) if n == 1 or min(height, width) >= n * size)
+        top, left = (int(axis.start / grid + 0.5) * grid for axis in (down, across))
+        box = top, left, min(height, shape[0] - top), min(width, shape[1] - left)
+        theirs = F.horizontal_flip(F.resized_crop(pillow(file), *box, [size, size]))
+        ours = transformed({"jpg": file}, op, T.RandomHorizontalFlip(1), item=item)["jpg"]
+        assert difference(ours, theirs).mean() < mean
+        assert difference(ours, theirs).max() <= largest
+
+
+@given(st.integers(130, 500), st.integers(130, 500), st.sampled_from(["bilinear", "bicubic"]))
+def test_resize_then_centre_crop(height, width, interpolation):
+    file = encoded(picture(height, width), quality=90)
+    mode = v2.InterpolationMode(interpolation)
+    theirs = v2.CenterCrop(200)(v2.Resize(256, mode)(pillow(file)))
+    ours = transformed({"jpg": file}, T.Resize(256, mode), T.CenterCrop(200))["jpg"]
+    assert difference(ours, theirs).mean() < 0.4
+    assert difference(ours, theirs).max() <= 4
+
+
+def test_a_crop_after_a_large_reduction():
+    file = encoded(picture(1501, 2003), quality=90)
+    theirs = v2.CenterCrop(100)(v2.Resize(310)(pillow(file)))
+    ours = transformed({"jpg": file}, T.Resize(310), T.CenterCrop(100))["jpg"]
+    assert difference(ours, theirs).mean() < 3
+
+
+steps = st.one_of(
+    st.tuples(st.just("CenterCrop"), st.tuples(st.integers(1, 70), st.integers(1, 70))),
+    st.tuples(st.just("Resize"), st.integers(20, 70)),
+    st.tuples(st.sampled_from(["RandomHorizontalFlip", "RandomVerticalFlip"]), st.just(1.0)),
+)
+
+
+@given(st.lists(steps, max_size=5), st.sampled_from(["png", "npy"]))
+def test_any_chain_of_ops(chain, field):
+    image = torch.from_numpy(np.array(picture(45, 61))).permute(2, 0, 1).float()
+    theirs = image
+    for name, argument in chain:
+        theirs = getattr(v2, name)(argument)(theirs)
+    value = npy(image.numpy()) if field == "npy" else encoded(picture(45, 61), "PNG")
+    ours = transformed({field: value}, *[getattr(T, name)(arg) for name, arg in chain])[field]
+    assert ours.shape == theirs.shape
+    assert (torch.as_tensor(ours) - theirs).abs().mean() < 1
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
+@pytest.mark.parametrize("padding", [7, (3, 9), (1, 2, 8, 4)])
+def test_random_crop_with_padding(mode, padding):
+    image, op = picture(20, 30), T.RandomCrop(5, padding, fill=9, padding_mode=mode)
+    amounts = list(padding) if isinstance(padding, tuple) else [padding]
+    padded = F.pad(image, amounts, fill=9, padding_mode=mode)
+    left, top = (amounts * 4)[:2]
+    for item in range(60):
+        down, across = geometry_of(op, (20, 30), item).views[0].axes
+        ours = transformed({"png": encoded(image, "PNG")}, op, item=item)["png"]
+        assert not difference(ours, F.crop(padded, down.low + top, across.low + left, 5, 5)).any()
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"size": 33, "max_size": 40}, {"size": None, "max_size": 50}, {"size": [20]}]
+)
+def test_resize_picks_torchvisions_sizes(arguments):
+    for shape in [(45, 61), (100, 37), (64, 64)]:
+        theirs = v2.Resize(**arguments)(torch.zeros(1, *shape))
+        assert geometry_of(T.Resize(**arguments), shape, 0).shape == list(theirs.shape[1:])
+
+
+def assert_same_distributions(ours, theirs):
+    for mine, other in zip(np.transpose(ours), np.transpose(theirs), strict=True):
+        assert ks_2samp(mine, other).pvalue > 0.001
+
+
+@pytest.mark.parametrize("shape", [(375, 500), (40, 900)])  # the second often takes the fallback
+def test_random_resized_crop_has_torchvisions_distribution(shape):
+    torch.manual_seed(0)
+    image, reference, op = torch.zeros(1, *shape), v2.RandomResizedCrop(8), T.RandomResizedCrop(8)
+    theirs = [reference.make_params([image]) for _ in range(3000)]
+    ours = [geometry_of(op, shape, item).views[0].axes for item in range(3000)]
+    assert_same_distributions(
+        [(y.start, x.start, y.stop - y.start, x.stop - x.start) for y, x in ours],
+        [(p["top"], p["left"], p["height"], p["width"]) for p in theirs],
+    )
+
+
+def test_random_crop_has_torchvisions_distribution():
+    torch.manual_seed(0)
+    arguments = {"size": 12, "padding": 1, "pad_if_needed": True}
+    reference, op = v2.RandomCrop(**arguments), T.RandomCrop(**arguments)
+    theirs = [reference.make_params([torch.zeros(1, 7, 15)]) for _ in range(3000)]
+    ours = [geometry_of(op, (7, 15), item).views[0].axes for item in range(3000)]
+    assert_same_distributions(
+        [(y.low, x.low) for y, x in ours],
+        [(p["top"] - p["padding"][1], p["left"] - p["padding"][0]) for p in theirs],
+    )
+
+
+def test_random_shortest_size_has_torchvisions_distribution():
+    torch.manual_seed(0)
+    reference, op = (module.RandomShortestSize([20, 31, 90], 100) for module in (v2, T))
+    theirs = [reference.make_params([torch.zeros(1, 45, 61)])["size"] for _ in range(2000)]
+    ours = [tuple(geometry_of(op, (45, 61), item).shape) for item in range(2000)]
+    assert set(ours) == set(theirs)
+    assert_same_distributions(ours, theirs)
+
+
+@pytest.mark.parametrize("p", [0, 0.2, 0.5, 1])
+def test_flips_have_their_probability(p):
+    op = T.RandomHorizontalFlip(p)
+    flips = [geometry_of(op, (4, 4), item).views[0].axes[1].flip for item in range(4000)]
+    assert np.mean(flips) == pytest.approx(p, abs=0.025)
+
+
+def test_normalize():
+    batch = torch.randint(0, 256, (2, 3, 4, 5), dtype=torch.uint8)
+    mean, std = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
+    theirs = v2.Normalize(mean, std)(batch / 255)
+    torch.testing.assert_close(T.Normalize(mean, std)(batch), theirs)
+    torch.testing.assert_close(T.Normalize(mean, std)(batch / 255), theirs)

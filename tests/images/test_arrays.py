@@ -1,0 +1,76 @@
+"""Geometry on arrays, and on fields that are decoded already."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from tests.images.pictures import encoded, hwc, npy, picture, transformed
+from wdsload import WdsloadError
+from wdsload import transforms as T
+from wdsload.codecs.decode import Limits, decode_field
+
+VOLUME = np.arange(2 * 20 * 30 * 40, dtype=np.float32).reshape(2, 20, 30, 40)
+
+
+@pytest.mark.parametrize("stored", [VOLUME, np.asfortranarray(VOLUME), VOLUME.astype(">f4")])
+def test_a_volume_and_its_mask_get_one_patch(stored):
+    sample = {"scan.npy": npy(stored), "mask.npy": npy(VOLUME[0].astype(np.int32))}
+    corners = set()
+    for item in range(10):
+        out = transformed(sample, T.RandomCrop((4, 5, 6)), masks=["mask.npy"], item=item)
+        z, y, x = corner = np.unravel_index(out["mask.npy"][0, 0, 0], (20, 30, 40))
+        assert np.array_equal(out["scan.npy"], VOLUME[:, z : z + 4, y : y + 5, x : x + 6])
+        assert out["scan.npy"].flags.writeable and out["scan.npy"].dtype == np.float32
+        corners.add(corner)
+    assert len(corners) == 10
+
+
+def test_a_patch_costs_no_copy_of_the_whole():
+    sample = {"npy": npy(np.zeros((128, 128, 128), np.float32))}
+    tracemalloc.start()
+    transformed(sample, T.RandomCrop((16, 16, 16)), T.RandomHorizontalFlip(1))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(sample["npy"]) / 20
+
+
+def test_axes_name_the_spatial_axes():
+    channels_last = np.moveaxis(VOLUME, 0, -1)
+    ops = T.CenterCrop(4), T.RandomHorizontalFlip(1)
+    out = transformed({"npy": npy(channels_last)}, *ops, axes=(0, 1, 2))["npy"]
+    assert np.array_equal(out, channels_last[8:12, 13:17, 18:22][:, :, ::-1])
+
+
+def test_a_volume_resizes_as_torch_does():
+    out = transformed({"npy": npy(VOLUME)}, T.Resize((30, 45, 50)))["npy"]
+    theirs = torch.nn.functional.interpolate(
+        torch.tensor(VOLUME)[None], (30, 45, 50), mode="trilinear"
+    )
+    np.testing.assert_allclose(out, theirs[0], rtol=1e-4, atol=0.01)
+
+
+@pytest.mark.parametrize("spec", [(), ("pil",), ("rgb8",), ("torchrgb8",)])
+def test_decoded_images_give_the_same_pixels_in_their_own_type(spec):
+    file, ops = encoded(picture(60, 80)), (T.RandomResizedCrop(48), T.RandomHorizontalFlip(1))
+    decoded = decode_field("jpg", file, Limits(), spec)
+    out = transformed({"jpg": decoded}, *ops)["jpg"]
+    assert isinstance(decoded, type(out))
+    pixels = hwc(out) if isinstance(out, torch.Tensor) else np.asarray(out)
+    assert np.array_equal(pixels, hwc(transformed({"jpg": file}, *ops)["jpg"]))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (npy(VOLUME)[:-8], "too short"),
+        (npy(np.zeros(9)), "lacks the axes"),
+        (npy(np.zeros((2, 2))), "pad_if_needed"),
+        (npy(np.array([{}])), "allow_pickle"),
+        ({"a": 1}, "holds a dict"),
+    ],
+)
+def test_bad_arrays_name_the_cause(value, message):
+    with pytest.raises(WdsloadError, match=message):
+        transformed({"npy": value}, T.RandomCrop(4))

@@ -1,0 +1,94 @@
+"""Leaving early, Ctrl-C and dead workers: no noise, no leak, no hang."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from tests.stream.data import numbers, seen
+from wdsload import Dataset, Loader, WdsloadError
+
+WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": "cpu"}]
+
+
+def resources():
+    process = psutil.Process()
+    threads = sorted(t.name for t in threading.enumerate() if t.name != "QueueFeederThread")
+    return threads, len(process.children()), process.num_fds()
+
+
+def assert_returns_to(before):
+    for _ in range(100):  # multiprocessing closes its pipes from a thread of its own
+        if resources() == before:
+            return
+        time.sleep(0.05)
+    assert resources() == before
+
+
+@pytest.mark.parametrize("options", WAYS)
+@pytest.mark.parametrize("source", ["hundred", "counted", "unindexed"])
+def test_nothing_is_left_running(source, options, request):
+    dataset = numbers(request.getfixturevalue(source), epoch_size=90).shuffle(5)
+    dataset = dataset.select(bool) if source == "unindexed" else dataset
+    with Loader(dataset, 4, **options) as loader:
+        seen(loader)  # starts what multiprocessing keeps for good
+    gc.collect()
+    time.sleep(0.1)
+    before = resources()
+
+    next(iter(loader))
+    assert_returns_to(before)
+
+    loop = iter(loader)
+    next(loop)
+    loader.close()
+    assert_returns_to(before)
+
+    assert len(seen(loader)) == 90
+    del loader, loop
+    assert_returns_to(before)
+
+
+def test_a_killed_worker_is_an_error(hundred):
+    def die(sample):
+        return os.kill(os.getpid(), signal.SIGKILL) if sample["cls"] == b"20" else sample
+
+    before = len(psutil.Process().children())
+    with pytest.raises(WdsloadError, match="A worker died"):
+        list(Loader(Dataset(hundred).map(die), 4, num_workers=2))
+    assert len(psutil.Process().children()) == before
+
+
+SCRIPT = """
+import sys, time, wdsload
+from wdsload import transforms as T
+dataset = wdsload.Dataset(sys.argv[1], epoch_size=10**6).transform("jpg", T.Resize((900, 900)))
+abandoned = iter(wdsload.Loader(dataset, 8))
+next(abandoned)
+try:
+    for step, _ in enumerate(wdsload.Loader(dataset, 8, num_workers=int(sys.argv[2]))):
+        if step == 3:
+            print("running", flush=True)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_ctrl_c_and_exit_with_a_loop_still_open(photos, workers):
+    command = [sys.executable, "-c", SCRIPT, photos, workers]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "running\n"
+            os.killpg(process.pid, signal.SIGINT)
+            assert process.communicate(timeout=60) == ("stopped\n", "")
+            assert process.returncode == 0
+        finally:
+            process.kill()

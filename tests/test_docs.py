@@ -1,0 +1,63 @@
+"""The code in the README and the docs runs as it is written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import wdsload
+from tests.images.pictures import picture
+from wdsload import transforms
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(<!-- not run: .*? -->\n+)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def code_of(page):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    return [(kind, code) for skip, kind, code in blocks if kind in ("python", "bash") and not skip]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p)], ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for number in range(24):
+        folder = tmp_path / "photos" / ["bird", "cat", "dog"][number % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        picture(96, 128, seed=number).save(folder / f"{number}.jpg")
+    if page.name != "README.md":  # which packs them itself
+        wdsload.pack("photos", "data/train")
+
+    names = {"__name__": "page"}
+    for kind, code in code_of(page):
+        if kind == "python":
+            exec(compile(code, page.name, "exec"), names)
+        else:
+            done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True)
+            assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    classes = wdsload.Dataset, wdsload.Loader, wdsload.MapDataset
+    methods = [
+        name
+        for kind in classes
+        for base in kind.__mro__
+        if base.__module__.startswith("wdsload")
+        for name in vars(base)
+        if not name.startswith("_")
+    ]
+    for name in [*wdsload.__all__, *transforms.__all__, *methods]:
+        assert re.search(rf"`[\w.]*\b{name}\b", reference), name

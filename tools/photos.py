@@ -38,7 +38,7 @@ def photo(seed: int, number: int) -> bytes:
         frequency[0, 0] = np.inf
         spectrum = np.fft.rfft2(rng.standard_normal((height, width))) / frequency**slope
         field: NDArray[np.float64] = np.fft.irfft2(spectrum, (height, width))
-        return field / field.std()
+        return field / float(field.std())
 
     in_focus = 1 / (1 + np.exp(-3 * noise(2.0)))  # smooth regions beside textured ones
     light = 35 * noise(1.7) + 14 * np.sign(noise(1.9)) + rng.uniform(4, 38) * in_focus * noise(0.8)

@@ -36,7 +36,7 @@ def run(setup: Setup) -> list[Row]:
         def epoch(name: str) -> dict[str, float]:
             proxy.reset()
             before = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid)
-            result = whole_epoch(setup, name, contenders[name])
+            result = whole_epoch(setup, name, contenders[name], shards)
             serving = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid) - before
             return result | {"serving": serving, "bytes": proxy.bytes_sent()}
 

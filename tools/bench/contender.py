@@ -53,12 +53,21 @@ class Contender:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.dismiss()
         try:
-            self._process.communicate(timeout=_PATIENCE)  # the end of its input ends it
+            self._process.wait(_PATIENCE)
         except subprocess.TimeoutExpired:
             for process in family(self.pid):
                 process.kill()
             self._process.wait()
+        assert self._process.stdout
+        self._process.stdout.close()
+
+    def dismiss(self) -> None:
+        """The end of its input ends it."""
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
 
     def __call__(self, **order: Any) -> Any:
         self.await_start()
@@ -90,6 +99,8 @@ def started(contenders: Mapping[str, Contender]) -> Iterator[Mapping[str, Conten
         for contender in contenders.values():
             contender.await_start()
         yield contenders
+        for contender in contenders.values():
+            contender.dismiss()
 
 
 def _serve(factory: str, one_core: bool, arguments: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ def run(setup: Setup) -> list[Row]:
         source = data.tenfold(setup, packed)
         size = sum(Path(tar).stat().st_size for tar in data.tars_in(source))
         reads = _reads_of_an_epoch(source)
-        detail = f"of the sequential rate; {len(reads):,} reads, {bytes_in(reads) / size:.3f}x the shards"
+        detail = f"of the disk's rate; {len(reads):,} reads, {bytes_in(reads) / size:.3f}x the data"
         rows.append(Row(f"Disk model, {name}", [_percent(size, reads)], "%", at_least(80), detail))
     files = data.labelled(data.photo_files(setup))
     reads = [Read(str(path), 0, path.stat().st_size) for path, _ in files]

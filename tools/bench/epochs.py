@@ -1,6 +1,7 @@
 """Times a photo loader inside its contender's process, and checks what it delivers."""
 
 import gc
+import warnings
 from collections.abc import Iterable
 from functools import partial
 from pkgutil import resolve_name
@@ -16,6 +17,7 @@ class Epochs:
     """`builder` names a function in `tools.bench.loaders`, to be called with `arguments`."""
 
     def __init__(self, builder: str, **arguments: Any) -> None:
+        warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         self._build = partial(resolve_name(f"tools.bench.loaders.{builder}"), **arguments)
         self._loader: Iterable[Any] | None = None
 
@@ -28,16 +30,15 @@ class Epochs:
         began = perf_counter()
         if self._loader is None:
             self._loader = self._build(workers=workers or 0)
-        samples, labels_total, first, last = 0, 0, 0.0, 0.0
+        samples, first, last = 0, 0.0, 0.0
         for images, labels in self._loader:
             last = perf_counter() - began
             first = first or last
             _check(images, labels)
             samples += len(labels)
-            labels_total += sum(labels.tolist())
             if limit and samples >= limit:
                 break
-        return {"samples": samples, "labels": labels_total, "first": first, "seconds": last}
+        return {"samples": samples, "first": first, "seconds": last}
 
 
 def _check(images: torch.Tensor, labels: torch.Tensor) -> None:

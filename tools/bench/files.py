@@ -1,4 +1,4 @@
-"""`wds-pack` on 100,000 and on 1,000,000 small files: time, and peak memory of all its processes."""
+"""`wds-pack` on 100,000 and on 1,000,000 small files: time, and peak memory over its processes."""
 
 import random
 import shutil

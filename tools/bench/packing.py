@@ -14,9 +14,9 @@ from wdsload import pack
 
 
 def run(setup: Setup) -> list[Row]:
-    places = {"source": data.warmed(data.photo_files(setup)), "dest": setup.scratch / "packed"}
+    source, dest = data.photo_files(setup), setup.scratch / "packed"
     factory = "tools.bench.packing:packer"
-    packers = {name: Contender(factory, name=name, **places) for name in ("ours", "theirs")}
+    packers = {n: Contender(factory, name=n, source=source, dest=dest) for n in ("ours", "theirs")}
     with started(packers):
         rates = interleave(packers, setup.rounds)
     name = "Packing photos, against webdataset's ShardWriter"
@@ -30,6 +30,7 @@ def packer(name: str, source: str, dest: str) -> Callable[[], float]:
     def rate() -> float:
         shutil.rmtree(dest, ignore_errors=True)
         os.makedirs(dest)
+        data.warmed(Path(source))
         began = perf_counter()
         (pack if name == "ours" else _shard_writer)(source, dest)
         seconds = perf_counter() - began

@@ -1,14 +1,13 @@
 """Random resized crop to 224 and flip, on all cores, beside every installed peer."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
 from tools.bench import data, peers
 from tools.bench.contender import Contender
 from tools.bench.harness import Row, Setup, at_least, compare, skipped
-from tools.bench.race import OURS, PILLOW, RATE, photo_loader, race, worker_counts
+from tools.bench.race import OURS, PILLOW, RATE, Entrant, photo_loader, race, worker_counts
 
 TILED = "wdsload, --tile"
 WORKERS = "wdsload, num_workers=2"
@@ -21,20 +20,20 @@ _PEER_NAMED = {
 
 
 def run(setup: Setup) -> list[Row]:
-    shards = data.warmed(data.photo_shards(setup))
+    shards, counts = data.photo_shards(setup), worker_counts()
     urls = data.tars_in(shards)
-    entrants: dict[str, tuple[Contender, Sequence[int]]] = {
-        OURS: (photo_loader("ours:build", source=shards), [0]),
-        WORKERS: (photo_loader("ours:build", source=shards), [2]),
-        PILLOW: (photo_loader("wds:with_pillow", urls=urls), worker_counts()),
-        BY_HAND: (photo_loader("wds:with_simplejpeg", urls=urls), worker_counts()),
+    entrants = {
+        OURS: Entrant(photo_loader("ours:build", source=shards), shards),
+        WORKERS: Entrant(photo_loader("ours:build", source=shards), shards, [2]),
+        PILLOW: Entrant(photo_loader("wds:with_pillow", urls=urls), shards, counts),
+        BY_HAND: Entrant(photo_loader("wds:with_simplejpeg", urls=urls), shards, counts),
     }
     if shutil.which("jpegtran"):
-        tiled = data.warmed(data.photo_shards(setup, tile=True))
-        entrants[TILED] = photo_loader("ours:build", source=tiled), [0]
+        tiled = data.photo_shards(setup, tile=True)
+        entrants[TILED] = Entrant(photo_loader("ours:build", source=tiled), tiled)
     for name, peer in _PEER_NAMED.items():
         if peers.version_of(peer, setup.scratch):
-            entrants[name] = _peer(setup, peer, urls), worker_counts()
+            entrants[name] = Entrant(*_peer(setup, peer, shards), counts)
 
     result = race(setup, entrants)
     rates = result.rates
@@ -69,10 +68,10 @@ def run(setup: Setup) -> list[Row]:
     return rows + [skipped(name, "install it: python -m tools.bench.peers") for name in missing]
 
 
-def _peer(setup: Setup, peer: str, urls: list[str]) -> Contender:
+def _peer(setup: Setup, peer: str, shards: Path) -> tuple[Contender, Path]:
     python = peers.python_of(peer, setup.scratch)
     if peer == "dali":
-        return photo_loader("dali:Epochs", python, urls=urls)
+        return photo_loader("dali:Epochs", python, urls=data.tars_in(shards)), shards
     module = {"litdata": "lit", "mosaic": "mosaic"}[peer]
 
     def convert(folder: Path) -> None:
@@ -80,5 +79,5 @@ def _peer(setup: Setup, peer: str, urls: list[str]) -> Contender:
         with Contender(f"tools.bench.loaders.{module}:writer", python=python, dest=folder) as write:
             write(files=files)
 
-    source = data.warmed(setup.cached(data.photo_name(setup, peer), convert))
-    return photo_loader(f"{module}:build", python, source=source)
+    source = setup.cached(data.photo_name(setup, peer), convert)
+    return photo_loader(f"{module}:build", python, source=source), source

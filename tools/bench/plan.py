@@ -16,7 +16,7 @@ from wdsload.stream.planning import layout_of, plan_of
 from wdsload.stream.recipe import Recipe
 
 _RANKS, _WORKERS, _BATCH = 1024, 8, 256
-# The world size of each leg, and the share of its steps that it took. The last leg is the timed one.
+# The world size of each leg, and the share of its steps that it took. The last one is timed.
 _HISTORIES = {
     "fresh": [(_RANKS, 0.0)],
     "resumed at 90%": [(_RANKS, 0.9)],

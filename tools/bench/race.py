@@ -40,11 +40,19 @@ def rate(epoch: Mapping[str, float]) -> float:
     return epoch["samples"] / epoch["seconds"]
 
 
-def whole_epoch(setup: Setup, name: str, contender: Contender) -> dict[str, float]:
+def whole_epoch(setup: Setup, name: str, contender: Contender, folder: Path) -> dict[str, float]:
+    data.warmed(folder)  # each time, since some systems drop idle pages within a minute
     epoch: dict[str, float] = contender()
     if epoch["samples"] != data.photo_count(setup):
         raise RuntimeError(f"{name} gave {epoch['samples']} of {data.photo_count(setup)} samples.")
     return epoch
+
+
+@dataclass(frozen=True)
+class Entrant:
+    contender: Contender
+    folder: Path  # what it reads
+    counts: Sequence[int] = (0,)  # of workers, to try
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,12 @@ class Race:
     workers: dict[str, int]
 
 
-def race(setup: Setup, entrants: Mapping[str, tuple[Contender, Sequence[int]]]) -> Race:
-    """Each entrant is a contender and the worker counts to try."""
-    with started({name: contender for name, (contender, _) in entrants.items()}) as contenders:
-        workers = {name: tune(setup, *entrant) for name, entrant in entrants.items()}
-        turns = {name: partial(whole_epoch, setup, name, c) for name, c in contenders.items()}
+def race(setup: Setup, entrants: Mapping[str, Entrant]) -> Race:
+    workers, turns = {}, {}
+    with started({name: entrant.contender for name, entrant in entrants.items()}):
+        for name, entrant in entrants.items():
+            data.warmed(entrant.folder)
+            workers[name] = tune(setup, entrant.contender, entrant.counts)
+            turns[name] = partial(whole_epoch, setup, name, entrant.contender, entrant.folder)
         epochs = interleave(turns, setup.rounds, warm_ups=0)
     return Race({name: list(map(rate, each)) for name, each in epochs.items()}, workers)

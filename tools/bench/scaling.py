@@ -17,10 +17,12 @@ def run(setup: Setup) -> list[Row]:
     reader = Contender("tools.bench.undecoded:reader", one_core=True, name="ours")
 
     def photos(loader: Contender) -> float:
+        data.warmed(shards)
         return rate(loader(limit=data.photo_count(setup) // 2))
 
     def small(times: int) -> float:
-        folder, count = data.small_shards(setup, times), data.small_count(setup) * times
+        folder = data.warmed(data.small_shards(setup, times))
+        count = data.small_count(setup) * times
         return float(
             reader(folder=str(folder), count=count, shuffle=True, seconds=setup.sized(0.5, 0))
         )

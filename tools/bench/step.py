@@ -1,4 +1,4 @@
-"""How much a loader slows a training step that needs the GIL. The step leaves it a core to spare."""
+"""How much a loader slows a training step that needs the GIL. A core is left for the loader."""
 
 from collections.abc import Callable
 from contextlib import closing

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from nvidia.dali import Pipeline, fn, types
+from torch.utils.dlpack import from_dlpack
 
 from tools.bench.loaders import BATCH, BUFFER, SIDE
 
@@ -41,4 +42,4 @@ class Epochs:
         for _ in range(self._pipeline.epoch_size("tars") // BATCH):
             images, texts = self._pipeline.run()
             labels = [int(texts.at(row).tobytes()) for row in range(BATCH)]
-            yield torch.from_dlpack(images.as_tensor()).permute(0, 3, 1, 2), torch.tensor(labels)
+            yield from_dlpack(images.as_tensor()).permute(0, 3, 1, 2), torch.tensor(labels)

@@ -23,7 +23,7 @@ def make_scans(folder: Path, count: int, shape: tuple[int, ...] = SHAPE) -> Path
     rows = ["id,t1,t2,mask"]
     for number in range(count):
         t1 = np.random.default_rng(number).random(shape, np.float32)
-        arrays = {"t1": t1, "t2": 1 - t1, "mask": (t1 > 0.9).astype(np.uint8)}
+        arrays: dict[str, Any] = {"t1": t1, "t2": 1 - t1, "mask": (t1 > 0.9).astype(np.uint8)}
         for name, array in arrays.items():
             np.save(folder / "scans" / f"{number}_{name}.npy", array)
         rows.append(",".join([f"case{number}", *(f"scans\\{number}_{n}.npy" for n in arrays)]))

@@ -20,7 +20,6 @@ from wdsload.stream.stages.fields import Decode
 from wdsload.stream.stages.slots import private_memory
 from wdsload.stream.stages.transform import Transform
 from wdsload.stream.stats import Stats
-from wdsload.threads import close_generator
 from wdsload.transforms import RandomHorizontalFlip, RandomResizedCrop
 
 _PICKLES = ("pkl", "pickle", "pyd")
@@ -73,9 +72,8 @@ def typical_pipeline(dataset: Dataset, crop: int, batch_size: int | None) -> Dat
         if dataset.num_samples:
             size = dataset._recipe.sources[0].population.mean_bytes
         else:
-            samples = iter(dataset)
-            size = size_of(next(samples, None))
-            close_generator(samples)
+            with Loader(dataset, threads=0) as samples:
+                size = size_of(next(iter(samples), None))
         batch_size = max(1, min(_BATCH_SIZE, _BATCH_BYTES // size))
     decoded = dataset.shuffle()._then(_AnySample(crop, dataset._decode_limits()))
     return decoded.batched(batch_size, collate_fn=collation)

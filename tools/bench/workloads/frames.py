@@ -10,13 +10,17 @@ from torchvision.transforms import v2
 from examples import aligned_4k_frames as example
 from tools.bench.harness import Row, Setup, at_least, compare, interleave, skipped
 from tools.bench.workloads.measuring import plain_loader, speed_of
+from wdsload.stream.cores import share_of_cores
 
 _COPIES = 8  # of each scene in the shards, which make an epoch long enough to time
 
 
 class Scenes:
-    def __init__(self, folders: list[Path], crop: int, shorter_sides: tuple[int, ...]) -> None:
-        self.folders = folders
+    def __init__(
+        self, folders: list[Path], crop: int, shorter_sides: tuple[int, ...], convert: bool = True
+    ) -> None:
+        """`convert` opens images as torchvision's ImageFolder does, which copies each."""
+        self.folders, self.convert = folders, convert
         resize = [v2.RandomShortestSize(list(shorter_sides))] if shorter_sides else []
         flips = v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()
         # torch resizes uint8 faster than Pillow does, but a plain crop is best taken first.
@@ -28,7 +32,8 @@ class Scenes:
         return len(self.folders)
 
     def __getitem__(self, index: int) -> Any:
-        return self.augment([Image.open(self.folders[index] / name) for name in example.FRAMES])
+        frames = (Image.open(self.folders[index] / name) for name in example.FRAMES)
+        return self.augment([frame.convert("RGB") if self.convert else frame for frame in frames])
 
 
 def run(setup: Setup) -> list[Row]:
@@ -42,7 +47,7 @@ def run(setup: Setup) -> list[Row]:
         example.pack(folder / "scenes", folder / "untiled", tile=False)
 
     folder = setup.cached("frames", make)
-    scenes = sorted(folder.glob("scenes/*")) * setup.sized(2, 1)
+    scenes = sorted(folder.glob("scenes/*")) * share_of_cores()
     crop, sides = 512 // shrink, tuple(side // shrink for side in example.SHORTER_SIDES)
 
     def ours(shards: str, shorter_sides: tuple[int, ...]) -> Any:
@@ -52,15 +57,17 @@ def run(setup: Setup) -> list[Row]:
         "tiled": speed_of(ours("tiled", ()), 3),
         "untiled": speed_of(ours("untiled", ())),
         "plain": speed_of(plain_loader(Scenes(scenes, crop, ()), 2)),
+        "lean": speed_of(plain_loader(Scenes(scenes, crop, (), convert=False), 2)),
         "resized": speed_of(ours("tiled", sides)),
         "plain resized": speed_of(plain_loader(Scenes(scenes, crop, sides), 2)),
     }
     rates = interleave(contenders, setup.rounds)
     return [
-        compare(f"D. Seven 4K frames, {what}", rates[a], rates[b], "samples/s", at_least(target))
+        compare(f"D. Seven 4K frames, {what}", rates[a], rates[b], "samples/s", target)
         for what, a, b, target in (
-            ("512 px crop, tiled", "tiled", "plain", 20),
-            ("512 px crop, untiled", "untiled", "plain", 3.5),
-            ("resized to about 1080, tiled", "resized", "plain resized", 12),
+            ("512 px crop, tiled", "tiled", "plain", at_least(20)),
+            ("512 px crop, tiled, beside Pillow without convert()", "tiled", "lean", None),
+            ("512 px crop, untiled", "untiled", "plain", at_least(3.5)),
+            ("resized to about 1080, tiled", "resized", "plain resized", at_least(12)),
         )
     ]

@@ -104,6 +104,7 @@ def _cold_epoch(loader: Iterable[Any], files: Path, watch_memory: bool = False) 
         times.append(perf_counter())
         if watch_memory and number % tenth == 0:
             memory.append(over_processes(lambda process: process.memory_full_info().uss))
-    # The tenths leave out the wait for the first batch, which would flatter the last.
-    first, last = times[tenth + 1] - times[1], times[-1] - times[-1 - tenth]
+    # Buffers fill at the very start and drain at the very end, which would flatter the last tenth.
+    edge = tenth // 2
+    first, last = times[edge + tenth] - times[edge], times[-1 - edge] - times[-1 - edge - tenth]
     return Epoch((len(times) - 1) / (times[-1] - times[0]), tenth / first, tenth / last, memory[:9])

@@ -16,8 +16,9 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     bars = sorted((row for row in rows if row.unit == RATE), key=lambda row: row.value)
     style = {"svg.hashsalt": "wdsload", "font.size": 10, "text.color": _INK}
     with rc_context(style):  # type: ignore[arg-type]
-        figure = Figure(figsize=(7.5, 0.9 + 0.34 * len(bars)), layout="constrained")
+        figure = Figure(figsize=(7.5, 0.9 + 0.34 * len(bars)))
         axes = figure.subplots()
+        figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.12)
         drawn = axes.barh(
             [row.name for row in bars],
             [row.value for row in bars],

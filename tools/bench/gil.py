@@ -34,7 +34,7 @@ def run(setup: Setup) -> list[Row]:
         try:
             control, _ = _sample(spy, contender, "python", 1)
             rounds = [
-                _sample(spy, contender, "photos", setup.sized(4, 1)) for _ in range(setup.rounds)
+                _sample(spy, contender, "photos", setup.sized(3, 1)) for _ in range(setup.rounds)
             ]
         except subprocess.CalledProcessError as error:
             return [

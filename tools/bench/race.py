@@ -28,8 +28,8 @@ def worker_counts() -> list[int]:
 def tune(setup: Setup, contender: Contender, counts: Sequence[int]) -> int:
     """Leaves the contender warm, with whichever worker count is fastest in a short trial."""
     best = counts[0]
-    if len(counts) > 1 and not setup.small:
-        trial = min(data.photo_count(setup), 2 * cores() * (cores() + 1) * BATCH)
+    if len(counts) > 1:
+        trial = setup.sized(2 * cores() * (cores() + 1), 1) * BATCH
         contender(workers=best, limit=BATCH)  # or the first trial would pay for lazy imports
         best = max(counts, key=lambda count: rate(contender(workers=count, limit=trial)))
     contender(workers=best, limit=max(3, best) * BATCH)

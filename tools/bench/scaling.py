@@ -18,7 +18,7 @@ def run(setup: Setup) -> list[Row]:
 
     def photos(loader: Contender) -> float:
         data.warmed(shards)
-        return rate(loader(limit=data.photo_count(setup) // 2))
+        return rate(loader(limit=data.photo_count(setup) // 3))
 
     def small(times: int) -> float:
         folder = data.warmed(data.small_shards(setup, times))

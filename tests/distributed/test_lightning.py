@@ -50,3 +50,9 @@ def test_a_checkpoint_resumes_exactly(job, checkpoint):
     runs = validated(job, checkpoint)
     assert runs == [list(range(VAL))] * len(runs)
     assert bool(runs) == (setup != "no validation")
+
+
+def test_only_a_loader_with_no_length_warns_that_it_cannot_resume_exactly(job):
+    assert job["warnings"] == [[], []]
+    for [warning] in job["warnings with no length"]:
+        assert "Lightning" in warning and "epoch_size" in warning

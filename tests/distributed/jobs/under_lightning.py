@@ -2,13 +2,14 @@
 
 import logging
 import sys
+from logging.handlers import BufferingHandler
 
 import lightning as L
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import wdsload
-from examples import with_lightning
+from examples import toy_data, with_lightning
 from tests.distributed.jobs import reporting
 
 
@@ -40,7 +41,7 @@ class Watched(with_lightning.Classifier):
         self.batches.append({"samples": batch["cls"][real].tolist()})
 
 
-def fit(checkpoint=None, save=None, workers=0, **options):
+def fit(checkpoint=None, save=None, workers=0, train_set=None, **options):
     callbacks = [
         ModelCheckpoint(save, "batch-{step}", save_top_k=-1, every_n_train_steps=1),
         ModelCheckpoint(save, "epoch-{step}", save_top_k=-1, save_on_train_epoch_end=True),
@@ -58,12 +59,15 @@ def fit(checkpoint=None, save=None, workers=0, **options):
         **options,
     )
     module = Watched(workers)
+    module.train_set = train_set or module.train_set
     steps = reporting.steps_of(trainer.fit, module, ckpt_path=checkpoint)
     return steps, {"sanity checks": module.sanity_checks, "runs": module.validations}
 
 
 def main():
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    log = BufferingHandler(capacity=1000)
+    logging.getLogger("wdsload").addHandler(log)
     report = {"accuracy": with_lightning.main(["--devices", "2"])}
     report["example again"] = reporting.steps_of(with_lightning.main, ["--devices", "2"])
     setups = {
@@ -77,6 +81,11 @@ def main():
         for name in sys.argv[2:]:
             if name.startswith(f"{setup}/"):
                 report[name], report[f"{name}: validations"] = fit(f"{name}.ckpt", **options)
+    report["warnings"] = [record.getMessage() for record in log.buffer]
+    log.flush()
+    uncounted = wdsload.Dataset(f"{sys.argv[1]}/bare-train", rank=0, world_size=1)
+    fit(train_set=toy_data.for_training(uncounted), limit_val_batches=0)
+    report["warnings with no length"] = [record.getMessage() for record in log.buffer]
     reporting.write(report)
 
 

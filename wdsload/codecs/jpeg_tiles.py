@@ -5,6 +5,7 @@ under a header with a new size and with their markers renumbered, are a JPEG of 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,9 @@ from wdsload.codecs.jpeg_header import JpegHeader
 
 Box = tuple[int, int, int, int]  # top, left, bottom, right
 
-_FIRST_RESTART = 0xD0
-_END_OF_IMAGE = 0xD9
-_SCAN_BYTES = 1 << 18  # searched for markers at a time: fits the CPU's cache
+_RESTART_CODES = bytes(range(0xD0, 0xD8))
+_END_OF_IMAGE = b"\xd9"
+_SCAN_BYTES = 1 << 17  # searched for markers at a time: fits the CPU's cache
 
 
 def cut_tiles(data: bytes, header: JpegHeader, box: Box) -> tuple[bytearray, Box] | None:
@@ -31,51 +32,49 @@ def cut_tiles(data: bytes, header: JpegHeader, box: Box) -> tuple[bytearray, Box
     segments = -(-mcus_across * mcus_down // interval)
 
     first_band, last_band = box[0] // band_height, -(-box[2] // band_height)
-    first, last, left, right = 0, per_band, 0, header.width
+    top, bottom = first_band * band_height, min(header.height, last_band * band_height)
+    low, high = first_band * per_band, min(segments, last_band * per_band)
+    # Of each `per_run` segments from `low` to `high`, those from `first` to `last` are wanted.
     if band_rows == 1:
         tile_width = interval * header.mcu_width
-        first, last = box[1] // tile_width, -(-box[3] // tile_width)
+        per_run, first, last = per_band, box[1] // tile_width, -(-box[3] // tile_width)
         left, right = first * tile_width, min(header.width, last * tile_width)
-    top, bottom = first_band * band_height, min(header.height, last_band * band_height)
+    else:
+        per_run, first, last, left, right = high - low, 0, high - low, 0, header.width
 
-    wanted = (np.arange(first_band, last_band) * per_band)[:, None] + np.arange(first, last)
-    wanted = wanted[wanted < segments]
-    edges = _segment_edges(data, header.scan_offset, int(wanted[-1]) + 1, segments)
+    edges = _segment_edges(data, header.scan_offset, high, segments)
     if edges is None:
         return None
-
     view = memoryview(data)
-    runs = wanted[:: last - first]
-    starts, stops = edges[runs].tolist(), edges[np.minimum(runs + last - first, segments)].tolist()
-    parts = [view[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    starts, stops = edges[low + first : high : per_run], edges[low + last :: per_run]
+    parts = [view[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
     cut = bytearray().join([view[: header.scan_offset], *parts])
     size = (bottom - top) << 16 | (right - left)
     cut[header.size_offset : header.size_offset + 4] = size.to_bytes(4, "big")
-    marker_codes = np.cumsum(edges[wanted + 1] - edges[wanted]) + (header.scan_offset - 1)
-    np.frombuffer(cut, np.uint8)[marker_codes] = _restart_codes(len(wanted))
-    cut[-1] = _END_OF_IMAGE
+
+    ends = (edges[low + 1 :] - edges[low:-1]).reshape(-1, per_run)[:, first:last].cumsum()
+    codes = np.frombuffer(_marker_codes(len(ends), is_whole=True), np.uint8)
+    np.frombuffer(cut, np.uint8, offset=header.scan_offset - 1)[ends] = codes
     return cut, (top, left, bottom, right)
 
 
-def _restart_codes(count: int) -> NDArray[np.uint8]:
-    return (np.arange(count) & 7 | _FIRST_RESTART).astype(np.uint8)
+def _marker_codes(segments: int, is_whole: bool) -> bytes:
+    codes = (_RESTART_CODES * (segments // 8 + 1))[:segments]
+    return codes[:-1] + _END_OF_IMAGE if is_whole else codes
 
 
 def _segment_edges(data: bytes, start: int, needed: int, total: int) -> NDArray[np.intp] | None:
     """Where the first `needed` segments start and end, each with the marker that closes it."""
     stream = np.frombuffer(data, np.uint8)
-    found = [np.array([start], np.intp)]
+    found: list[Any] = [(start,)]
     count = 0
-    while count < needed and start < len(stream) - 1:
-        stop = min(start + _SCAN_BYTES, len(stream) - 1)
-        codes = (stream[start:stop] == 0xFF).nonzero()[0] + (start + 1)
-        found.append(codes[stream[codes] != 0] + 1)  # FF 00 is the data byte FF
+    while count < needed and start < len(data) - 1:
+        stop = min(start + _SCAN_BYTES, len(data) - 1)
+        is_marker = stream[start:stop] == 0xFF
+        is_marker &= stream[start + 1 : stop + 1] != 0  # FF 00 is the data byte FF
+        found.append(is_marker.nonzero()[0] + (start + 2))
         count += len(found[-1])
         start = stop
-    if count < needed:
-        return None
-    edges = np.concatenate(found)[: needed + 1]
-    expected = _restart_codes(needed)
-    if needed == total:
-        expected[-1] = _END_OF_IMAGE
-    return edges if stream[edges[1:] - 1].tobytes() == expected.tobytes() else None
+    edges: NDArray[np.intp] = np.concatenate(found)[: needed + 1]
+    codes = stream[edges[1:] - 1].tobytes()
+    return edges if count >= needed and codes == _marker_codes(needed, needed == total) else None

@@ -48,6 +48,7 @@ def by_keys(source: Source, keys: Iterable[str]) -> Ints:
 
 def stored_keys(source: Source) -> Iterator[str]:
     reader = ShardReader(source.storage, source.limits.max_member_size)
-    with Pool(_READERS, "keys") as pool:
-        for keys in pool.map(reader.keys, source.catalog.shards, ahead=_READERS):
+    shards = source.catalog.shards
+    with Pool(_READERS if len(shards) > 1 else 0, "keys") as pool:
+        for keys in pool.map(reader.keys, shards, ahead=_READERS):
             yield from keys

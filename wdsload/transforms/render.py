@@ -7,7 +7,13 @@ from numpy.typing import NDArray
 
 from wdsload.transforms.geometry import Axis, Geometry, Padding, View
 from wdsload.transforms.rasters import ArrayRaster, Raster
-from wdsload.transforms.resample import nearest_indices, resize_array, resize_image, smooth_span
+from wdsload.transforms.resample import (
+    mirror_image,
+    nearest_indices,
+    resize_array,
+    resize_image,
+    smooth_span,
+)
 
 
 def render(raster: Raster, geometry: Geometry, is_mask: bool) -> NDArray[Any]:
@@ -36,14 +42,17 @@ def _render_view(raster: Raster, view: View, is_mask: bool) -> NDArray[Any]:
             if source is not None:
                 break
         assert source is not None
-        if len(spans) == 2 and source.ndim == 3 and source.dtype == np.uint8:
-            array = resize_image(source, spans[0], spans[1], view.filter, flips[1])
-            flips[1] = False
-        else:
-            array = resize_array(source, spans, view.filter)
+        resize = resize_image if _is_image(source, view) else resize_array
+        array = resize(source, spans, view.filter)
+    if flips[-1] and _is_image(array, view):
+        array, flips[-1] = mirror_image(array), False
     if True in flips:
         return array[tuple(slice(None, None, -1 if flip else 1) for flip in flips)]
     return array
+
+
+def _is_image(array: NDArray[Any], view: View) -> bool:
+    return array.ndim == 3 and len(view.axes) == 2 and array.dtype == np.uint8
 
 
 def _read(raster: Raster, box: list[tuple[int, int]]) -> NDArray[Any]:
@@ -68,12 +77,3 @@ def _padded(raster: Raster, axes: list[Axis], padding: Padding, is_mask: bool) -
     for number, picks in enumerate(indices):
         array[(slice(None),) * number + (picks < 0,)] = 0 if is_mask else padding.fill
     return array
-
-
-def copy_into(out: NDArray[Any], array: NDArray[Any]) -> None:
-    if array.ndim == 3 and array.strides[1] < 0 and array.shape[2] <= 4:
-        # NumPy would copy a mirrored image a pixel at a time; a channel at a time is far faster.
-        for channel in range(array.shape[2]):
-            out[:, :, channel] = array[:, :, channel]
-    else:
-        out[...] = array

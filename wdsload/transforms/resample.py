@@ -56,20 +56,29 @@ def nearest_indices(axis: Axis, low: int, high: int) -> NDArray[np.intp]:
     return centres + axis.start
 
 
-def resize_image(
-    pixels: NDArray[np.uint8], down: Span, across: Span, filter: Filter, mirror: bool
-) -> NDArray[np.uint8]:
-    """H x W x C uint8, which torch has vectorised kernels for, mirroring included."""
+def resize_image(pixels: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:
+    """H x W x C uint8, for which torch has a vectorised kernel."""
+    down, across = spans
+    size = down.count, across.count
+    batch = _KERNELS[filter](_as_batch(pixels), size, False, down.scale, across.scale)
+    return _as_pixels(batch)[down.skip : down.keep, across.skip : across.keep]
+
+
+def mirror_image(pixels: NDArray[Any]) -> NDArray[Any]:
+    """H x W x C uint8, which NumPy would copy a pixel at a time."""
+    return _as_pixels(_as_batch(pixels).flip(3))
+
+
+def _as_batch(pixels: NDArray[Any]) -> torch.Tensor:
     if not pixels.flags.writeable or min(pixels.strides) < 0:
         pixels = pixels.copy()
     # A batch axis with a real stride is what makes torch see the layout as channels last.
-    batch = torch.from_numpy(pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2))
-    batch = _KERNELS[filter](batch, (down.count, across.count), False, down.scale, across.scale)
-    left, right = across.skip, across.keep
-    if mirror:
-        batch, left, right = batch.flip(3), across.count - right, across.count - left
-    resized: NDArray[np.uint8] = batch.numpy()[0].transpose(1, 2, 0)
-    return resized[down.skip : down.keep, left:right]
+    return torch.from_numpy(pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2))
+
+
+def _as_pixels(batch: torch.Tensor) -> NDArray[Any]:
+    pixels: NDArray[Any] = batch.numpy()[0].transpose(1, 2, 0)
+    return pixels
 
 
 def resize_array(array: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from wdsload.stream.stages.running import describe
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Draws, Op
 from wdsload.transforms.rasters import Raster, raster_of
-from wdsload.transforms.render import copy_into, render
+from wdsload.transforms.render import render
 
 _WORTH_A_THREAD = 1 << 18  # source pixels in a field
 
@@ -116,10 +116,9 @@ class Transform(Stage):
         if context.slots and dtype.kind in "biufc":
             name = self._turn, number
             if slot := context.slots.claim(name, context.row, array.shape, dtype, kind):
-                copy_into(slot[0], array)
+                slot[0][...] = array
                 return slot[1]
-        out = np.empty(array.shape, dtype)
-        copy_into(out, array)
+        out = np.array(array, dtype, order="C")
         if kind == "array":
             return out
         return torch.from_numpy(out.transpose(2, 0, 1) if kind == "image" else out)

@@ -82,7 +82,7 @@ def test_idle_cores_are_pointed_out(data, monkeypatch):
     work = {"decoding": 40.0}
     assert "set threads=8" in judged(data, 0, work=work)[1]
     assert "set num_workers=8" in judged(data, 0, 2, work=work)[1]
-    assert "Every core" in judged(data, 8, work=work)[1]
+    assert "cores already" in judged(data, 8, work=work)[1]
 
 
 def test_the_one_copying_thread_outweighs_shared_work(data):

@@ -153,6 +153,6 @@ def _overhead(timings: Timings, recipe: Recipe) -> str:
 def _more_cores(timings: Timings) -> str:
     used, cores = max(1, timings.workers) * max(1, timings.threads), share_of_cores()
     if used >= cores:
-        return "Every core of this rank is in use."
+        return "The loader has all of this rank's cores already."
     setting = "num_workers" if timings.workers else "threads"
     return f"It uses {used} of {cores} cores: set {setting}={cores}."

@@ -129,7 +129,7 @@ class Dataset(Chain, IterableDataset[Any]):
         collate_fn: Callable[[list[Any]], Any] | None = None,
     ) -> "Dataset":
         """Batches of `n`, as many on every rank. Later stages see whole batches."""
-        if self._recipe.batched:
+        if self._on_batches():
             raise UsageError("The dataset is batched already. Use batched() or batch_size, once.")
         if collate_fn is not None:
             check_callable("collate_fn", collate_fn)
@@ -142,9 +142,10 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def compose(self, *stages: Callable[[Iterator[Any]], Iterable[Any]]) -> "Dataset":
         """Adds generator stages, such as webdataset's filters. The stream becomes uncounted."""
-        for stage in stages:
-            check_callable("compose()", stage)
-        return self._then(*map(Compose, stages))
+        functions = [getattr(stage, "run", stage) for stage in stages]  # as webdataset does
+        for function in functions:
+            check_callable("compose()", function)
+        return self._then(*map(Compose, functions))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next loop, in DataLoader workers too."""
@@ -186,13 +187,11 @@ class Dataset(Chain, IterableDataset[Any]):
         layout = layout_of(recipe, place.world_size, worker.num_workers if worker else 0)
         position = Position(self._epoch_of(loop, place), (Leg(layout),))
         part = Assignment(position, place.rank)
-        seeding: engine.Seeding = "leave"
         if worker:
-            part = replace(part, worker=worker.id, workers=worker.num_workers)
-            seeding = "own"
+            part = replace(part, worker=worker.id, workers=worker.num_workers, seeding="own")
         allocate = shared_memory if worker else private_memory
         budget = Budget(recipe.max_errors)
-        with closing(engine.run(recipe, part, self._carried, seeding, allocate)) as deliveries:
+        with closing(engine.run(recipe, part, self._carried, allocate)) as deliveries:
             for delivery in deliveries:
                 budget.charge(delivery.lane, delivery.skipped)
                 yield from delivery.values
@@ -223,9 +222,11 @@ class Dataset(Chain, IterableDataset[Any]):
     def _with_sources(self, sources: Iterable[Source]) -> "Dataset":
         return self._of(replace(self._recipe, sources=tuple(sources)), self._epochs.epoch)
 
-    def _then(self, *steps: Step) -> "Dataset":
-        recipe = self._recipe
-        return self._of(replace(recipe, steps=recipe.steps + steps), self._epochs.epoch)
+    def _own_steps(self) -> tuple[Step, ...]:
+        return self._recipe.steps
+
+    def _with_steps(self, steps: tuple[Step, ...]) -> "Dataset":
+        return self._of(replace(self._recipe, steps=steps), self._epochs.epoch)
 
     def _earlier_stages(self) -> Sequence[Step]:
         return self._recipe.all_steps

@@ -12,6 +12,7 @@ from wdsload.stream.lanes.reading import Carried, Group, Reading, chunk_length
 from wdsload.stream.lanes.uncounted import UncountedLane
 from wdsload.stream.planning import plan_of
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.seeding import Seeding
 
 _SPARES_TRIED = 97
 
@@ -27,6 +28,7 @@ class Assignment:
     threads: int = 0
     in_caller: bool = False  # no threads at all, not even to read ahead from a disk
     single_steps: bool = False  # an unbatched stream must not take several steps together
+    seeding: Seeding = "leave"  # applies only with no threads
 
 
 class Dealer:
@@ -59,7 +61,7 @@ class Dealer:
             return
         sources = tuple(replace(source, shuffle=None) for source in self._recipe.sources)
         reading = self._new_reading(replace(self._recipe, sources=sources))
-        lane = UncountedLane(reading, stage_pool(0), 0, 1, 0)
+        lane = UncountedLane(reading, stage_pool(0), 0, 1, 0, seeds_globals=False)
         try:
             for _ in range(_SPARES_TRIED):
                 group = lane.take(1)
@@ -135,7 +137,8 @@ class Dealer:
 
     def _open_uncounted(self, number: int, epoch: int | None) -> UncountedLane:
         reading, pool = self._new_reading(self._recipe), stage_pool(self._part.threads)
-        return UncountedLane(reading, pool, number, self._leg.layout.lanes, epoch)
+        seeds = self._part.seeding != "leave" and not pool.size and bool(self._recipe.filters)
+        return UncountedLane(reading, pool, number, self._leg.layout.lanes, epoch, seeds)
 
     def _new_reading(self, recipe: Recipe) -> Reading:
         lanes = self._own_lanes * self._part.workers

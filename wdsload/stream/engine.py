@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from itertools import count
-from typing import Literal
 
 from wdsload.plan.hashing import derive
 from wdsload.stream.cores import keep_torch_to_this_thread, stage_pool
@@ -15,9 +14,6 @@ from wdsload.stream.seeding import seeded
 from wdsload.stream.stages.slots import Allocate, private_memory
 from wdsload.threads import Pool
 
-# Whose the global generators are: ours, the trainer's (to be put back), or not to be touched.
-Seeding = Literal["own", "borrow", "leave"]
-
 _BATCHES_AHEAD = 2
 
 
@@ -25,7 +21,6 @@ def run(
     recipe: Recipe,
     part: Assignment,
     carried: Carried,
-    seeding: Seeding = "leave",
     allocate: Allocate = private_memory,
     leave_deferred: bool = False,
 ) -> Generator[Delivery, None, None]:
@@ -40,11 +35,15 @@ def run(
         groups = dealer.groups()
         if part.threads:
             yield from _ahead(shop, groups, feeder)
-        elif seeding == "leave" or not recipe.has_user_code:
+        elif part.seeding == "leave" or not recipe.has_user_code:
             for group in groups:
                 yield Job(shop, group).result()
         else:
-            yield from _seeded(shop, groups, part, restore=seeding == "borrow")
+            for group in groups:
+                key = derive("globals", recipe.seed, *group.items[:1])
+                with seeded(key, restore=part.seeding == "borrow"):
+                    delivery = Job(shop, group).result()
+                yield delivery
 
 
 def _ahead(shop: Workshop, groups: Iterator[Group], feeder: Pool) -> Iterator[Delivery]:
@@ -59,21 +58,3 @@ def _ahead(shop: Workshop, groups: Iterator[Group], feeder: Pool) -> Iterator[De
         if job is None:
             return
         yield job.result()
-
-
-def _seeded(
-    shop: Workshop, groups: Iterator[Group], part: Assignment, restore: bool
-) -> Iterator[Delivery]:
-    recipe, position = shop.recipe, part.position
-    for turn in count():
-        if recipe.filters:  # their user code runs while a group is gathered
-            key = derive("filters", recipe.seed, position.epoch, part.rank, part.worker, turn)
-            with seeded(key, restore):
-                group = next(groups, None)
-        else:
-            group = next(groups, None)
-        if group is None:
-            return
-        with seeded(derive("globals", recipe.seed, *group.items[:1]), restore):
-            delivery = Job(shop, group).result()
-        yield delivery

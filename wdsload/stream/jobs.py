@@ -5,19 +5,16 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
-from time import perf_counter
 from typing import Any
 
 from wdsload.errors import SampleError, WdsloadError
 from wdsload.stream.budget import check_skippable
 from wdsload.stream.lanes.reading import Group, chunk_length
 from wdsload.stream.recipe import Recipe
-from wdsload.stream.stages.base import COLLATION, Context
+from wdsload.stream.stages.base import Context
 from wdsload.stream.stages.collate import Batched, Collator
 from wdsload.stream.stages.deferred import resolve
-from wdsload.stream.stages.functions import name_of
 from wdsload.stream.stages.running import (
-    blame,
     is_error,
     run_own_stages,
     run_stages,
@@ -134,7 +131,8 @@ class Job:
         good = [row for row, value in enumerate(values) if not is_error(value)]
         for turn, row in enumerate(done.padded):
             # Unbatched groups are cut anywhere, so a neighbour would not be the same after resume.
-            if good and self._recipe.batched:
+            # Behind a filter a neighbour is decoded, and running it again could change it in place.
+            if good and self._recipe.batched and not self._recipe.filters:
                 turn %= len(good)
                 stand_ins: Any = ((records[n], items[n]) for n in good[turn:] + good[:turn])
             else:
@@ -156,24 +154,11 @@ class Job:
         raise SampleError(f"No good sample was found to repeat as padding. {replacing or value}")
 
     def _batch(self, batched: Batched, seconds: dict[str, float]) -> Any:
-        recipe, records, values = self._recipe, self._group.records, self._values
-        first = next((record for record in records if isinstance(record, dict)), {})
-        place = {"__key__": [first["__key__"]]} if "__key__" in first else None
-        started = perf_counter()
-        if batched.collate_fn:
-            account = name_of(batched.collate_fn)
-            try:
-                batch = batched.collate_fn(resolve(values) if recipe.defers else values)
-            except Exception as error:
-                raise blame(error, f"collate_fn {account}", True, place) from error
-        else:
-            account = COLLATION
-            batch = Collator(records, self._shop.allocate, self._slots)(values)
-        add_seconds(seconds, {account: perf_counter() - started})
-
-        batches = [batch]
+        recipe = self._recipe
+        collator = Collator(self._group.records, self._shop.allocate, self._slots)
+        batches = [batched.collate(self._values, collator, recipe.defers, seconds)]
         context = Context(recipe.seed, self._group.items, recipe.defers)
-        run_stages(recipe.batch_stages, [place], batches, range(1), context, seconds)
+        run_stages(recipe.batch_stages, [collator.place], batches, range(1), context, seconds)
         if is_error(batches[0]):  # a whole batch has nothing to stand in for it
             raise batches[0]
         return batches[0]

@@ -216,6 +216,12 @@ class Loader:
                 f"{start.legs[-1].layout}, not on {layout}. Use that, or call set_epoch() to go "
                 "on with the next epoch. With an index and no filters, any layout works."
             )
+        if loaded and loaded == Position(epoch + 1):
+            logging.getLogger("wdsload").warning(
+                "The loaded state is past the end of epoch %d, and set_epoch() runs that epoch "
+                'again. To go on, start from state["epoch"].',
+                epoch,
+            )
         self._loaded = None
         steps = None
         if recipe.epoch_items is None:

@@ -4,7 +4,7 @@ import copy
 import mmap
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any
 
@@ -154,14 +154,13 @@ class MapDataset(Chain, TorchDataset[Any]):
         local.verified.add(number)
         return sample
 
-    def _then(self, *stages: Stage) -> "MapDataset":
-        longer = copy.copy(self)
-        longer._stages += stages
-        longer._epochs = EpochCounter(self._epochs.epoch)
-        return longer
-
-    def _earlier_stages(self) -> Sequence[Stage]:
+    def _own_steps(self) -> tuple[Stage, ...]:
         return self._stages
+
+    def _with_steps(self, steps: tuple[Stage, ...]) -> "MapDataset":
+        other = copy.copy(self)
+        other._stages, other._epochs = steps, EpochCounter(self._epochs.epoch)
+        return other
 
     def _decode_limits(self) -> Limits:
         return self._source.limits

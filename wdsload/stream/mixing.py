@@ -1,7 +1,7 @@
 """A planned blend of datasets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
 
@@ -15,9 +15,10 @@ def mix(
     datasets: Sequence[Dataset], weights: Sequence[float], *, epoch_size: int, seed: int = 0
 ) -> Dataset:
     """Samples from `datasets`, in shares of `weights`. Each source cycles and keeps its stages."""
+    datasets = list(datasets) if isinstance(datasets, Sequence) else []
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise UsageError("mix() needs a list of wdsload.Dataset objects.")
-    weights = list(weights)
+    weights = list(weights) if isinstance(weights, Iterable) else [weights]
     valid = all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights)
     if len(weights) != len(datasets) or not valid or not sum(weights):
         raise UsageError(

@@ -8,7 +8,7 @@ import numpy as np
 from wdsload.errors import UncountedError, UsageError
 from wdsload.plan.buffer import Buffer, capacity_with_echo
 from wdsload.plan.epoch import LegPlan, Position, plan_epoch
-from wdsload.plan.hashing import Ints
+from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.lines import BLOCK_BYTES, Blend, Line, Order, Passes, Population, Shifted
 from wdsload.plan.schedule import Layout, Schedule
 from wdsload.stream.recipe import Recipe, Source
@@ -64,19 +64,23 @@ def _to_count(recipe: Recipe) -> str:
 
 
 def items_per_pass(recipe: Recipe) -> int:
-    """What one pass reads, before any filter. For a mix, an epoch stands for a pass."""
-    if len(recipe.sources) > 1:
-        assert recipe.epoch_size
-        return recipe.epoch_size
-    return recipe.sources[0].population.samples * recipe.sources[0].echo
+    """What one pass reads, before any filter."""
+    return sum(source.population.samples * source.echo for source in recipe.sources)
 
 
 def plan_of(recipe: Recipe, position: Position, total: int) -> LegPlan:
     """The plan for the `position.epoch`th `total` items of the recipe's endless line."""
-    lines = [Passes(s.population, _order_of(recipe, s), s.seed) for s in recipe.sources]
+    lines = [
+        Passes(source.population, _order_of(recipe, source), derive(source.seed, recipe.seed, n))
+        for n, source in enumerate(recipe.sources)
+    ]
     weights = sum(source.weight for source in recipe.sources)
     shares = [max(1, round(source.weight / weights * _SHARES)) for source in recipe.sources]
-    line: Line = Shifted(Blend(lines, shares, recipe.seed), position.epoch * total)
+    stride, layout = total, position.legs[0].layout
+    # What drop_last leaves of a cut epoch begins the next, unless the world size must not matter.
+    if recipe.epoch_size and layout.drop_last and not layout.fixed_lanes:
+        stride -= total % (layout.world_size * layout.batch_size)
+    line: Line = Shifted(Blend(lines, shares, recipe.seed), position.epoch * stride)
     return plan_epoch(line, total, _buffer_of(recipe), recipe.seed, position)
 
 

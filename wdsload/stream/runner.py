@@ -15,6 +15,7 @@ from wdsload.stream.device import Copier, copy_pool
 from wdsload.stream.jobs import Delivery
 from wdsload.stream.lanes.reading import Carried
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.seeding import Seeding
 from wdsload.stream.stages.slots import private_memory
 from wdsload.stream.workers import Workers
 from wdsload.threads import close_generator
@@ -85,14 +86,15 @@ class Runner:
         in_caller = not (workers or self._threads)
         # Workers take turns step by step, and user code in the caller is seeded step by step.
         single_steps = bool(workers) or (in_caller and self._recipe.has_user_code)
-        part = Assignment(start, rank, 0, 1, self._threads, in_caller, single_steps)
+        seeding: Seeding = "own" if workers else "borrow"
+        part = Assignment(start, rank, 0, 1, self._threads, in_caller, single_steps, seeding)
         copier = Copier(self.device) if self.device else None
         if workers:
             deliveries = workers.run(part)
         else:
             allocate = copier.allocate if copier else private_memory
             deliveries = engine.run(
-                self._recipe, part, self._carried, "borrow", allocate, leave_deferred=bool(copier)
+                self._recipe, part, self._carried, allocate, leave_deferred=bool(copier)
             )
         cleanup.callback(close_generator, deliveries)
         if not copier:

@@ -32,7 +32,7 @@ def by_indices(source: Source, indices: Any) -> Ints:
 
 
 def by_keys(source: Source, keys: Iterable[str]) -> Ints:
-    wanted = {keys} if isinstance(keys, str) else set(keys)
+    wanted = set(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else {keys}
     found = [(number, key) for number, key in enumerate(stored_keys(source)) if key in wanted]
     if source.subset is not None:
         inside = np.isin([number for number, _ in found], source.subset)

@@ -94,7 +94,7 @@ class _Part(IterableDataset[Any]):
     def _results(self, part: Assignment) -> Iterator[Any]:
         try:
             deliveries = engine.run(
-                self._recipe, part, self._carried, "own", shared_memory, self._leave_deferred
+                self._recipe, part, self._carried, shared_memory, self._leave_deferred
             )
             yield from map(_pickled, deliveries)
         except WdsloadError as error:  # DataLoader would bury its text in a traceback

@@ -8,7 +8,7 @@ from typing import Any
 from wdsload.arguments import whole_number
 from wdsload.errors import SampleError, UsageError
 from wdsload.transforms.geometry import Geometry, Padding
-from wdsload.transforms.op import Draws, Op, Size, filter_of, for_each_axis, sizes_of
+from wdsload.transforms.op import Draws, Op, Size, SizedOp, filter_of, for_each_axis, sizes_of
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -53,7 +53,7 @@ class RandomResizedCrop(Op):
         geometry.resize(self.size, self.filter)
 
 
-class RandomCrop(Op):
+class RandomCrop(SizedOp):
     """A box of `size` at a random place. Three sizes crop a volume."""
 
     def __init__(
@@ -64,8 +64,7 @@ class RandomCrop(Op):
         fill: float | Sequence[float] = 0,
         padding_mode: str = "constant",
     ) -> None:
-        self.size = sizes_of("size", size)
-        self.dimensions = len(self.size) if len(self.size) > 1 else 2
+        super().__init__(size)
         amounts = padding if isinstance(padding, Sequence) else [padding or 0]
         self.padding = tuple(whole_number("padding", amount, 0) for amount in amounts)
         if len(self.padding) not in (1, 2, 4):
@@ -101,12 +100,8 @@ class RandomCrop(Op):
         geometry.crop([draws.below(have - want + 1) for have, want in room], size)
 
 
-class CenterCrop(Op):
+class CenterCrop(SizedOp):
     """The central box of `size`. A smaller image is padded with zeros."""
-
-    def __init__(self, size: Size) -> None:
-        self.size = sizes_of("size", size)
-        self.dimensions = len(self.size) if len(self.size) > 1 else 2
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
         size = for_each_axis(self.size, geometry)
@@ -119,6 +114,7 @@ class CenterCrop(Op):
 
 def _range_of(name: str, pair: Sequence[float]) -> tuple[float, float]:
     lowest = 0.0 if name == "scale" else 1e-9
-    if not (isinstance(pair, Sequence) and len(pair) == 2 and lowest <= pair[0] <= pair[1]):
+    numbers = isinstance(pair, Sequence) and [isinstance(n, Real) for n in pair] == [True, True]
+    if not (numbers and lowest <= pair[0] <= pair[1]):
         raise UsageError(f"{name} must be two positive numbers, the smaller first, not {pair!r}.")
     return float(pair[0]), float(pair[1])

@@ -24,7 +24,7 @@ class RandomHorizontalFlip(_RandomFlip):
     """Mirrors the last axis with probability `p`."""
 
     _axis = -1
-    dimensions = 1
+    dimensions = fewest_dimensions = 1
 
 
 class RandomVerticalFlip(_RandomFlip):

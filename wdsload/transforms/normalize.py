@@ -20,18 +20,21 @@ class Normalize:
                 f"Normalize needs as many means as stds, and no std of 0, not {mean!r} and {std!r}."
             )
 
-    def __call__(self, images: Any) -> torch.Tensor:
+    def check(self, images: Any) -> None:
         if not hasattr(images, "dtype"):
             raise SampleError(
                 f"Normalize needs a tensor, not {type(images).__name__}. Put it after transform() "
                 "or decode(), in map_dict() or map_tuple()."
             )
-        tensor = torch.as_tensor(images)
-        if len(self.mean) > 1 and tensor.shape[-3:-2] != (len(self.mean),):
+        if len(self.mean) > 1 and images.shape[-3:-2] != (len(self.mean),):
             raise SampleError(
                 f"Normalize has {len(self.mean)} means, but the images have the shape "
-                f"{tuple(tensor.shape)}. It needs channels, height and width as the last axes."
+                f"{tuple(images.shape)}. It needs channels, height and width as the last axes."
             )
+
+    def __call__(self, images: Any) -> torch.Tensor:
+        self.check(images)
+        tensor = torch.as_tensor(images)
         peak = 255 if tensor.dtype == torch.uint8 else 1
         dtype = tensor.dtype if tensor.is_floating_point() else torch.float32
         shape = (-1, 1, 1) if len(self.mean) > 1 else ()

@@ -34,7 +34,8 @@ class Draws:
 
 
 class Op(ABC):
-    dimensions = 2  # how many axes it needs
+    dimensions = 2  # how many of an array's last axes it acts on, unless told which
+    fewest_dimensions = 2
 
     @abstractmethod
     def apply(self, geometry: Geometry, draws: Draws) -> None: ...
@@ -47,8 +48,17 @@ class Op(ABC):
         )
 
     def __repr__(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if name != "dimensions"}
+        shown = {name: value for name, value in vars(self).items() if "dimensions" not in name}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
+
+class SizedOp(Op):
+    """Acts on as many axes as `size` has numbers. A bare number stands for two, or for `axes`."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = sizes_of("size", size)
+        self.fewest_dimensions = len(self.size)
+        self.dimensions = len(self.size) if isinstance(size, Sequence) else 2
 
 
 def sizes_of(name: str, size: Size) -> tuple[int, ...]:

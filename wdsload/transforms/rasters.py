@@ -71,7 +71,9 @@ class JpegRaster:
 Raster = ArrayRaster | JpegRaster
 
 
-def raster_of(field: str, value: Any, axes: Sequence[int], is_mask: bool, limits: Limits) -> Raster:
+def raster_of(
+    field: str, value: Any, axes: Sequence[int], axes_given: bool, is_mask: bool, limits: Limits
+) -> Raster:
     """`axes` applies to arrays and tensors; images have their height and width."""
     if isinstance(value, bytes):
         field, value = inflate(field, value, limits)
@@ -90,8 +92,15 @@ def raster_of(field: str, value: Any, axes: Sequence[int], is_mask: bool, limits
         return ArrayRaster(_numpy_of(value), axes, "tensor")
     if isinstance(value, np.ndarray):
         # decode("rgb8") and its like give H x W x C.
-        as_stored = is_image and value.ndim == 3 and value.shape[2] <= 4 and axes[-1] == -1
-        return ArrayRaster(value, (0, 1) if as_stored else axes)
+        if not axes_given and len(axes) < value.ndim == 3 and value.shape[2] <= 4:
+            if is_image:
+                return ArrayRaster(value, (0, 1))
+            if value.shape[0] > 4:
+                raise SampleError(
+                    f"an array of shape {value.shape} looks like an image with its channels last. "
+                    "Say which axes are spatial: axes=(0, 1), or axes=(-2, -1)."
+                )
+        return ArrayRaster(value, axes)
     if hasattr(value, "getbands"):
         colours = value.convert("RGB") if value.mode in ("P", "CMYK") and not is_mask else value
         return ArrayRaster(np.asarray(colours), (0, 1), "pil")

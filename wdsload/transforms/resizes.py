@@ -5,10 +5,10 @@ from typing import Any
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, Op, Size, filter_of, sizes_of
+from wdsload.transforms.op import Draws, Op, Size, SizedOp, filter_of, sizes_of
 
 
-class Resize(Op):
+class Resize(SizedOp):
     """To exactly `size`; or, given one number, so that the shortest side has that length."""
 
     def __init__(
@@ -18,8 +18,10 @@ class Resize(Op):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        self.size = () if size is None and max_size else sizes_of("size", size or 0)
-        self.dimensions = max(2, len(self.size))
+        if size is None and max_size:
+            self.size = ()
+        else:
+            super().__init__(size or 0)
         self.max_size = None if max_size is None else whole_number("max_size", max_size)
         if self.max_size and (len(self.size) > 1 or self.max_size <= max(self.size, default=0)):
             raise UsageError(

@@ -24,7 +24,7 @@ Chunk = tuple[list[Any], Sequence[int]]  # records and their items
 
 class Filters:
     def __init__(
-        self, recipe: Recipe, pool: Pool, on_error: Callable[[WdsloadError], None]
+        self, recipe: Recipe, pool: Pool, on_error: Callable[[WdsloadError, bool], None]
     ) -> None:
         """`on_error` raises, or notes a bad sample, which is then left out."""
         self._recipe = recipe
@@ -34,11 +34,13 @@ class Filters:
 
     def apply(self, values: Iterator[Any], key: int) -> Iterator[Any]:
         runs = groupby(self._recipe.filters, lambda step: isinstance(step, Stage) or step)
+        skips = self._recipe.skips()
         for number, (_, steps) in enumerate(runs):
             run: list[Any] = list(steps)
             if isinstance(run[0], Stage):
-                values = self._staged(run, values, derive(key, number) >> 2)
+                values = self._staged(run, values, derive(key, number) >> 2, skips)
                 continue
+            skips = self._recipe.skips() and isinstance(run[0], Compose)  # never a whole batch
             for step in run:
                 apply = self._composed if isinstance(step, Compose) else self._batched
                 values = apply(step, values)
@@ -46,36 +48,43 @@ class Filters:
 
     def through_own_stages(self, groups: Iterator[Group]) -> Iterator[Any]:
         """The samples of a mix, each through the stages of its source."""
-        stages = [source.stages for source in self._recipe.sources]
-        if not any(stages):
+        sources = self._recipe.sources
+        stages = [source.stages for source in sources]
+        if len(sources) == 1 and not stages[0]:
             return (record for group in groups for record in group.records)
         chunks = ((group.records, group.items) for group in groups)
-        return self._in_threads(partial(run_own_stages, stages), chunks)
+        return self._in_threads(partial(run_own_stages, stages), chunks, [s.skips for s in sources])
 
-    def _staged(self, stages: Sequence[Stage], values: Iterator[Any], item: int) -> Iterator[Any]:
+    def _staged(
+        self, stages: Sequence[Stage], values: Iterator[Any], item: int, skips: bool
+    ) -> Iterator[Any]:
         def chunks(item: int) -> Iterator[Chunk]:
             for first in values:
-                # In the caller, user code must not run ahead of the batch that it is seeded for.
+                # Without threads, user code runs no sooner than it must, so its draws replay.
                 more = chunk_length(first) - 1 if self._pool.size else 0
                 chunk = [first, *islice(values, more)]
                 yield chunk, range(item, item + len(chunk))
                 item += len(chunk)
 
-        return self._in_threads(partial(run_stages, stages), chunks(item))
+        return self._in_threads(partial(run_stages, stages), chunks(item), [skips])
 
-    def _in_threads(self, run: Callable[..., None], chunks: Iterator[Chunk]) -> Iterator[Any]:
-        def run_chunk(chunk: Chunk) -> tuple[list[Any], dict[str, float]]:
+    def _in_threads(
+        self, run: Callable[..., None], chunks: Iterator[Chunk], skips_by_source: list[bool]
+    ) -> Iterator[Any]:
+        def run_chunk(chunk: Chunk) -> tuple[Chunk, dict[str, float]]:
             records, items = chunk
             values, seconds = list(map(working_copy, records)), dict[str, float]()
             context = Context(self._recipe.seed, items, self._recipe.defers)
             run(records, values, range(len(records)), context, seconds)
-            return values, seconds
+            return (values, items), seconds
 
-        for results, seconds in self._pool.map(run_chunk, chunks, ahead=2 * self._pool.size):
+        for (results, items), seconds in self._pool.map(
+            run_chunk, chunks, ahead=2 * self._pool.size
+        ):
             add_seconds(self.seconds, seconds)
-            for value in results:
+            for value, item in zip(results, items, strict=True):
                 if isinstance(value, WdsloadError):
-                    self._on_error(value)
+                    self._on_error(value, skips_by_source[item % len(skips_by_source)])
                 elif value is not DROPPED:
                     yield value
 
@@ -115,7 +124,5 @@ class Filters:
         while samples := list(islice(values, step.size)):
             if step.drop_last and len(samples) < step.size:
                 return
-            if step.collate_fn:
-                yield step.collate_fn(resolve(samples) if self._recipe.defers else samples)
-            else:
-                yield Collator(samples, private_memory)(samples)
+            collator = Collator(samples, private_memory)
+            yield step.collate(samples, collator, self._recipe.defers, self.seconds)

@@ -1,7 +1,7 @@
 """A lane that learns its length only by reading: no index, a pipe, select() or compose()."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import count, islice
 from time import perf_counter
 from typing import Any
@@ -16,6 +16,7 @@ from wdsload.stream.lanes.planned import PlannedLane
 from wdsload.stream.lanes.reading import Group, Reading, chunk_length
 from wdsload.stream.lanes.scanning import Scans
 from wdsload.stream.planning import items_per_pass, plan_of
+from wdsload.stream.seeding import Generators
 from wdsload.stream.stats import READING, add_seconds
 from wdsload.threads import Pool, close_generator
 
@@ -29,7 +30,13 @@ class UncountedLane:
     """
 
     def __init__(
-        self, reading: Reading, pool: Pool, lane: int, lanes: int, epoch: int | None
+        self,
+        reading: Reading,
+        pool: Pool,
+        lane: int,
+        lanes: int,
+        epoch: int | None,
+        seeds_globals: bool,
     ) -> None:
         recipe = self._recipe = reading.recipe
         self._reading, self._pool = reading, pool
@@ -38,6 +45,7 @@ class UncountedLane:
         self._filters = Filters(recipe, pool, self._drop)
         self._dropped: list[WdsloadError] = []
         self._first_item = derive("uncounted", recipe.seed, epoch or 0, lane) >> 2
+        self._generators = Generators(self._first_item) if seeds_globals else nullcontext()
         self._to_pass_over = 0
         self._values = self._endless() if epoch is None else self._one_pass(epoch)
         self.taken = 0
@@ -45,7 +53,8 @@ class UncountedLane:
     def take(self, wanted: int) -> Group:
         """The next `wanted` values; fewer only at the lane's end."""
         started = perf_counter()
-        records = list(islice(self._values, wanted))
+        with self._generators:
+            records = list(islice(self._values, wanted))
         seconds, self._filters.seconds = self._filters.seconds, {}
         if not self._recipe.filters:
             seconds[READING] = perf_counter() - started
@@ -58,8 +67,9 @@ class UncountedLane:
     def pass_over(self, wanted: int) -> int:
         """Replays the next `wanted` values without delivering them; returns how many there were."""
         self._to_pass_over = wanted  # `_endless` takes whole passes off it where it can
-        while self._to_pass_over and next(self._values, self) is not self:
-            self._to_pass_over -= 1
+        with self._generators:
+            while self._to_pass_over and next(self._values, self) is not self:
+                self._to_pass_over -= 1
         done, self._to_pass_over = wanted - self._to_pass_over, 0
         self.taken += done
         return done
@@ -121,12 +131,12 @@ class UncountedLane:
     def _sound(self, records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
             if isinstance(record, WdsloadError):
-                self._drop(record)
+                self._drop(record, self._recipe.skips())
             else:
                 yield record
 
-    def _drop(self, error: WdsloadError) -> None:
-        check_skippable(error, self._recipe.skips())
+    def _drop(self, error: WdsloadError, skips: bool) -> None:
+        check_skippable(error, skips)
         if not self._to_pass_over:  # those were counted before the run was stopped
             self._dropped.append(error)
             check_budget(error, len(self._dropped), self._recipe.max_errors)

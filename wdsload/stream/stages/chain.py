@@ -19,10 +19,10 @@ Self = TypeVar("Self", bound="Chain")
 
 class Chain(ABC):
     @abstractmethod
-    def _then(self: Self, *stages: Stage) -> Self: ...
+    def _own_steps(self) -> tuple[Any, ...]: ...
 
     @abstractmethod
-    def _earlier_stages(self) -> Sequence[object]: ...
+    def _with_steps(self: Self, steps: tuple[Any, ...]) -> Self: ...
 
     @abstractmethod
     def _decode_limits(self) -> Limits: ...
@@ -57,7 +57,10 @@ class Chain(ABC):
             limits = self._decode_limits()
             stages.append(Transform(names, mask_names, geometric, axes, limits, turn))
         stages += [MapField(name, op, 0) for op in ops[len(geometric) :] for name in names]
-        return self._then(*stages)
+        steps = list(self._own_steps())
+        if steps and isinstance(steps[-1], Decode):  # it would turn a palette's labels into colours
+            steps[-1] = steps[-1].leaving(mask_names)
+        return self._with_steps((*steps, *stages))
 
     def decode(
         self: Self,
@@ -108,6 +111,12 @@ class Chain(ABC):
         """`to_tuple("jpg;png", "cls")`."""
         _refuse_handler(handler)
         return self._then(ToTuple(fields))
+
+    def _then(self: Self, *steps: object) -> Self:
+        return self._with_steps((*self._own_steps(), *steps))
+
+    def _earlier_stages(self) -> Sequence[object]:
+        return self._own_steps()
 
     def _on_batches(self) -> bool:
         """Whether the values are batches by now, as far as can be known."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 
 from wdsload.codecs.arrays import owned
 from wdsload.errors import UsageError
+from wdsload.stream.stages.base import COLLATION
 from wdsload.stream.stages.deferred import Deferred, resolve
-from wdsload.stream.stages.running import place_of
+from wdsload.stream.stages.functions import name_of
+from wdsload.stream.stages.running import blame, place_of
 from wdsload.stream.stages.slots import Allocate, Slots, empty_batch
 
 
@@ -21,6 +24,21 @@ class Batched:
     even: bool = True
     collate_fn: Callable[[list[Any]], Any] | None = None
 
+    def collate(
+        self, samples: list[Any], default: "Collator", defers: bool, seconds: dict[str, float]
+    ) -> Any:
+        started = perf_counter()
+        account = name_of(self.collate_fn) if self.collate_fn else COLLATION
+        if self.collate_fn:
+            try:
+                batch = self.collate_fn(resolve(samples) if defers else samples)
+            except Exception as error:
+                raise blame(error, f"collate_fn {account}", True, default.place) from error
+        else:
+            batch = default(samples)
+        seconds[account] = seconds.get(account, 0.0) + perf_counter() - started
+        return batch
+
 
 @dataclass(frozen=True)
 class Collator:
@@ -29,6 +47,12 @@ class Collator:
     records: Sequence[Any]  # to name samples in errors
     allocate: Allocate
     slots: Slots | None = None
+
+    @property
+    def place(self) -> dict[str, Any] | None:
+        """Stands for the whole batch in errors."""
+        first = next((record for record in self.records if isinstance(record, dict)), {})
+        return {"__key__": [first["__key__"]]} if "__key__" in first else None
 
     def __call__(self, samples: list[Any]) -> Any:
         first = samples[0]
@@ -63,7 +87,8 @@ class Collator:
             return self._stack(values)
         if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
             numbers = np.array(values)
-            return values if numbers.dtype == object else torch.from_numpy(numbers)
+            too_large = numbers.dtype == object or (kinds == {int} and numbers.dtype.kind == "f")
+            return values if too_large else torch.from_numpy(numbers)
         if isinstance(first, Mapping | tuple) and all(_alike(first, value) for value in values):
             return self._transpose(values)
         return values

@@ -1,7 +1,8 @@
 """Normalisation that waits until the batch is on its device, so that uint8 is what travels."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 
@@ -17,6 +18,16 @@ def resolve(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
         return value.function(resolve(value.value, leaf))
     if type(value) is dict:
         return {key: resolve(item, leaf) for key, item in value.items()}
+    if isinstance(value, MutableMapping) and not hasattr(value, "to"):
+        other = copy.copy(value)
+        for key, item in value.items():
+            other[key] = resolve(item, leaf)
+        return other
+    if is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "to"):
+        record = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(record, field.name, resolve(getattr(value, field.name), leaf))
+        return record
     if isinstance(value, tuple | list):
         items = [item if type(item) in (str, bytes) else resolve(item, leaf) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

@@ -1,5 +1,6 @@
 """The stages that decode, rename and pick fields."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,14 +32,21 @@ class Decode(Stage):
                     f"not {spec!r}."
                 )
         self._specs = tuple(specs)
-        self._only = only.split() if isinstance(only, str) else only
+        self._only = only.replace(";", " ").split() if isinstance(only, str) else only
         self._limits = limits
+        self._left: set[str] = set()
+
+    def leaving(self, fields: Sequence[str]) -> "Decode":
+        """The same stage, except that these fields stay encoded."""
+        other = copy.copy(self)
+        other._left = self._left.union(*map(alternatives, fields))
+        return other
 
     def __call__(self, value: Any, context: Context) -> Any:
         if not isinstance(value, dict):
             raise not_a_dict(value)
         for field, data in value.items():
-            if type(data) is not bytes or field.startswith("__"):
+            if type(data) is not bytes or field.startswith("__") or field in self._left:
                 continue
             if self._only is None or field in self._only:
                 try:

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xxhash import xxh3_128_intdigest
@@ -49,6 +49,8 @@ class Calls(Stage):
 
     def _call(self, value: Any, context: Context) -> Any:
         if self.defers:
+            if not isinstance(value, Deferred):  # now, while an error can name the sample
+                cast(Normalize, self._function).check(value)
             return Deferred(value, self._function)
         if self.takes_rng:
             seed = xxh3_128_intdigest(context.draw_name("rng", self._turn))

@@ -37,6 +37,11 @@ class _Column(NamedTuple):
     batch: torch.Tensor
     rows: NDArray[Any]  # the same memory
     values: Sequence[Any]  # each row, as its sample shows it
+    geometry: tuple[Any, ...]  # of each value, until something like squeeze_() changes it
+
+
+def _geometry(value: Any) -> tuple[Any, ...]:
+    return value.shape, value.strides if isinstance(value, np.ndarray) else value.stride()
 
 
 class Slots:
@@ -62,9 +67,11 @@ class Slots:
 
     def batch_of(self, values: Sequence[Any]) -> torch.Tensor | None:
         """The batch that `values` are the rows of, if no later stage has replaced any."""
-        for column in self._columns.values():
+        for name, column in self._columns.items():
             if all(a is b for a, b in zip(values, column.values, strict=True)):
-                return column.batch
+                del self._columns[name]  # a field that is picked twice must not share memory
+                unchanged = all(_geometry(value) == column.geometry for value in values)
+                return column.batch if unchanged else None
         return None
 
     def _new_column(self, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> _Column:
@@ -74,4 +81,4 @@ class Slots:
         if kind == "image":
             batch = batch.permute(0, 3, 1, 2)
         values = list(rows) if kind == "array" else batch.unbind()
-        return _Column((shape, dtype, kind), batch, rows, values)
+        return _Column((shape, dtype, kind), batch, rows, values, _geometry(values[0]))

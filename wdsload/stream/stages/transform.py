@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from wdsload.codecs.decode import Limits
+from wdsload.codecs.decode import Limits, extension_of
+from wdsload.codecs.images import IMAGE_EXTENSIONS
 from wdsload.errors import SampleError, UsageError
 from wdsload.stream.stages.base import DECODING, Context, Stage, alternatives, find_field
 from wdsload.stream.stages.running import describe
@@ -33,9 +34,13 @@ class Transform(Stage):
         limits: Limits,
         turn: int,
     ) -> None:
-        needed = max((op.dimensions for op in ops), default=1)
+        self.targets = [(alternatives(name), name in masks) for name in (*fields, *masks)]
+        needed = max((op.fewest_dimensions for op in ops), default=1)
+        self._axes_given = axes is not None
         if axes is None:
-            axes = range(-needed, 0)
+            extensions = {extension_of(name) for names, _ in self.targets for name in names}
+            least = 2 if extensions & IMAGE_EXTENSIONS else 1
+            axes = range(-max([least, *(op.dimensions for op in ops)]), 0)
         elif not isinstance(axes, Sequence) or len(set(axes)) < max(needed, len(axes)):
             raise UsageError(f"axes must list at least {needed} different axes, not {axes!r}.")
         if not fields and not masks:
@@ -45,7 +50,6 @@ class Transform(Stage):
                 f"transform() got a field twice, in {list(fields)} and masks={list(masks)}. "
                 "Name each once: masks go in masks= alone."
             )
-        self.targets = [(alternatives(name), name in masks) for name in (*fields, *masks)]
         self._ops = ops
         self._axes = tuple(axes)
         self._needed = needed
@@ -57,7 +61,9 @@ class Transform(Stage):
         for names, is_mask in self.targets:
             field = find_field(value, names)
             try:
-                raster = raster_of(field, value[field], self._axes, is_mask, self._limits)
+                raster = raster_of(
+                    field, value[field], self._axes, self._axes_given, is_mask, self._limits
+                )
             except Exception as error:
                 raise SampleError(f"field {field!r}: {describe(error)}") from error
             work.append((field, raster, is_mask))

@@ -7,6 +7,7 @@ from PIL import Image
 
 from wdsload.codecs.decode import Limits
 from wdsload.stream.stages.base import Context
+from wdsload.stream.stages.rendering import Render
 from wdsload.stream.stages.transform import Transform
 
 
@@ -39,7 +40,8 @@ def pillow(data):
 def transformed(sample, *ops, masks=(), axes=None, item=0):
     fields = [field for field in sample if field not in masks]
     stage = Transform(fields, masks, ops, axes, Limits(), 0)
-    return stage(dict(sample), Context(0, [item], False))
+    context = Context(0, [item], False)
+    return Render()(stage(dict(sample), context), context)
 
 
 def hwc(tensor):

@@ -28,8 +28,8 @@ def check_pixels(width: int, height: int, max_pixels: int) -> None:
         )
 
 
-def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> "Image":
-    """A loaded Pillow image, in the mode in which it was stored."""
+def open_image(data: bytes, max_pixels: int = MAX_PIXELS, load: bool = True) -> "Image":
+    """A Pillow image in the mode in which it was stored. Without `load`, only its header."""
     from PIL import Image, ImageFile, UnidentifiedImageError
 
     if header := read_header(data):
@@ -37,6 +37,8 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> "Image":
     try:
         image = Image.open(io.BytesIO(data))
         check_pixels(image.width, image.height, max_pixels)
+        if not load:
+            return image
         # Other libraries switch this on for the whole process, and Pillow then fills in grey.
         if ImageFile.LOAD_TRUNCATED_IMAGES and _lacks_its_end(data, image.format):
             raise OSError("image file is truncated")

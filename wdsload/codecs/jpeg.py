@@ -1,5 +1,7 @@
 """Decodes as little of a JPEG as a box needs, with the pixels of a full decode."""
 
+from typing import NamedTuple
+
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
@@ -20,38 +22,59 @@ def largest_reduction(header: JpegHeader, shrink: float) -> int:
     return 8 if shrink >= 8 else 4 if shrink >= 4 else 2
 
 
-def decode_jpeg(
-    data: bytes, header: JpegHeader, box: Box | None = None, reduction: int = 1
-) -> NDArray[np.uint8] | None:
-    """RGB pixels at 1/`reduction` scale, or the `box` of those. None if Pillow should try."""
+class JpegPart(NamedTuple):
+    """A JPEG that decodes to `height` x `width` pixels, from `top`, `left` of the original."""
+
+    data: bytes | bytearray
+    top: int
+    left: int
+    height: int
+    width: int
+    stops_early: bool
+
+    def decode_into(self, buffer: NDArray[np.uint8]) -> bool:
+        """Writes RGB rows to the start of `buffer`. False if Pillow should try instead."""
+        data, _, _, height, width, stops_early = self
+        try:
+            pixels = simplejpeg.decode_jpeg(data, min_height=height, min_width=width, buffer=buffer)
+        except ValueError as error:
+            return stops_early and _UNUSED_DATA in str(error)
+        return bool(pixels.shape == (height, width, 3))
+
+
+def part_for(data: bytes, header: JpegHeader, box: Box | None, reduction: int) -> JpegPart | None:
+    """The least that must be decoded for `box`, which is at 1/`reduction` scale."""
     if header.components not in (1, 3):  # simplejpeg's CMYK differs from Pillow's
         return None
     part: bytes | bytearray = data
     top, left, bottom, right = 0, 0, header.height, header.width
+    stops_early = False
     # A file without its end marker is decoded whole, so that truncation is always an error.
     if box and header.baseline and data.rfind(b"\xff\xd9", header.scan_offset) > 0:
         needed = _with_margin(header, box, reduction)
         if header.restart_interval:
             if tiles := cut_tiles(data, header, needed):
                 part, (top, left, bottom, right) = tiles
-        elif needed[2] <= header.height - header.mcu_height:
+        elif stops_early := needed[2] <= header.height - header.mcu_height:
             bottom = needed[2]
             part = bytearray(data)
             part[header.size_offset : header.size_offset + 2] = bottom.to_bytes(2, "big")
-
     height, width = -((top - bottom) // reduction), -((left - right) // reduction)
-    pixels = np.empty((height, width, 3), np.uint8)
-    try:
-        decoded = simplejpeg.decode_jpeg(part, min_height=height, min_width=width, buffer=pixels)
-        if decoded.shape != pixels.shape:
-            return None
-    except ValueError as error:
-        if header.restart_interval or bottom == header.height or _UNUSED_DATA not in str(error):
-            return None
+    return JpegPart(part, top // reduction, left // reduction, height, width, stops_early)
+
+
+def decode_jpeg(
+    data: bytes, header: JpegHeader, box: Box | None = None, reduction: int = 1
+) -> NDArray[np.uint8] | None:
+    """RGB pixels at 1/`reduction` scale, or the `box` of those. None if Pillow should try."""
+    if (part := part_for(data, header, box, reduction)) is None:
+        return None
+    pixels = np.empty((part.height, part.width, 3), np.uint8)
+    if not part.decode_into(pixels):
+        return None
     if box is None:
         return pixels
-    top, left = top // reduction, left // reduction
-    return pixels[box[0] - top : box[2] - top, box[1] - left : box[3] - left]
+    return pixels[box[0] - part.top : box[2] - part.top, box[1] - part.left : box[3] - part.left]
 
 
 def lost_data(data: bytes, header: JpegHeader) -> str | None:

@@ -49,6 +49,16 @@ class Workshop:
     spares: Callable[[int], Any]  # from a key to a generator of (record, item), to pad with
 
 
+def _chunks(rows: int, longest: int, tasks: int) -> list[range]:
+    """They get shorter toward the end, so that the tasks end together."""
+    chunks, start = [], 0
+    while start < rows:
+        stop = start + min(longest, -((start - rows) // tasks))
+        chunks.append(range(start, stop))
+        start = stop
+    return chunks
+
+
 class Job:
     def __init__(self, shop: Workshop, group: Group) -> None:
         self._shop = shop
@@ -65,9 +75,9 @@ class Job:
         tasks, length = 1, max(1, rows)
         if rows and (recipe.sample_stages or any(self._own_stages)):
             tasks = max(1, min(shop.pool.size, rows))
-            length = min(chunk_length(group.records[0]), -(-rows // tasks))
+            length = chunk_length(group.records[0])
         # Each task takes chunks until none is left, so that a slow sample holds up no other.
-        self._chunks = iter([range(n, min(rows, n + length)) for n in range(0, rows, length)])
+        self._chunks = iter(_chunks(rows, length, tasks))
         self._unfinished = count(tasks - 1, -1)
         self._tasks: list[Future[Delivery | None]] = [
             shop.pool.submit(self._work) for _ in range(tasks)

@@ -19,6 +19,7 @@ from wdsload.codecs.images import (
 from wdsload.codecs.jpeg import decode_jpeg, largest_reduction
 from wdsload.codecs.jpeg_header import JpegHeader, read_header
 from wdsload.errors import SampleError
+from wdsload.transforms.geometry import View
 
 # What the result is handed over as. An "image" is a C x H x W tensor, stored channels last.
 Kind = Literal["image", "array", "tensor", "pil"]
@@ -36,7 +37,7 @@ class ArrayRaster:
         self.array = np.moveaxis(array, self.axes, range(len(axes)))
         self.shape = self.array.shape[: len(axes)]
 
-    def reduction(self, shrink: float) -> int:
+    def reduction(self, view: View) -> int:
         return 1
 
     def read(self, box: Sequence[tuple[int, int]], reduction: int) -> NDArray[Any] | None:
@@ -51,24 +52,48 @@ class JpegRaster:
 
     def __init__(self, data: bytes, header: JpegHeader, max_pixels: int) -> None:
         check_pixels(header.width, header.height, max_pixels)
-        self._data = data
-        self._header = header
+        self.data = data
+        self.header = header
         self._max_pixels = max_pixels
         self.shape = (header.height, header.width)
 
-    def reduction(self, shrink: float) -> int:
-        return largest_reduction(self._header, shrink)
+    def reduction(self, view: View) -> int:
+        smooths = view.filter and view.filter.antialias and view.filter.name != "nearest"
+        return largest_reduction(self.header, view.shrink()) if smooths else 1
 
     def read(self, box: Sequence[tuple[int, int]], reduction: int) -> NDArray[Any] | None:
         """None if the box can only be had without reduction."""
         (top, bottom), (left, right) = box
-        pixels = decode_jpeg(self._data, self._header, (top, left, bottom, right), reduction)
+        pixels = decode_jpeg(self.data, self.header, (top, left, bottom, right), reduction)
         if pixels is None and reduction == 1:
-            return decode_image(self._data, self._max_pixels)[top:bottom, left:right]
+            return decode_image(self.data, self._max_pixels)[top:bottom, left:right]
         return pixels
 
 
-Raster = ArrayRaster | JpegRaster
+class PillowRaster:
+    """Any other encoded image. Decoded only when it is read, which may be on another thread."""
+
+    kind: Kind = "image"
+    axes = (0, 1)
+
+    def __init__(self, data: bytes, is_mask: bool, max_pixels: int) -> None:
+        self._data = data
+        self._is_mask = is_mask
+        self._max_pixels = max_pixels
+        self.shape = open_image(data, max_pixels, load=False).size[::-1]
+
+    def reduction(self, view: View) -> int:
+        return 1
+
+    def read(self, box: Sequence[tuple[int, int]], reduction: int) -> NDArray[Any] | None:
+        if self._is_mask:
+            pixels = stored_values(open_image(self._data, self._max_pixels))
+        else:
+            pixels = decode_image(self._data, self._max_pixels)
+        return pixels[slice(*box[0]), slice(*box[1])]
+
+
+Raster = ArrayRaster | JpegRaster | PillowRaster
 
 
 def raster_of(
@@ -85,9 +110,7 @@ def raster_of(
     if isinstance(value, bytes) and not is_image:
         value = decode_field(field, value, limits)
     if isinstance(value, bytes):
-        if is_mask:
-            return ArrayRaster(stored_values(open_image(value, limits.max_pixels)), (0, 1), "image")
-        return ArrayRaster(decode_image(value, limits.max_pixels), (0, 1), "image")
+        return PillowRaster(value, is_mask, limits.max_pixels)
     if isinstance(value, torch.Tensor):
         return ArrayRaster(_numpy_of(value), axes, "tensor")
     if isinstance(value, np.ndarray):

@@ -12,7 +12,7 @@ from wdsload.transforms.resample import (
     nearest_indices,
     resize_array,
     resize_image,
-    smooth_span,
+    smooth_spans,
 )
 
 
@@ -36,8 +36,8 @@ def _render_view(raster: Raster, view: View, is_mask: bool) -> NDArray[Any]:
         for number, picks in enumerate(indices):
             array = array.take(picks - picks[0], axis=number)
     else:
-        for reduction in (raster.reduction(view.shrink()) if view.filter.antialias else 1, 1):
-            spans = [smooth_span(axis, axis.low, axis.high, reduction) for axis in view.axes]
+        for reduction in (raster.reduction(view), 1):
+            spans = smooth_spans(view, reduction)
             source = raster.read([span[:2] for span in spans], reduction)
             if source is not None:
                 break

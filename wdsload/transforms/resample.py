@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wdsload.transforms.geometry import Axis, Filter
+from wdsload.transforms.geometry import Axis, Filter, View
 
+_nn: Any = torch._C._nn
 # What torch's `interpolate` calls. Only these take an output size and a scale together.
-_KERNELS = {
-    Filter("bilinear", True): torch.ops.aten._upsample_bilinear2d_aa.default,
-    Filter("bicubic", True): torch.ops.aten._upsample_bicubic2d_aa.default,
-    Filter("bilinear", False): torch.ops.aten.upsample_bilinear2d.default,
-    Filter("bicubic", False): torch.ops.aten.upsample_bicubic2d.default,
+KERNELS = {
+    Filter("bilinear", True): _nn._upsample_bilinear2d_aa,
+    Filter("bicubic", True): _nn._upsample_bicubic2d_aa,
+    Filter("bilinear", False): _nn.upsample_bilinear2d,
+    Filter("bicubic", False): _nn.upsample_bicubic2d,
 }
 _FILTER_REACH = 2  # in pixels of the coarser grid; bicubic's is the longest
 _LARGEST_SHIFT = 1 / 32  # of a source pixel
@@ -32,7 +33,7 @@ class Span(NamedTuple):
     scale: float | None  # None: the source fills the count exactly
 
 
-def smooth_span(axis: Axis, low: int, high: int, reduction: int) -> Span:
+def _smooth_span(axis: Axis, low: int, high: int, reduction: int) -> Span:
     """The source pixels that the filter needs for `low:high` of the resized axis."""
     start, stop = axis.start / reduction, axis.stop / reduction
     if reduction == 1 and high - low == axis.size:
@@ -50,6 +51,10 @@ def smooth_span(axis: Axis, low: int, high: int, reduction: int) -> Span:
     return Span(first, last, count, low - begin, high - begin, 1 / step)
 
 
+def smooth_spans(view: View, reduction: int) -> list[Span]:
+    return [_smooth_span(axis, axis.low, axis.high, reduction) for axis in view.axes]
+
+
 def nearest_indices(axis: Axis, low: int, high: int) -> NDArray[np.intp]:
     """The source pixel under the centre of each of `low:high`."""
     centres = (2 * np.arange(low, high) + 1) * (axis.stop - axis.start) // (2 * axis.size)
@@ -60,16 +65,16 @@ def resize_image(pixels: NDArray[Any], spans: Sequence[Span], filter: Filter) ->
     """H x W x C uint8, for which torch has a vectorised kernel."""
     down, across = spans
     size = down.count, across.count
-    batch = _KERNELS[filter](_as_batch(pixels), size, False, down.scale, across.scale)
+    batch = KERNELS[filter](as_batch(pixels), size, False, down.scale, across.scale)
     return _as_pixels(batch)[down.skip : down.keep, across.skip : across.keep]
 
 
 def mirror_image(pixels: NDArray[Any]) -> NDArray[Any]:
     """H x W x C uint8, which NumPy would copy a pixel at a time."""
-    return _as_pixels(_as_batch(pixels).flip(3))
+    return _as_pixels(as_batch(pixels).flip(3))
 
 
-def _as_batch(pixels: NDArray[Any]) -> torch.Tensor:
+def as_batch(pixels: NDArray[Any]) -> torch.Tensor:
     if not pixels.flags.writeable or min(pixels.strides) < 0:
         pixels = pixels.copy()
     # A batch axis with a real stride is what makes torch see the layout as channels last.
@@ -88,7 +93,7 @@ def resize_array(array: NDArray[Any], spans: Sequence[Span], filter: Filter) -> 
         if span.count != span.last - span.first:
             rows = np.moveaxis(values, number, -1)
             flat = torch.from_numpy(np.ascontiguousarray(rows).reshape(1, -1, 1, rows.shape[-1]))
-            flat = _KERNELS[filter](flat, (1, span.count), False, None, span.scale)
+            flat = KERNELS[filter](flat, (1, span.count), False, None, span.scale)
             values = np.moveaxis(flat.numpy().reshape(*rows.shape[:-1], span.count), -1, number)
     values = values[tuple(slice(span.skip, span.keep) for span in spans)]
     if array.dtype.kind in "iu":

@@ -16,6 +16,7 @@ _LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
 _REMOTE_THREADS, _REMOTE_AHEAD = 12, 96 << 20
 _SAMPLE_OVERHEAD = 1024  # about what a dict and its key take in memory
 _CHUNK_BYTES = 1 << 19
+_PHOTOS_TOGETHER, _PHOTO_CHUNK_BYTES = 16, 1 << 21  # see transforms/direct.py
 
 
 def size_of(record: Any) -> int:
@@ -26,7 +27,9 @@ def size_of(record: Any) -> int:
 def chunk_length(record: Any) -> int:
     """How many samples like this one to handle at a time: small ones go together, to save calls."""
     size = size_of(record)
-    return 1 if size == _SAMPLE_OVERHEAD else max(1, _CHUNK_BYTES // size)
+    if size == _SAMPLE_OVERHEAD:  # decoded already, and so of any size
+        return 1
+    return max(1, _CHUNK_BYTES // size, min(_PHOTOS_TOGETHER, _PHOTO_CHUNK_BYTES // size))
 
 
 @dataclass

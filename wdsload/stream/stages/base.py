@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.stream.stages.slots import Slots
 from wdsload.threads import Pool
+from wdsload.transforms.direct import Scratch
 
 DECODING = "decoding"
 COLLATION = "collation"
@@ -21,6 +22,7 @@ class Context:
     row: int = 0
     slots: Slots | None = None
     pool: Pool | None = None  # may lend threads to one sample
+    scratch: Scratch = field(default_factory=Scratch)
 
     def draw_name(self, kind: str, turn: int) -> bytes:
         """Seeds this row's draws in the `turn`th stage of a kind, whatever other stages exist."""
@@ -62,9 +64,9 @@ def not_a_dict(sample: Any) -> UsageError:
     )
 
 
-def alternatives(field: str | Sequence[str]) -> tuple[str, ...]:
+def alternatives(name: str | Sequence[str]) -> tuple[str, ...]:
     """The names in "jpg;png"."""
-    names = field.split(";") if isinstance(field, str) else field
+    names = name.split(";") if isinstance(name, str) else name
     if not (isinstance(names, Sequence) and names and all(n and isinstance(n, str) for n in names)):
-        raise UsageError(f'A field is a name such as "jpg" or "jpg;png", not {field!r}.')
+        raise UsageError(f'A field is a name such as "jpg" or "jpg;png", not {name!r}.')
     return tuple(names)

@@ -10,6 +10,7 @@ from wdsload.stream.stages.base import Stage
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.fields import Decode, Rename, ToTuple
 from wdsload.stream.stages.functions import Calls, Function, Map, MapField, MapItem, name_of
+from wdsload.stream.stages.rendering import Render
 from wdsload.stream.stages.transform import Transform
 from wdsload.transforms import Normalize
 from wdsload.transforms.op import Op
@@ -55,7 +56,7 @@ class Chain(ABC):
         if not self._on_batches():
             turn = sum(isinstance(stage, Transform) for stage in self._earlier_stages())
             limits = self._decode_limits()
-            stages.append(Transform(names, mask_names, geometric, axes, limits, turn))
+            stages += [Transform(names, mask_names, geometric, axes, limits, turn), Render()]
         stages += [MapField(name, op, 0) for op in ops[len(geometric) :] for name in names]
         steps = list(self._own_steps())
         if steps and isinstance(steps[-1], Decode):  # it would turn a palette's labels into colours

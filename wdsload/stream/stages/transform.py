@@ -1,26 +1,24 @@
-"""The stage that decodes fields and applies one drawn geometry to them all."""
+"""The first half of transform(): draws one geometry for several fields, from their headers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
-import torch
 
 from wdsload.codecs.decode import Limits, extension_of
 from wdsload.codecs.images import IMAGE_EXTENSIONS
 from wdsload.errors import SampleError, UsageError
 from wdsload.stream.stages.base import DECODING, Context, Stage, alternatives, find_field
+from wdsload.stream.stages.rendering import Prepared, Rendering
 from wdsload.stream.stages.running import describe
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Draws, Op
-from wdsload.transforms.rasters import Raster, raster_of
-from wdsload.transforms.render import render
+from wdsload.transforms.rasters import raster_of
 
 _WORTH_A_THREAD = 1 << 18  # source pixels in a field
 
 
 class Transform(Stage):
-    """`turn` counts the earlier transform stages."""
+    """`turn` counts the earlier transform stages. A Render stage must follow."""
 
     name = "transform()"
     account = DECODING
@@ -56,7 +54,7 @@ class Transform(Stage):
         self._limits = limits
         self._turn = turn
 
-    def __call__(self, value: Any, context: Context) -> Any:
+    def __call__(self, value: Any, context: Context) -> Prepared:
         work = []
         for names, is_mask in self.targets:
             field = find_field(value, names)
@@ -81,50 +79,12 @@ class Transform(Stage):
             op.apply(geometry, draws)
         if len(work) > 1:  # a JPEG decoded at reduced scale can only start on that scale's grid
             view = geometry.views[0]
-            view.snap_to(max(raster.reduction(view.shrink()) for _, raster, _ in work))
+            view.snap_to(max(raster.reduction(view) for _, raster, _ in work))
 
-        # Other threads take what they have time for; this one does the rest.
-        offers = []
-        if len(work) > 1 and context.pool and np.prod(shape) >= _WORTH_A_THREAD:
-            submit = context.pool.submit
-            offers = [
-                submit(self._render, n, *work[n], geometry, context) for n in range(1, len(work))
-            ]
-        for number, (field, raster, is_mask) in enumerate(work):
-            if not (number and offers) or offers[number - 1].cancel():
-                value[field] = self._render(number, field, raster, is_mask, geometry, context)
-        for number, offer in enumerate(offers, 1):
-            if not offer.cancelled():
-                value[work[number][0]] = offer.result()
-        return value
-
-    def _render(
-        self,
-        number: int,
-        field: str,
-        raster: Raster,
-        is_mask: bool,
-        geometry: Geometry,
-        context: Context,
-    ) -> Any:
-        try:
-            array = render(raster, geometry, is_mask)
-        except Exception as error:
-            raise SampleError(f"field {field!r}: {describe(error)}") from error
-        kind = raster.kind
-        if kind == "pil":
-            from PIL import Image
-
-            return Image.fromarray(np.ascontiguousarray(array))
-        if kind != "image":
-            array = np.moveaxis(array, range(len(raster.axes)), raster.axes)
-        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-        if context.slots and dtype.kind in "biufc":
-            name = self._turn, number
-            if slot := context.slots.claim(name, context.row, array.shape, dtype, kind):
-                slot[0][...] = array
-                return slot[1]
-        out = np.array(array, dtype, order="C")
-        if kind == "array":
-            return out
-        return torch.from_numpy(out.transpose(2, 0, 1) if kind == "image" else out)
+        is_large = len(work) > 1 and math.prod(shape) >= _WORTH_A_THREAD
+        pool = context.pool if is_large else None
+        renderings = [
+            Rendering(*target, geometry, context, (self._turn, number), may_move=bool(pool))
+            for number, target in enumerate(work)
+        ]
+        return Prepared(value, renderings, pool)

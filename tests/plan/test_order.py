@@ -91,7 +91,7 @@ def test_a_blend_keeps_its_shares_and_each_lines_order(shares, start):
 @pytest.mark.parametrize(
     ("order", "digest"),
     [
-        ("shards", "27dec6f446691455"),
+        ("shards", "13452abb0b6fea89"),
         ("blocks", "9dcb77f0361c7415"),
         ("samples", "a6ea68a27c79a9e1"),
     ],

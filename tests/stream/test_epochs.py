@@ -174,7 +174,7 @@ def test_a_pass_reads_each_byte_once_in_large_ranges(tmp_path, reads):
     assert len(list(Dataset(folder))) == 600
     lengths = sorted(stop - start for _, start, stop in reads)
     assert 60e6 < sum(lengths) < 61.5e6
-    assert len(lengths) < 18 and lengths[-1] < 13e6
+    assert len(lengths) < 22 and lengths[-1] < 13e6
 
 
 def test_a_mix_keeps_shares_stages_and_cycles(hundred, tmp_path):

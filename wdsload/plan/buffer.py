@@ -122,7 +122,7 @@ class Stretch:
     def _delays(self, buffer: Buffer, positions: Ints) -> Ints:
         scale: int | Ints = buffer.capacity
         if buffer.head_start is not None:
-            grown = (positions - self.start + buffer.head_start) * buffer.mean_weight
+            grown = ((positions - self.start) // 2 + buffer.head_start) * buffer.mean_weight
             scale = np.minimum(grown, buffer.capacity)
         delays: Ints = _DELAYS[below(_ONE, scramble(positions, self.key))] * scale // _ONE
         return delays

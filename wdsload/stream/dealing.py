@@ -142,11 +142,13 @@ class Dealer:
 
     def _new_reading(self, recipe: Recipe) -> Reading:
         lanes = self._own_lanes * self._part.workers
-        return Reading(recipe, self._carried.residents, lanes, self._part.in_caller)
+        return Reading(recipe, self._carried.cached(), lanes, self._part.in_caller)
 
     def _steps_together(self, group: Group, so_far: int) -> int:
         """An unbatched stream takes small samples many at a time, where no order is at stake."""
         if self._recipe.batched or self._part.single_steps or self._own_lanes > 1:
             return 1
         longest = chunk_length(group.records[0]) if group.records else 1
+        if not self._recipe.all_steps:  # nothing is decoded, so nothing grows
+            longest *= 4
         return min(2 * so_far, longest, 16 if self._recipe.has_user_code else longest)

@@ -9,12 +9,13 @@ from wdsload.errors import UncountedError, UsageError
 from wdsload.plan.buffer import Buffer, capacity_with_echo
 from wdsload.plan.epoch import LegPlan, Position, plan_epoch
 from wdsload.plan.hashing import Ints, derive
-from wdsload.plan.lines import BLOCK_BYTES, Blend, Line, Order, Passes, Population, Shifted
+from wdsload.plan.lines import Blend, Line, Order, Passes, Population, Shifted
 from wdsload.plan.schedule import Layout, Schedule
 from wdsload.stream.recipe import Recipe, Source
 from wdsload.stream.stages.collate import Batched
 
 _RESIDENT_BYTES = 64 * 10**6  # without a buffer whose size says what memory there is
+_HEAD_START_BYTES = 1 << 22
 _SHARES = 10**9
 _SAMPLE_WEIGHT = 1 << 10  # in a buffer of samples; above 1 so that delays have fractions
 
@@ -118,7 +119,7 @@ def _buffer_of(recipe: Recipe) -> Buffer | None:
     mean_bytes = max(source.population.mean_bytes for source in sources)
     head_start = None
     if all(source.catalog.shuffled for source in sources):
-        head_start = max(1, BLOCK_BYTES // mean_bytes) * echo
+        head_start = max(1, _HEAD_START_BYTES // mean_bytes) * echo
 
     first = sources[0].shuffle
     weigh: Callable[[Ints], Ints]

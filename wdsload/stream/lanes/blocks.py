@@ -41,7 +41,7 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
             while start < stop:
                 shard = int(shards[start])
                 size = int(stored.sample_bytes[shard])
-                target = min(BLOCK_BYTES, max(_FIRST_BLOCK_BYTES, issued // 2))
+                target = min(BLOCK_BYTES, max(_FIRST_BLOCK_BYTES, issued // 4))
                 rows = max(1, min(target // size, _MOST_ITEMS // source.echo))
                 end = stop
                 if samples[stop - 1] - samples[start] >= rows + rows // 2:  # leave no sliver

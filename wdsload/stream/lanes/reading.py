@@ -16,7 +16,7 @@ _LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
 _REMOTE_THREADS, _REMOTE_AHEAD = 12, 96 << 20
 _SAMPLE_OVERHEAD = 1024  # about what a dict and its key take in memory
 _CHUNK_BYTES = 1 << 19
-_PHOTOS_TOGETHER, _PHOTO_CHUNK_BYTES = 16, 1 << 21  # see transforms/direct.py
+_PHOTOS_TOGETHER, _PHOTO_CHUNK_BYTES = 6, 1 << 21  # see transforms/direct.py
 
 
 def size_of(record: Any) -> int:
@@ -45,13 +45,22 @@ class Group:
     seconds: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass
+class Cached:
+    readers: list[ShardReader] = field(default_factory=list)  # they hold sidecar pages
+    residents: dict[int, list[Any]] = field(default_factory=dict)  # samples, by source
+
+
 class Carried:
     """What a process keeps from one epoch to the next. Another process starts with nothing."""
 
     def __init__(self) -> None:
-        self.residents: dict[int, list[Any]] = {}  # by source
+        self._cached: dict[int, Cached] = {}  # by process id
         self._streams: dict[tuple[int, ...], Any] = {}  # uncounted lanes, where they stopped
         weakref.finalize(self, _close_streams, self._streams)
+
+    def cached(self) -> Cached:
+        return self._cached.setdefault(os.getpid(), Cached())
 
     def keep(self, lane: int, lanes: int, stream: Any) -> None:
         if displaced := self.take(lane, lanes):
@@ -62,7 +71,7 @@ class Carried:
         return self._streams.pop((os.getpid(), lane, lanes), None)
 
     def close(self) -> None:
-        self.residents.clear()
+        self._cached.clear()
         _close_streams(self._streams)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,13 +84,13 @@ def _close_streams(streams: dict[tuple[int, ...], Any]) -> None:
 
 
 class Reading:
-    def __init__(
-        self, recipe: Recipe, residents: dict[int, list[Any]], lanes: int, in_caller: bool
-    ) -> None:
+    def __init__(self, recipe: Recipe, cached: Cached, lanes: int, in_caller: bool) -> None:
         """`lanes` is how many read at once on this rank. `in_caller` asks for no threads."""
         self.recipe = recipe
-        self.residents = residents
-        self.readers = [ShardReader(s.storage, s.limits.max_member_size) for s in recipe.sources]
+        self.residents = cached.residents
+        self.readers = cached.readers = cached.readers or [
+            ShardReader(source.storage, source.limits.max_member_size) for source in recipe.sources
+        ]
         if all(is_local(shard.url) for s in recipe.sources for shard in s.catalog.shards[:1]):
             self.pool = Pool(0 if in_caller else _LOCAL_THREADS, "read")
             self.ahead = _LOCAL_AHEAD // lanes

@@ -1,12 +1,16 @@
 """How the name of a tar member maps to a sample's key and field."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 from wdsload.errors import UsageError
 
 _METADATA = re.compile(r"__[^/]*__(?:$|/)")
 _LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+# Most names are like these, which need no escapes and no closer look.
+_PLAIN_KEY = re.compile(r"[A-Za-z0-9][\w-]*(?:/[A-Za-z0-9][\w-]*)*", re.ASCII)
+_PLAIN_FIELD = re.compile(r"[a-z0-9]+(?:\.[a-z0-9]+)*")
 _RESERVED_FIELD = re.compile(r"__.*__", re.DOTALL)
 _UNSAFE = re.compile("[%\\\\\x00-\x1f\x7f\udc80-\udcff]")
 
@@ -27,10 +31,19 @@ def split_name(name: str) -> tuple[str, str] | None:
     return name[:dot], name[dot + 1 :].lower()
 
 
+@lru_cache(maxsize=256)
+def _is_plain_field(field: str) -> bool:
+    return bool(_PLAIN_FIELD.fullmatch(field)) and not any(
+        name.lower().endswith(f".{field}") for name in _LITTER
+    )
+
+
 def member_name(key: str, field: str) -> bytes:
     """The name to store, if every reader would take it for this key and field."""
     if not isinstance(key, str) or not isinstance(field, str):
         raise UsageError(f"A key and its field names must be text, not {key!r} and {field!r}.")
+    if _PLAIN_KEY.fullmatch(key) and _is_plain_field(field):
+        return f"{key}.{field}".encode()
     if not field or field != field.lower() or "/" in field or _RESERVED_FIELD.fullmatch(field):
         raise UsageError(
             f"Sample {key!r}: {field!r} cannot be a field name. Use lower case, as in 'jpg' or "
@@ -52,6 +65,8 @@ def member_name(key: str, field: str) -> bytes:
 
 def escape_key(name: str) -> str:
     """Percent-encodes just what would keep a file's stem from being a key."""
+    if _PLAIN_KEY.fullmatch(name):
+        return name
     parts = _UNSAFE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", name).split("/")
     for i, part in enumerate(parts):
         if part in (".", "..") or i == len(parts) - 1:

@@ -1,5 +1,6 @@
 """Writes a shard and its sidecar. The same samples always give the same bytes."""
 
+import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -88,13 +89,11 @@ class TarShardWriter:
 
 def sample_size(key: str, field_sizes: Mapping[str, int]) -> int:
     """Bytes that a sample takes in the tar, with its headers and padding."""
-    return sum(
-        len(_pax_header(f"{key}.{field}".encode("utf-8", "surrogateescape"), size))
-        + BLOCK
-        + size
-        + -size % BLOCK
-        for field, size in field_sizes.items()
-    )
+    total = 0
+    for field, size in field_sizes.items():
+        name = f"{key}.{field}".encode("utf-8", "surrogateescape")
+        total += len(_pax_header(name, size)) + BLOCK + size + -size % BLOCK
+    return total
 
 
 def _as_bytes(key: str, field: str, data: object) -> bytes:
@@ -106,7 +105,8 @@ def _as_bytes(key: str, field: str, data: object) -> bytes:
 def _header(name: bytes, size: int, kind: bytes) -> bytes:
     name = name[:_USTAR_NAME]
     digits = b"%011o\0" % (size if size < _USTAR_SIZE else 0)
-    checksum = b"%06o\0 " % (_FIXED_SUM + sum(name + digits + kind))
+    byte_sum = zlib.adler32(name + digits + kind, 0) & 0xFFFF  # exact for so few bytes, and fast
+    checksum = b"%06o\0 " % (_FIXED_SUM + byte_sum)
     return b"".join(
         (name.ljust(_USTAR_NAME, b"\0"), _MODE_AND_OWNER, digits, _MTIME, checksum, kind, _TAIL)
     )

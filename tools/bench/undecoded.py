@@ -36,9 +36,10 @@ def run(setup: Setup) -> list[Row]:
 def reader(name: str) -> Callable[..., float]:
     def rate(folder: str, count: int, shuffle: bool, seconds: float) -> float:
         """Over whole epochs, for at least `seconds`."""
-        dataset = (_ours if name == "ours" else _theirs)(folder, shuffle)
         began, samples = perf_counter(), 0
         while not samples or perf_counter() - began < seconds:
+            # A new one each time, or small data would have all its sidecars in memory.
+            dataset = (_ours if name == "ours" else _theirs)(folder, shuffle)
             if (found := sum(1 for _ in dataset)) != count:
                 raise RuntimeError(f"{name} gave {found} of {count} samples.")
             samples += count

@@ -16,7 +16,7 @@ Box = tuple[int, int, int, int]  # top, left, bottom, right
 
 _RESTART_CODES = bytes(range(0xD0, 0xD8))
 _END_OF_IMAGE = b"\xd9"
-_SCAN_BYTES = 1 << 17  # searched for markers at a time: fits the CPU's cache
+_SCAN_BYTES = 1 << 19  # searched for markers at a time, so that the search can stop below the box
 
 
 def cut_tiles(data: bytes, header: JpegHeader, box: Box) -> tuple[bytearray, Box] | None:

@@ -47,9 +47,17 @@ def run(
 
 
 def _ahead(shop: Workshop, groups: Iterator[Group], feeder: Pool) -> Iterator[Delivery]:
-    def start_next(_: int) -> Job | None:
-        group = next(groups, None)
-        return None if group is None else Job(shop, group)
+    first: list[Job] = []
+
+    def start_next(number: int) -> Job | None:
+        if first:  # until the first batch is made, nothing else may take the cores
+            first.pop().wait()
+        if (group := next(groups, None)) is None:
+            return None
+        job = Job(shop, group)
+        if number == 0 and len(group.records) >= shop.pool.size:
+            first.append(job)
+        return job
 
     # Small batches need more of them under way to keep every thread busy.
     size = shop.recipe.batched.size if shop.recipe.batched else 1

@@ -83,6 +83,10 @@ class Job:
             shop.pool.submit(self._work) for _ in range(tasks)
         ]
 
+    def wait(self) -> None:
+        for task in self._tasks:
+            task.exception()
+
     def result(self) -> Delivery:
         tasks, self._tasks = self._tasks, []
         return next(filter(None, [task.result() for task in tasks]))

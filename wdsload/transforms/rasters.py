@@ -33,8 +33,10 @@ class ArrayRaster:
                 "sizes of another length, or pass axes=."
             )
         self.kind = kind
-        self.axes = [axis % array.ndim for axis in axes]
-        self.array = np.moveaxis(array, self.axes, range(len(axes)))
+        spatial = [axis % array.ndim for axis in axes]
+        order = [*spatial, *(axis for axis in range(array.ndim) if axis not in spatial)]
+        self.array = array.transpose(order)
+        self.stored_order = sorted(range(array.ndim), key=order.__getitem__)  # undoes that
         self.shape = self.array.shape[: len(axes)]
 
     def reduction(self, view: View) -> int:
@@ -48,7 +50,7 @@ class JpegRaster:
     """Decoded only once the box is known."""
 
     kind: Kind = "image"
-    axes = (0, 1)
+    stored_order = (0, 1, 2)
 
     def __init__(self, data: bytes, header: JpegHeader, max_pixels: int) -> None:
         check_pixels(header.width, header.height, max_pixels)
@@ -74,7 +76,7 @@ class PillowRaster:
     """Any other encoded image. Decoded only when it is read, which may be on another thread."""
 
     kind: Kind = "image"
-    axes = (0, 1)
+    stored_order = (0, 1, 2)
 
     def __init__(self, data: bytes, is_mask: bool, max_pixels: int) -> None:
         self._data = data

@@ -43,7 +43,7 @@ def run(setup: Setup) -> list[Row]:
     mapped = plain_loader(torch.utils.data.Subset(dataset, list(range(count)) * 16), 4)
     with example.streamed(folder / "shards", size) as echoed:
         loaders: dict[str, Any] = {"echo": echoed, "mapped": mapped, "plain": plain}
-        rates = interleave({name: speed_of(it) for name, it in loaders.items()}, setup.rounds)
+        rates = interleave({name: speed_of(it, 3) for name, it in loaders.items()}, setup.rounds)
         return [
             compare(
                 "A. Patches, echo(16)", rates["echo"], rates["plain"], "patches/s", at_least(3)

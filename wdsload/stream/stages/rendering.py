@@ -54,8 +54,7 @@ class Rendering:
             from PIL import Image
 
             return Image.fromarray(np.ascontiguousarray(array))
-        if raster.kind != "image":
-            array = np.moveaxis(array, range(len(raster.axes)), raster.axes)
+        array = array.transpose(raster.stored_order)
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         out, value = self._place(array.shape, dtype)
         out[...] = array

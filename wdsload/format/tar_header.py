@@ -5,13 +5,15 @@ from functools import lru_cache
 from zlib import adler32
 
 BLOCK = 512
+ONLY_TIMES = re.compile(rb"(?:\d+ [amc]time=[\d.]+\n)+")  # webdataset's, before every member
 _OCTAL = re.compile(rb" *([0-7]*) *(?:\0|\Z)")
 _PAX_RECORD = re.compile(rb"(\d{1,9}) ([^=]+)=")
-_ONLY_TIMES = re.compile(rb"(?:\d+ [amc]time=[\d.]+\n)+")
 _ADLER_MODULUS = 65521
 
 
 def number(field: bytes) -> int:
+    if field[-1] == 0 and (digits := field[:-1]).isdigit():  # as nearly every tar writes it
+        return int(digits, 8)
     if field[:1] == b"\x80":
         return int.from_bytes(field[1:], "big")
     if match := _OCTAL.match(field):
@@ -40,8 +42,6 @@ def _expected_sum(field: bytes) -> int:
 
 def pax_records(body: bytes) -> dict[bytes, bytes]:
     records: dict[bytes, bytes] = {}
-    if _ONLY_TIMES.fullmatch(body):  # what webdataset writes before every member
-        return records
     position = 0
     while position < len(body) and body[position]:
         match = _PAX_RECORD.match(body, position)

@@ -10,7 +10,7 @@ from wdsload.format.chunks import Cursor
 from wdsload.format.compression import inflate
 from wdsload.format.naming import split_name
 from wdsload.format.shard import MAX_MEMBER_SIZE, REMEDY, Sample, too_large
-from wdsload.format.tar_header import BLOCK, checksum_matches, number, pax_records
+from wdsload.format.tar_header import BLOCK, ONLY_TIMES, checksum_matches, number, pax_records
 
 MAX_EXTENDED_HEADER = 1 << 20
 GNU_MAGIC = b"ustar  \0"
@@ -21,7 +21,8 @@ _REGULAR = frozenset(b"0\x007")
 _EXTENDED = frozenset(b"xXgLK")  # PAX (three kinds), GNU long name, GNU long link
 _WITHOUT_DATA = frozenset(b"123456")
 _PASSED_OVER = frozenset(b"5DV")  # directory, GNU directory dump, volume label
-_SPARSE = ord("S")
+_PAX, _SPARSE = ord("x"), ord("S")
+_MOST_KNOWN = 16
 _SPECIAL = {ord("1"): "a hard link", ord("2"): "a symbolic link", _SPARSE: "a sparse file"}
 
 _log = logging.getLogger("wdsload")
@@ -86,25 +87,37 @@ class TarReader:
         """Name, type flag, data offset, size and header of everything but directories."""
         take = self._cursor.take
         extended: dict[bytes, bytes] = {}
-        known_header, known_size = None, 0  # most PAX headers of a shard are the same
+        known_sizes: dict[bytes, int] = {}  # a shard has only a few different PAX headers
         position = 0
         while True:
             self.offset = position
             header = take(position, BLOCK)
-            if header == known_header:
-                size = known_size
-            elif len(header) == BLOCK and checksum_matches(header):
-                size = self._number(header[124:136])
-            elif header == _ZEROS and not extended:
-                self._check_end(position)
-                return
-            else:
+            if len(header) < BLOCK:
                 raise self._bad_header(header)
             position += BLOCK
             kind = header[156]
+            if kind == _PAX and (size := known_sizes.get(header)):
+                body = take(position, size)
+                if len(body) < size or not ONLY_TIMES.fullmatch(body):
+                    self._extend(extended, kind, body, size)
+                position += (size + BLOCK - 1) & -BLOCK
+                continue
+            if not checksum_matches(header):
+                if header != _ZEROS or extended:
+                    raise self._bad_header(header)
+                self._check_end(self.offset)
+                return
+            try:
+                size = number(header[124:136])
+            except ValueError:
+                raise self._damage(f"the header gives {header[124:136]!r} as a size") from None
             if kind in _EXTENDED:
-                known_header, known_size = header, size
-                self._read_extended(kind, position, size, extended)
+                if size > MAX_EXTENDED_HEADER:
+                    claim = format_size(size)
+                    raise self._damage(f"an extended header claims {claim}; 1 MiB is allowed")
+                if len(known_sizes) < _MOST_KNOWN:
+                    known_sizes[header] = size
+                self._extend(extended, kind, take(position, size), size)
                 position += (size + BLOCK - 1) & -BLOCK
                 continue
             raw_name = header[:100].partition(b"\0")[0]
@@ -122,16 +135,7 @@ class TarReader:
                 yield name, kind, position, size, header
             position += (size + BLOCK - 1) & -BLOCK
 
-    def _number(self, field: bytes) -> int:
-        try:
-            return number(field)
-        except ValueError:
-            raise self._damage(f"the header gives {field!r} as a size") from None
-
-    def _read_extended(self, kind: int, offset: int, size: int, into: dict[bytes, bytes]) -> None:
-        if size > MAX_EXTENDED_HEADER:
-            raise self._damage(f"an extended header claims {format_size(size)}; 1 MiB is allowed")
-        body = self._cursor.take(offset, size)
+    def _extend(self, into: dict[bytes, bytes], kind: int, body: bytes, size: int) -> None:
         if len(body) < size:
             raise self._cut("inside an extended header")
         if kind in b"xXg":

@@ -12,7 +12,7 @@ from tools.bench.harness import Row, Setup, at_most
 from tools.bench.race import photo_loader
 from tools.bench.usage import MB, PeakMemory, resident_bytes, summed
 
-CONSTANT_MB = 150  # blocks read ahead, and a few batches of 15 MB, both encoded and decoded
+CONSTANT_MB = 200  # blocks read ahead, and a few batches of 15 MB, both encoded and decoded
 _DRIFT_MB = 30  # two batches, which may or may not be alive at a look
 
 

@@ -12,6 +12,7 @@ from tools.bench.race import OURS, PILLOW, RATE, Entrant, photo_loader, race, wo
 TILED = "wdsload, --tile"
 WORKERS = "wdsload, num_workers=2"
 BY_HAND = "webdataset + simplejpeg"
+CEILING = "Decoding and resizing alone"
 _PEER_NAMED = {
     "DALI (CPU)": "dali",
     "litData + simplejpeg": "litdata",
@@ -27,6 +28,7 @@ def run(setup: Setup) -> list[Row]:
         WORKERS: Entrant(photo_loader("ours:build", source=shards), shards, [2]),
         PILLOW: Entrant(photo_loader("wds:with_pillow", urls=urls), shards, counts),
         BY_HAND: Entrant(photo_loader("wds:with_simplejpeg", urls=urls), shards, counts),
+        CEILING: Entrant(photo_loader("ceiling:Epochs", source=shards), shards),
     }
     if shutil.which("jpegtran"):
         tiled = data.photo_shards(setup, tile=True)
@@ -60,7 +62,10 @@ def run(setup: Setup) -> list[Row]:
             RATE,
             at_least(0.9),
         ),
+        compare(f"{CEILING}, against {PILLOW}", rates[CEILING], rates[PILLOW], RATE),
+        compare(f"{CEILING}, against {best}", rates[CEILING], rates[best], RATE),
     ]
+    del rates[CEILING]  # it is no loader
     for name, values in rates.items():
         count = result.workers[name]
         rows.append(Row(name, values, RATE, detail=f"{count} workers" if count else "threads"))

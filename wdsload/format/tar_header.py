@@ -12,7 +12,7 @@ _ADLER_MODULUS = 65521
 
 
 def number(field: bytes) -> int:
-    if field[-1] == 0 and (digits := field[:-1]).isdigit():  # as nearly every tar writes it
+    if field[-1:] == b"\0" and (digits := field[:-1]).isdigit():  # the usual form
         return int(digits, 8)
     if field[:1] == b"\x80":
         return int.from_bytes(field[1:], "big")

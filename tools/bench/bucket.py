@@ -11,7 +11,7 @@ from tools.bench import data
 from tools.bench.contender import Contender, started
 from tools.bench.harness import ROOT, Row, Setup, at_least, at_most, compare, interleave
 from tools.bench.loaders import BATCH
-from tools.bench.race import PILLOW, RATE, photo_loader, rate, tune, whole_epoch
+from tools.bench.race import PILLOW, RATE, check_whole, photo_loader, rate, warm_up
 from tools.bench.usage import cores, cpu_seconds
 from tools.bucket import Bucket, is_installed
 from tools.proxy import Proxy
@@ -33,15 +33,17 @@ def run(setup: Setup) -> list[Row]:
         }
 
         def epoch(name: str) -> dict[str, float]:
+            data.warmed(shards)
             proxy.reset()
             before = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid)
-            result = whole_epoch(setup, name, contenders[name], shards)
+            result: dict[str, float] = contenders[name]()
+            check_whole(setup, name, result)
             serving = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid) - before
             return result | {"serving": serving, "bytes": proxy.bytes_sent()}
 
         with started(contenders):
             for each, contender in contenders.items():
-                tune(setup, contender, [2 * cores() if each == PILLOW else 0])
+                warm_up(contender, 2 * cores() if each == PILLOW else 0)
             turns = {each: partial(epoch, each) for each in ("local", "remote")}
             epochs = interleave(turns, setup.rounds, warm_ups=0)
             theirs = epoch(PILLOW)

@@ -106,6 +106,8 @@ def started(contenders: Mapping[str, Contender]) -> Iterator[Mapping[str, Conten
 def _serve(factory: str, one_core: bool, arguments: dict[str, Any]) -> None:
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # whatever a library prints stays out of the replies
+    with suppress(AttributeError):  # so that one signal reaches its workers too
+        os.setpgrp()
     if one_core:
         with suppress(AttributeError):  # only Linux can pin
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

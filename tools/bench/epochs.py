@@ -38,7 +38,7 @@ class Epochs:
             samples += len(labels)
             if limit and samples >= limit:
                 break
-        return {"samples": samples, "first": first, "seconds": last}
+        return {"samples": samples, "began": began, "first": first, "seconds": last}
 
 
 def _check(images: torch.Tensor, labels: torch.Tensor) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import Setup, interleave
+from tools.bench.harness import Setup
 from tools.bench.loaders import BATCH
+from tools.bench.slices import in_slices
 from tools.bench.usage import cores
 
 OURS = "wdsload"
@@ -25,27 +25,17 @@ def worker_counts() -> list[int]:
     return sorted({cores(), cores() + 1, 2 * cores()})
 
 
-def tune(setup: Setup, contender: Contender, counts: Sequence[int]) -> int:
-    """Leaves the contender warm, with whichever worker count is fastest in a short trial."""
-    best = counts[0]
-    if len(counts) > 1:
-        trial = setup.sized(2 * cores() * (cores() + 1), 1) * BATCH
-        contender(workers=best, limit=BATCH)  # or the first trial would pay for lazy imports
-        best = max(counts, key=lambda count: rate(contender(workers=count, limit=trial)))
-    contender(workers=best, limit=max(3, best) * BATCH)
-    return best
+def warm_up(contender: Contender, workers: int = 0) -> None:
+    contender(workers=workers, limit=max(3, workers) * BATCH)
 
 
 def rate(epoch: Mapping[str, float]) -> float:
     return epoch["samples"] / epoch["seconds"]
 
 
-def whole_epoch(setup: Setup, name: str, contender: Contender, folder: Path) -> dict[str, float]:
-    data.warmed(folder)  # each time, since some systems drop idle pages within a minute
-    epoch: dict[str, float] = contender()
+def check_whole(setup: Setup, name: str, epoch: Mapping[str, float]) -> None:
     if epoch["samples"] != data.photo_count(setup):
         raise RuntimeError(f"{name} gave {epoch['samples']} of {data.photo_count(setup)} samples.")
-    return epoch
 
 
 @dataclass(frozen=True)
@@ -62,11 +52,32 @@ class Race:
 
 
 def race(setup: Setup, entrants: Mapping[str, Entrant]) -> Race:
-    workers, turns = {}, {}
-    with started({name: entrant.contender for name, entrant in entrants.items()}):
-        for name, entrant in entrants.items():
-            data.warmed(entrant.folder)
-            workers[name] = tune(setup, entrant.contender, entrant.counts)
-            turns[name] = partial(whole_epoch, setup, name, entrant.contender, entrant.folder)
-        epochs = interleave(turns, setup.rounds, warm_ups=0)
-    return Race({name: list(map(rate, each)) for name, each in epochs.items()}, workers)
+    contenders = {name: entrant.contender for name, entrant in entrants.items()}
+    seconds = dict.fromkeys(entrants, 1.0)
+    workers: dict[str, int] = {}
+
+    def use(counts: Mapping[str, int]) -> None:
+        for name, count in counts.items():
+            if workers.get(name) != count:
+                warm_up(contenders[name], count)
+                workers[name] = count
+
+    def one_round() -> dict[str, float]:
+        for folder in {entrant.folder for entrant in entrants.values()}:
+            data.warmed(folder)  # each time, since some systems drop idle pages within a minute
+        epochs = in_slices(contenders, seconds)
+        for name, epoch in epochs.items():
+            check_whole(setup, name, epoch)
+            seconds[name] = epoch["seconds"]
+        return {name: rate(epoch) for name, epoch in epochs.items()}
+
+    with started(contenders):
+        trials: dict[str, list[tuple[float, int]]] = {name: [] for name in entrants}
+        for turn in range(setup.sized(max(len(e.counts) for e in entrants.values()), 1)):
+            use({name: e.counts[turn % len(e.counts)] for name, e in entrants.items()})
+            rates = one_round()
+            for name in entrants:  # beside ours, so that drift between the trials cancels
+                trials[name].append((rates[name] / rates[OURS], workers[name]))
+        use({name: max(tried)[1] for name, tried in trials.items()})
+        rounds = [one_round() for _ in range(setup.rounds)]
+    return Race({name: [rates[name] for rates in rounds] for name in entrants}, workers)

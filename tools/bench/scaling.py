@@ -5,7 +5,7 @@ from functools import partial
 from tools.bench import data
 from tools.bench.contender import Contender, started
 from tools.bench.harness import Row, Setup, at_least, compare, interleave
-from tools.bench.race import RATE, photo_loader, rate, tune
+from tools.bench.race import RATE, photo_loader, rate, warm_up
 
 _THE_SAME = at_least(0.9)
 
@@ -29,7 +29,7 @@ def run(setup: Setup) -> list[Row]:
 
     with started({**loaders, "reader": reader}):
         for loader in loaders.values():
-            tune(setup, loader, [0])
+            warm_up(loader)
         turns = {name: partial(photos, loader) for name, loader in loaders.items()}
         rates = interleave(turns, setup.rounds, warm_ups=0)
         passes = interleave(

@@ -45,7 +45,8 @@ def run(setup: Setup) -> list[Row]:
             for each, contender in contenders.items():
                 warm_up(contender, 2 * cores() if each == PILLOW else 0)
             turns = {each: partial(epoch, each) for each in ("local", "remote")}
-            epochs = interleave(turns, setup.rounds, warm_ups=0)
+            # Not in slices: the network's delays would pass while the loader stands stopped.
+            epochs = interleave(turns, setup.rounds * setup.sized(3, 1), warm_ups=0)
             theirs = epoch(PILLOW)
         first = [_first_batch(remote()) for _ in range(setup.rounds)]
 

@@ -18,7 +18,7 @@ def run(setup: Setup) -> list[Row]:
     factory = "tools.bench.packing:packer"
     packers = {n: Contender(factory, name=n, source=source, dest=dest) for n in ("ours", "theirs")}
     with started(packers):
-        rates = interleave(packers, setup.rounds)
+        rates = interleave(packers, setup.rounds * setup.sized(3, 1))  # short, and so noisy
     name = "Packing photos, against webdataset's ShardWriter"
     return [compare(name, rates["ours"], rates["theirs"], "files/s", at_least(3))]
 

@@ -6,6 +6,7 @@ from tools.bench import data
 from tools.bench.contender import Contender, started
 from tools.bench.harness import Row, Setup, at_least, compare, interleave
 from tools.bench.race import RATE, photo_loader, rate, warm_up
+from tools.bench.slices import rates_in_slices
 
 _THE_SAME = at_least(0.9)
 
@@ -16,22 +17,16 @@ def run(setup: Setup) -> list[Row]:
     loaders = {name: photo_loader("ours:build", source=source) for name, source in sources.items()}
     reader = Contender("tools.bench.undecoded:reader", one_core=True, name="ours")
 
-    def photos(loader: Contender) -> float:
-        data.warmed(shards)
-        return rate(loader(limit=data.photo_count(setup) // 3))
-
     def small(times: int) -> float:
         folder = data.warmed(data.small_shards(setup, times))
         count = data.small_count(setup) * times
-        return float(
-            reader(folder=str(folder), count=count, shuffle=True, seconds=setup.sized(0.5, 0))
-        )
+        seconds = setup.sized(0.5, 0)
+        return rate(reader(folder=str(folder), count=count, shuffle=True, seconds=seconds))
 
     with started({**loaders, "reader": reader}):
         for loader in loaders.values():
             warm_up(loader)
-        turns = {name: partial(photos, loader) for name, loader in loaders.items()}
-        rates = interleave(turns, setup.rounds, warm_ups=0)
+        rates = rates_in_slices(loaders, setup.rounds, limit=data.photo_count(setup) // 2)
         passes = interleave(
             {"once": partial(small, 1), "tenfold": partial(small, 10)}, setup.rounds
         )

@@ -16,6 +16,17 @@ from tools.bench.contender import Contender
 SHORTEST = 0.2  # seconds; long beside the refilling of the CPU's caches
 
 
+def rates_in_slices(
+    contenders: Mapping[str, Contender], rounds: int, **order: Any
+) -> dict[str, list[float]]:
+    """Each one's samples a second, in each round after one that warms them up."""
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, reply in in_slices(contenders, dict.fromkeys(contenders, 1), **order).items():
+            rates[name].append(reply["samples"] / reply["seconds"])
+    return {name: values[1:] for name, values in rates.items()}
+
+
 def in_slices(
     contenders: Mapping[str, Contender], expected: Mapping[str, float], **order: Any
 ) -> dict[str, dict[str, float]]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from itertools import islice
 from time import perf_counter
 
 import torch
 
 from tools.bench import data
-from tools.bench.contender import Contender
-from tools.bench.harness import Row, Setup, interleave
+from tools.bench.contender import Contender, started
+from tools.bench.harness import Row, Setup
 from tools.bench.loaders import ours
+from tools.bench.slices import rates_in_slices
 
 _BATCH = 32
 _STEP = 0.1  # seconds
@@ -37,33 +37,34 @@ _STEPS = {"plain Python": _plain_python, "small torch calls": _small_torch_calls
 def run(setup: Setup) -> list[Row]:
     source, rows = data.warmed(data.photo_shards(setup)), []
     loaders = {"no loader": None, "threads": 0, "num_workers=2": 2}
-    with Contender("tools.bench.step:trainer", source=source) as train:
-        for kind in _STEPS:
-            step = partial(train, kind=kind, steps=setup.sized(10, 2))
-            turns = {name: partial(step, workers=workers) for name, workers in loaders.items()}
-            times = interleave(turns, setup.rounds, warm_ups=0)
-            alone = times.pop("no loader")
-            for name, values in times.items():
-                ratios = [value / base for value, base in zip(values, alone, strict=True)]
+    trainers = {
+        name: Contender("tools.bench.step:trainer", source=source, workers=workers)
+        for name, workers in loaders.items()
+    }
+    with started(trainers):
+        for kind, step in _STEPS.items():
+            order = {"kind": kind, "turns": _turns_in_a_step(step), "steps": setup.sized(30, 2)}
+            rates = rates_in_slices(trainers, setup.rounds, **order)
+            alone = rates.pop("no loader")
+            for name, values in rates.items():
+                ratios = [base / value for value, base in zip(values, alone, strict=True)]
                 detail = f"step and wait, against the step alone; {_BATCH} photos in {_STEP} s"
                 rows.append(Row(f"Time of a step of {kind}, with {name}", ratios, detail=detail))
     return rows
 
 
-def trainer(source: str) -> Callable[[str, int | None, int], float]:
-    steps_of = {kind: partial(step, _turns_in_a_step(step)) for kind, step in _STEPS.items()}
-
-    def seconds_a_step(kind: str, workers: int | None, steps: int) -> float:
+def trainer(source: str, workers: int | None) -> Callable[[str, int, int], dict[str, float]]:
+    def train(kind: str, turns: int, steps: int) -> dict[str, float]:
         with closing(ours.build(source, workers or 0, batch=_BATCH)) as loader:
             batches = iter(range(_UNTIMED + steps) if workers is None else loader)
-            for _ in islice(batches, _UNTIMED if workers is not None else 0):
-                steps_of[kind]()
+            for _ in islice(batches, _UNTIMED):
+                _STEPS[kind](turns)
             began = perf_counter()
             for _ in islice(batches, steps):
-                steps_of[kind]()
-            return (perf_counter() - began) / steps
+                _STEPS[kind](turns)
+            return {"samples": steps * _BATCH, "began": began, "seconds": perf_counter() - began}
 
-    return seconds_a_step
+    return train
 
 
 def _turns_in_a_step(step: Callable[[int], None]) -> int:

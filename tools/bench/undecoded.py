@@ -1,16 +1,16 @@
 """Samples as bytes, one at a time, on one pinned core. Both loaders read the same shards."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import wdsload
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import Row, Setup, at_least, compare, interleave
+from tools.bench.harness import Row, Setup, at_least, compare
 from tools.bench.loaders import BUFFER
+from tools.bench.slices import rates_in_slices
 
 
 def run(setup: Setup) -> list[Row]:
@@ -26,26 +26,25 @@ def run(setup: Setup) -> list[Row]:
     with started(readers):
         for name, folder, count, shuffle, bound in cases:
             order = {"folder": str(data.warmed(folder)), "count": count, "shuffle": shuffle}
-            order["seconds"] = setup.sized(0.5, 0)
-            rates = interleave({n: partial(r, **order) for n, r in readers.items()}, setup.rounds)
+            rates = rates_in_slices(readers, setup.rounds, seconds=setup.sized(4, 0), **order)
             name = f"{name}, against webdataset"
             rows.append(compare(name, rates["ours"], rates["theirs"], "samples/s", at_least(bound)))
     return rows
 
 
-def reader(name: str) -> Callable[..., float]:
-    def rate(folder: str, count: int, shuffle: bool, seconds: float) -> float:
-        """Over whole epochs, for at least `seconds`."""
-        began, samples = perf_counter(), 0
-        while not samples or perf_counter() - began < seconds:
+def reader(name: str) -> Callable[..., dict[str, float]]:
+    def read(folder: str, count: int, shuffle: bool, seconds: float) -> dict[str, float]:
+        """Whole epochs, for at least `seconds` of CPU time."""
+        began, until, samples = perf_counter(), process_time() + seconds, 0
+        while not samples or process_time() < until:
             # A new one each time, or small data would have all its sidecars in memory.
             dataset = (_ours if name == "ours" else _theirs)(folder, shuffle)
             if (found := sum(1 for _ in dataset)) != count:
                 raise RuntimeError(f"{name} gave {found} of {count} samples.")
             samples += count
-        return samples / (perf_counter() - began)
+        return {"samples": samples, "began": began, "seconds": perf_counter() - began}
 
-    return rate
+    return read
 
 
 def _ours(folder: str, shuffle: bool) -> Iterable[Any]:

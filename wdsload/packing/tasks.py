@@ -1,6 +1,6 @@
 """Writing one shard. Its bytes depend on the task alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,9 @@ from wdsload.storage import Storage
 from wdsload.threads import Pool
 
 Samples = list[tuple[str, dict[str, bytes]]]
+Prepared = tuple[Samples | Bad, list[str]]
+
+_RUN_BYTES, _RUN_RECORDS = 1 << 20, 64
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None)
         work = partial(prepare, recipe)
         pool = stack.enter_context(Pool(task.threads, "convert"))
         results = pool.map(work, items, 2 * task.threads) if task.threads else map(work, items)
-        for samples, events in results:
+        for samples, events in results if recipe.conversions.computes else _in_runs(results):
             if isinstance(samples, Bad):
                 outcome.skipped.append(samples)
             else:
@@ -60,7 +63,7 @@ def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None)
     return outcome
 
 
-def prepare(recipe: Recipe, item: tuple[bytes, str]) -> tuple[Samples | Bad, list[str]]:
+def prepare(recipe: Recipe, item: tuple[bytes, str]) -> Prepared:
     """Reads and converts a frozen record, and adds a suffix to its key."""
     record = thaw(item[0])
     events: list[str] = []
@@ -77,3 +80,17 @@ def prepare(recipe: Recipe, item: tuple[bytes, str]) -> tuple[Samples | Bad, lis
         if not recipe.skip_bad:
             raise bad.error() from error.__cause__
         return bad, events
+
+
+def _in_runs(results: Iterable[Prepared]) -> Iterator[Prepared]:
+    """Reads a few records before any is written, so that each step's code stays in cache."""
+    run: list[Prepared] = []
+    size = 0
+    for result in results:
+        run.append(result)
+        for _, fields in () if isinstance(result[0], Bad) else result[0]:
+            size += sum(map(len, fields.values()))
+        if size >= _RUN_BYTES or len(run) == _RUN_RECORDS:
+            yield from run
+            run, size = [], 0
+    yield from run

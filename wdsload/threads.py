@@ -89,7 +89,7 @@ class Pool:
         deadline = time.monotonic() + self._patience
         for thread in threads:
             if thread is not threading.current_thread():
-                thread.join(max(0.0, deadline - time.monotonic()))
+                _join(thread, deadline)
 
     def __enter__(self) -> "Pool":
         return self
@@ -106,6 +106,13 @@ class Pool:
             elif task[0].set_running_or_notify_cancel():
                 _run(task[0], task[1], task[2], BaseException)
             del task  # do not pin the result while idle
+
+
+def _join(thread: threading.Thread, deadline: float) -> None:
+    """`join` returns while OpenSSL still cleans up under a lock, which a fork would inherit."""
+    thread.join(max(0.0, deadline - time.monotonic()))
+    while os.path.exists(f"/proc/self/task/{thread.native_id}") and time.monotonic() < deadline:
+        time.sleep(1e-4)
 
 
 def _run(

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +9,7 @@ from tests.storage.web import MB, closed_endpoint, noise
 from tools.relay import FAULTS
 from wdsload.errors import DamageError, DeniedError, NotFoundError, StorageError
 from wdsload.storage import Entry, Storage, expand
+from wdsload.threads import Pool
 
 DATA = noise(300_000)
 
@@ -123,8 +123,9 @@ def test_a_wrong_endpoint_is_given_up_early(place):
 
 
 def _read_many(storage, url, expected):
-    with ThreadPoolExecutor(3) as pool:
-        parts = pool.map(lambda at: storage.read(url, at, at + 30_000), range(0, 300_000, 30_000))
+    with Pool(3, "test") as pool:  # it is safe to fork as soon as this has closed
+        starts = range(0, 300_000, 30_000)
+        parts = pool.map(lambda at: storage.read(url, at, at + 30_000), starts, ahead=10)
         assert b"".join(parts) == expected
 
 

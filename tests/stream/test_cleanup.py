@@ -7,12 +7,18 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import CancelledError
 
 import psutil
 import pytest
 
 from tests.stream.data import numbers, seen
 from wdsload import Dataset, Loader, WdsloadError
+from wdsload.plan.epoch import Leg, Position
+from wdsload.stream.dealing import Assignment, Dealer
+from wdsload.stream.lanes.reading import Carried
+from wdsload.stream.planning import layout_of
+from wdsload.threads import Pool
 
 WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": "cpu"}]
 
@@ -53,6 +59,26 @@ def test_nothing_is_left_running(source, options, request):
     assert len(seen(loader)) == 90
     del loader, loop
     assert_returns_to(before)
+
+
+def test_a_closed_dealer_opens_no_new_lane(unindexed):
+    recipe = Dataset(unindexed, epoch_size=90).select(bool).batched(4)._recipe
+    part = Assignment(Position(0, (Leg(layout_of(recipe, 1, 0)),)), 0, threads=2)
+    before = resources()
+    dealer = Dealer(recipe, part, Carried())
+    groups = dealer.groups()
+    next(groups)
+    dealer.close()
+    with pytest.raises(CancelledError):
+        next(groups)  # as the dealing thread may, until it is stopped
+    assert_returns_to(before)
+
+
+def test_a_closed_pool_has_no_thread_that_could_hold_a_lock_at_a_fork():
+    for _ in range(500):
+        with Pool(1, "test") as pool:
+            thread = pool.submit(threading.get_native_id).result()
+        assert not os.path.exists(f"/proc/self/task/{thread}")
 
 
 def test_a_killed_worker_is_an_error(hundred):

@@ -1,8 +1,9 @@
 """Deals one process its batches of an epoch, lane by lane, still encoded."""
 
 from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from wdsload.plan.epoch import Position
 from wdsload.plan.schedule import Schedule
@@ -15,6 +16,8 @@ from wdsload.stream.recipe import Recipe
 from wdsload.stream.seeding import Seeding
 
 _SPARES_TRIED = 97
+
+Lane = TypeVar("Lane", PlannedLane, UncountedLane)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Dealer:
         self._plan = None
         if recipe.counted:
             self._plan = plan_of(recipe, part.position, recipe.epoch_items or 0)
-        self._finished = False
+        self._finished = self._closed = False
 
     def groups(self) -> Generator[Group, None, None]:
         if self._plan:
@@ -70,13 +73,22 @@ class Dealer:
             lane.close()
 
     def close(self) -> None:
+        """Another thread may still be dealing."""
+        self._closed = True
         self._reading.close()
-        for number, lane in list(self._lanes.items()):
+        lanes, self._lanes = self._lanes, {}
+        for number, lane in list(lanes.items()):
             if self._finished and self._recipe.epoch_size and isinstance(lane, UncountedLane):
                 self._carried.keep(number, self._leg.layout.lanes, lane)
             else:
                 lane.close()
-        self._lanes = {}
+
+    def _adopt(self, number: int, lane: Lane) -> Lane:
+        self._lanes[number] = lane
+        if self._closed:  # so nothing else will close it
+            lane.close()
+            raise CancelledError
+        return lane
 
     def _scheduled(self, schedule: Schedule) -> Iterator[Group]:
         part, lanes = self._part, schedule.layout.lanes
@@ -89,18 +101,17 @@ class Dealer:
                 yield Group(number, [], [], is_padding=True)
                 index += 1
                 continue
-            if number not in self._lanes:
-                self._lanes[number] = self._open_scheduled(number, schedule)
+            lane = self._lanes.get(number) or self._open_scheduled(number, schedule)
             # The last step may be padding, so it is never taken together with others.
             steps = max(1, min(together, len(batches) - index - 1))
-            group = self._lanes[number].take(size * steps)
+            group = lane.take(size * steps)
             index += steps
             together = self._steps_together(group, together)
             yield group
 
     def _open_scheduled(self, number: int, schedule: Schedule) -> PlannedLane | UncountedLane:
         if self._plan:
-            return PlannedLane(self._reading, self._plan, number)
+            return self._adopt(number, PlannedLane(self._reading, self._plan, number))
         per_epoch = int(schedule.emitted(schedule.batches)[number])
         start = self._part.position.epoch * per_epoch
         start += int(schedule.emitted(self._leg.done)[number])
@@ -108,7 +119,7 @@ class Dealer:
         if lane and lane.taken > start:
             lane.close()
             lane = None
-        self._lanes[number] = lane = lane or self._open_uncounted(number, None)
+        lane = self._adopt(number, lane or self._open_uncounted(number, None))
         lane.pass_over(start - lane.taken)
         return lane
 
@@ -116,8 +127,7 @@ class Dealer:
         part, layout = self._part, self._leg.layout
         size, ranks = layout.batch_size, layout.world_size
         numbers = range(part.rank, layout.lanes, ranks)[part.worker :: part.workers]
-        lanes = {number: self._open_uncounted(number, part.position.epoch) for number in numbers}
-        self._lanes.update(lanes)
+        lanes = {n: self._adopt(n, self._open_uncounted(n, part.position.epoch)) for n in numbers}
         # Each lane has given this many batches, or ended. The Loader discards the rest.
         if rounds := self._leg.done // layout.lanes:
             for number, lane in lanes.items():

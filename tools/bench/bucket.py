@@ -9,9 +9,9 @@ from typing import Any
 
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import ROOT, Row, Setup, at_least, at_most, compare, interleave
+from tools.bench.harness import ROOT, Row, Setup, at_least, at_most, compare, interleave, rate
 from tools.bench.loaders import BATCH
-from tools.bench.race import PILLOW, RATE, check_whole, photo_loader, rate, warm_up
+from tools.bench.race import PILLOW, RATE, check_whole, photo_loader, warm_up
 from tools.bench.usage import cores, cpu_seconds
 from tools.bucket import Bucket, is_installed
 from tools.proxy import Proxy

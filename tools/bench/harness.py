@@ -100,6 +100,10 @@ def interleave(
     return {name: values[warm_ups:] for name, values in results.items()}
 
 
+def rate(epoch: Mapping[str, float]) -> float:
+    return epoch["samples"] / epoch["seconds"]
+
+
 def rate_of(work: Callable[[], float]) -> Callable[[], float]:
     """Turns a function that returns how much it did into one that returns that per second."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import Setup
+from tools.bench.harness import Setup, rate
 from tools.bench.loaders import BATCH
 from tools.bench.slices import in_slices
 from tools.bench.usage import cores
@@ -27,10 +27,6 @@ def worker_counts() -> list[int]:
 
 def warm_up(contender: Contender, workers: int = 0) -> None:
     contender(workers=workers, limit=max(3, workers) * BATCH)
-
-
-def rate(epoch: Mapping[str, float]) -> float:
-    return epoch["samples"] / epoch["seconds"]
 
 
 def check_whole(setup: Setup, name: str, epoch: Mapping[str, float]) -> None:

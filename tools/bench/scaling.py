@@ -4,8 +4,8 @@ from functools import partial
 
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import Row, Setup, at_least, compare, interleave
-from tools.bench.race import RATE, photo_loader, rate, warm_up
+from tools.bench.harness import Row, Setup, at_least, compare, interleave, rate
+from tools.bench.race import RATE, photo_loader
 from tools.bench.slices import rates_in_slices
 
 _THE_SAME = at_least(0.9)
@@ -24,8 +24,6 @@ def run(setup: Setup) -> list[Row]:
         return rate(reader(folder=str(folder), count=count, shuffle=True, seconds=seconds))
 
     with started({**loaders, "reader": reader}):
-        for loader in loaders.values():
-            warm_up(loader)
         rates = rates_in_slices(loaders, setup.rounds, limit=data.photo_count(setup) // 2)
         passes = interleave(
             {"once": partial(small, 1), "tenfold": partial(small, 10)}, setup.rounds

@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from tools.bench.contender import Contender
+from tools.bench.harness import rate
 
 SHORTEST = 0.2  # seconds; long beside the refilling of the CPU's caches
 
@@ -23,7 +24,7 @@ def rates_in_slices(
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + rounds):
         for name, reply in in_slices(contenders, dict.fromkeys(contenders, 1), **order).items():
-            rates[name].append(reply["samples"] / reply["seconds"])
+            rates[name].append(rate(reply))
     return {name: values[1:] for name, values in rates.items()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from time import perf_counter
 
@@ -9,7 +10,7 @@ import torch
 
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import Row, Setup
+from tools.bench.harness import Row, Setup, compare
 from tools.bench.loaders import ours
 from tools.bench.slices import rates_in_slices
 
@@ -47,9 +48,9 @@ def run(setup: Setup) -> list[Row]:
             rates = rates_in_slices(trainers, setup.rounds, **order)
             alone = rates.pop("no loader")
             for name, values in rates.items():
-                ratios = [base / value for value, base in zip(values, alone, strict=True)]
+                row = compare(f"Time of a step of {kind}, with {name}", alone, values, "")
                 detail = f"step and wait, against the step alone; {_BATCH} photos in {_STEP} s"
-                rows.append(Row(f"Time of a step of {kind}, with {name}", ratios, detail=detail))
+                rows.append(replace(row, detail=detail))
     return rows
 
 

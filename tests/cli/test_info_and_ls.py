@@ -4,8 +4,8 @@ import pytest
 
 from tests.cli.commands import run, run_json
 from tests.format.shards import RecordingStorage, make_samples, write_dataset, write_tar
+from wdsload.commands.survey import survey
 from wdsload.format import ShardReader, open_catalog
-from wdsload.format.survey import survey
 
 SORTED = [(f"k{i:04d}", {"bin": bytes(i % 5), "cls": b"%d" % (i >= 750)}) for i in range(1000)]
 SHUFFLED = random.Random(0).sample(SORTED, len(SORTED))

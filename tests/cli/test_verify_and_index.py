@@ -5,7 +5,8 @@ import pytest
 
 from tests.cli.commands import run, run_json
 from tests.format.shards import flip, make_samples, read, scan, tar_bytes, write_dataset, write_tar
-from wdsload.format import ShardReader, jobs, open_catalog
+from wdsload import processes as jobs
+from wdsload.format import ShardReader, open_catalog
 from wdsload.storage import Storage
 
 A, B = make_samples(6, "a"), make_samples(4, "b")

@@ -9,7 +9,7 @@ import numpy as np
 from wdsload.errors import DamageError
 from wdsload.format import ShardReader, TarShardWriter, open_catalog, write_index
 from wdsload.format.shard import fields_of
-from wdsload.format.tar_reader import TarReader
+from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage
 
 

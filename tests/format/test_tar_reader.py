@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from tests.format.shards import make_samples, members_of, parse, patch_header, scan, tar_bytes
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.tar_reader import TarReader
+from wdsload.format.tar.parser import TarReader
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 COMPRESSORS = {

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.images.pictures import encoded, picture, pillow
-from wdsload.codecs import jpeg
-from wdsload.codecs.jpeg import decode_jpeg, largest_reduction
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg import partial as jpeg
+from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
 
 SUBSAMPLINGS = ["444", "422", "420", "440", "411", "Gray"]
 

@@ -14,7 +14,7 @@ from tests.images.pictures import encoded, hwc, npy, picture, pillow, transforme
 from wdsload import WdsloadError
 from wdsload import transforms as T
 from wdsload.codecs.decode import Limits, decode_field
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg.markers import read_header
 
 IMAGE = picture(96, 128)
 PLAIN = encoded(IMAGE)

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from tests.packing.files import encoded, index, jpeg, opened, picture, samples, tree
 from wdsload import WdsloadError, pack
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg.markers import read_header
 from wdsload.packing.convert.exif import orientation
 from wdsload.packing.convert.tiles import restart_interval
 from wdsload.packing.user_code import load_function

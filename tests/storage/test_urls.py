@@ -7,7 +7,7 @@ import pytest
 
 from wdsload.errors import NotFoundError, UsageError
 from wdsload.storage import Storage, basename, expand, is_local, join, parent, redact
-from wdsload.storage.options import Options
+from wdsload.storage.settings import Options
 
 
 @pytest.mark.parametrize("path", [r"D:\data\x.tar", "D:/data/x.tar", r"\\server\share\d\x.tar"])

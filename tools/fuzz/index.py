@@ -4,8 +4,8 @@ import contextlib
 import json
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.index import _checksum, _columns, parse_index
 from wdsload.format.other_counts import COUNT_FILES, parse_counts
+from wdsload.format.shard_index import _checksum, _columns, parse_index
 from wdsload.storage import is_pipe
 
 

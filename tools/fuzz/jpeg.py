@@ -7,8 +7,8 @@ import zlib
 import numpy as np
 from PIL import Image
 
-from wdsload.codecs.jpeg import decode_jpeg, largest_reduction
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
 
 _MAX_PIXELS = 1 << 20
 

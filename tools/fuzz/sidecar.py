@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from wdsload.errors import DamageError, UsageError
 from wdsload.format import Shard, ShardReader, SidecarRef, TarShardWriter
-from wdsload.format.columns import pack_columns
+from wdsload.format.blobs import pack_columns
 from wdsload.storage import Storage
 
 _SAMPLES = 3

@@ -9,7 +9,7 @@ import tarfile
 from wdsload.errors import DamageError
 from wdsload.format import split_name
 from wdsload.format.shard import fields_of
-from wdsload.format.tar_reader import GNU_MAGIC, TarReader
+from wdsload.format.tar.parser import GNU_MAGIC, TarReader
 
 Members = list[tuple[str, str, bytes]]
 

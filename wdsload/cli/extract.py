@@ -7,8 +7,8 @@ import click
 
 from wdsload.cli.shard_options import counted, limit_option, open_source, reads_shards
 from wdsload.cli.terminal import clean, console, progress
-from wdsload.format.browse import scan_all
-from wdsload.format.extract import Extractor, find_samples
+from wdsload.commands.browsing import scan_all
+from wdsload.commands.extraction import Extractor, find_samples
 from wdsload.storage import redact
 
 

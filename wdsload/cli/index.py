@@ -6,7 +6,7 @@ import click
 
 from wdsload.cli.shard_options import counted, jobs_option, reads_shards
 from wdsload.cli.terminal import clean, console, progress
-from wdsload.format.indexing import build_index
+from wdsload.commands.indexing import build_index
 from wdsload.storage import Storage, redact
 
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, json_option, open_source, reads_shards, to_bytes
 from wdsload.cli.terminal import clean, console
-from wdsload.format.survey import Survey, survey
+from wdsload.commands.survey import Survey, survey
 
 _ROWS = 12
 _BAR = 30

@@ -7,7 +7,7 @@ import click
 
 from wdsload.cli.shard_options import limit_option, open_source, reads_shards
 from wdsload.cli.terminal import clean
-from wdsload.format.browse import list_samples
+from wdsload.commands.browsing import list_samples
 from wdsload.storage import redact
 
 

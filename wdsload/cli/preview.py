@@ -6,7 +6,7 @@ import click
 
 from wdsload.cli.shard_options import open_source, reads_shards
 from wdsload.cli.terminal import clean, console
-from wdsload.format.browse import pick_samples
+from wdsload.commands.browsing import pick_samples
 from wdsload.storage import basename, redact
 
 
@@ -26,7 +26,7 @@ from wdsload.storage import basename, redact
 @reads_shards
 def preview(output: str, samples: int, size: int, fields: tuple[str, ...], **source: Any) -> None:
     """Draw a contact sheet of images with their labels."""
-    from wdsload.codecs.contact_sheet import contact_sheet, encode_sheet  # slow to import
+    from wdsload.commands.contact_sheet import contact_sheet, encode_sheet  # slow to import
 
     catalog, reader = open_source(**source)
     picked = pick_samples(catalog, reader, samples)

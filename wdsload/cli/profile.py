@@ -70,7 +70,8 @@ def profile(
     """
     _check_plot(plot, as_json)
     function = _function_in(source)
-    from wdsload.stream import Dataset, profiling  # torch takes seconds to import
+    from wdsload.commands import profiling  # torch takes seconds to import
+    from wdsload.stream import Dataset
 
     try:
         started = perf_counter()

@@ -10,8 +10,8 @@ import click
 
 from wdsload.cli.shard_options import counted, jobs_option, json_option, open_source, reads_shards
 from wdsload.cli.terminal import clean, console, progress
+from wdsload.commands.verification import Verdict, verify_shards
 from wdsload.errors import WdsloadError
-from wdsload.format.verify import Verdict, verify_shards
 
 
 @click.command()

@@ -13,7 +13,7 @@ import numpy as np
 from wdsload.arguments import parse_size, whole_number
 from wdsload.codecs.arrays import load_npz, owned, refuse_pickle, too_large, view_npy
 from wdsload.codecs.images import IMAGE_EXTENSIONS, MAX_PIXELS, decode_image, open_image
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg.markers import read_header
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.codecs.jpeg import decode_jpeg, lost_data
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.jpeg.partial import decode_jpeg, lost_data
 from wdsload.errors import SampleError
 
 if TYPE_CHECKING:

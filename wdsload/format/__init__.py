@@ -1,8 +1,11 @@
 """Tar shards, their sidecars and their index. Nothing here imports torch."""
 
 from wdsload.format.catalog import Catalog
+from wdsload.format.discovery import open_catalog
 from wdsload.format.folder import JOURNAL_NAME
-from wdsload.format.index import (
+from wdsload.format.naming import escape_key, split_name, unescape_key
+from wdsload.format.shard import MAX_MEMBER_SIZE, Member, Sample, Shard, SidecarRef
+from wdsload.format.shard_index import (
     INDEX_NAME,
     SIZES_NAME,
     read_index,
@@ -10,12 +13,9 @@ from wdsload.format.index import (
     shard_to_entry,
     write_index,
 )
-from wdsload.format.naming import escape_key, split_name, unescape_key
-from wdsload.format.reader import ShardReader
-from wdsload.format.shard import MAX_MEMBER_SIZE, Member, Sample, Shard, SidecarRef
+from wdsload.format.shard_reader import ShardReader
 from wdsload.format.sidecar import sidecar_name
-from wdsload.format.sources import open_catalog
-from wdsload.format.tar_writer import END_SIZE, TarShardWriter, sample_size
+from wdsload.format.tar.writer import END_SIZE, TarShardWriter, sample_size
 
 __all__ = [
     "END_SIZE",

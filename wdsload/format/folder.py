@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
 from wdsload.format.catalog import Catalog
-from wdsload.format.index import INDEX_NAME, SIZES_NAME, parse_index, resolve
 from wdsload.format.other_counts import (
     COUNT_FILES,
     ENERGON_NAME,
@@ -18,6 +17,7 @@ from wdsload.format.other_counts import (
     timm_splits,
 )
 from wdsload.format.shard import Shard
+from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, parse_index, resolve
 from wdsload.storage import Storage, basename, expand, is_local, join, parent, redact
 from wdsload.threads import Pool
 

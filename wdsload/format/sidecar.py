@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from wdsload.format.columns import pack_columns, unpack_columns
+from wdsload.format.blobs import pack_columns, unpack_columns
 from wdsload.format.shard import META_FIELDS, Member, SidecarRef
-from wdsload.format.tar_header import BLOCK
+from wdsload.format.tar.header import BLOCK
 from wdsload.storage import Storage
 
 SUFFIX = ".wdsidx"

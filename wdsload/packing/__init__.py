@@ -6,7 +6,7 @@ a thread, a process or on a cluster.
 """
 
 from wdsload.packing.api import pack
+from wdsload.packing.shard_writer import ShardWriter
 from wdsload.packing.summary import Summary
-from wdsload.packing.writer import ShardWriter
 
 __all__ = ["ShardWriter", "Summary", "pack"]

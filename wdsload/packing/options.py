@@ -7,7 +7,7 @@ from typing import Any
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.format import Catalog
-from wdsload.packing.convert.images import FORMATS
+from wdsload.packing.convert.image_conversion import FORMATS
 
 
 def optional_number(name: str, value: Any) -> int | None:

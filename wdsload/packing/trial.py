@@ -8,7 +8,7 @@ import numpy as np
 
 from wdsload.errors import UsageError
 from wdsload.format import sample_size
-from wdsload.packing.convert.images import names_field
+from wdsload.packing.convert.image_conversion import names_field
 from wdsload.packing.layout import Integers
 from wdsload.packing.listing import Listing
 from wdsload.packing.records import Bad

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 from wdsload.errors import StorageError, UsageError
 from wdsload.storage.objects import Entry, Version
-from wdsload.storage.options import family
 from wdsload.storage.retry import Policy
+from wdsload.storage.settings import family
 from wdsload.storage.urls import redact, scheme
 
 _PACKAGES_OF = {"gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub fsspec"}

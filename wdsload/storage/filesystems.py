@@ -16,8 +16,8 @@ from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError,
 from wdsload.storage import backend
 from wdsload.storage.backend import Reply, Upload
 from wdsload.storage.objects import Entry, Version
-from wdsload.storage.options import RETRY_OPTIONS, family
 from wdsload.storage.retry import PASSING_STATUSES, Fault, Policy
+from wdsload.storage.settings import RETRY_OPTIONS, family
 from wdsload.storage.urls import origin, redact, scheme, scrub
 from wdsload.threads import Pool
 

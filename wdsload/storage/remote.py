@@ -7,8 +7,8 @@ from collections.abc import Callable, Generator, Iterator
 from wdsload.errors import StorageError
 from wdsload.storage.backend import Backend, require
 from wdsload.storage.objects import Pins, Version
-from wdsload.storage.options import Options, family
 from wdsload.storage.retry import Attempts, Fault, Policy
+from wdsload.storage.settings import Options, family
 from wdsload.storage.spool import Spool
 from wdsload.storage.urls import redact, scheme
 from wdsload.threads import Pool

@@ -15,9 +15,9 @@ from wdsload.storage import globs, pipe, urls
 from wdsload.storage.backend import Upload
 from wdsload.storage.local import FileWriter, LocalFiles
 from wdsload.storage.objects import Entry, Pins, Writer, ends_early
-from wdsload.storage.options import Options
 from wdsload.storage.remote import FIRST_PIECE, Remote, read_ahead
 from wdsload.storage.retry import Policy
+from wdsload.storage.settings import Options
 
 if TYPE_CHECKING:
     from wdsload.storage.cache import CachedObject

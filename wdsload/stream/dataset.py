@@ -23,8 +23,8 @@ from wdsload.stream.dealing import Assignment
 from wdsload.stream.epoch_counter import EpochCounter
 from wdsload.stream.lanes.reading import Carried
 from wdsload.stream.planning import layout_of, length_of
-from wdsload.stream.ranks import Place, accelerate_is_running, place_of
 from wdsload.stream.recipe import Recipe, Shuffle, Source, Step
+from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import Compose, Function, Select, check_callable

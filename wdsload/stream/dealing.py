@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from wdsload.plan.epoch import Position
 from wdsload.plan.schedule import Schedule
-from wdsload.stream.cores import stage_pool
 from wdsload.stream.lanes.planned import PlannedLane, spares
 from wdsload.stream.lanes.reading import Carried, Group, Reading, chunk_length
 from wdsload.stream.lanes.uncounted import UncountedLane
 from wdsload.stream.planning import plan_of
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.run.cores import stage_pool
 from wdsload.stream.seeding import Seeding
 
 _SPARES_TRIED = 97

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from itertools import count
 
 from wdsload.plan.hashing import derive
-from wdsload.stream.cores import keep_torch_to_this_thread, stage_pool
 from wdsload.stream.dealing import Assignment, Dealer
 from wdsload.stream.jobs import Delivery, Job, Workshop
 from wdsload.stream.lanes.reading import Carried, Group
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.run.cores import keep_torch_to_this_thread, stage_pool
 from wdsload.stream.seeding import seeded
 from wdsload.stream.stages.slots import Allocate, private_memory
 from wdsload.threads import Pool

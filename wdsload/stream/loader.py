@@ -15,11 +15,11 @@ from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.plan.epoch import Leg, Position, continue_on
 from wdsload.stream import state as states
-from wdsload.stream.cores import share_of_cores
 from wdsload.stream.dataset import Dataset
-from wdsload.stream.device import checked_device
 from wdsload.stream.planning import layout_of, length_of
-from wdsload.stream.ranks import place_of
+from wdsload.stream.run.cores import share_of_cores
+from wdsload.stream.run.device import checked_device
+from wdsload.stream.run.ranks import place_of
 from wdsload.stream.runner import Runner
 from wdsload.stream.stats import Stats, add_seconds
 

@@ -11,10 +11,10 @@ from wdsload.plan.epoch import Position
 from wdsload.stream import engine
 from wdsload.stream.budget import Budget
 from wdsload.stream.dealing import Assignment
-from wdsload.stream.device import Copier, copy_pool
 from wdsload.stream.jobs import Delivery
 from wdsload.stream.lanes.reading import Carried
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.run.device import Copier, copy_pool
 from wdsload.stream.seeding import Seeding
 from wdsload.stream.stages.slots import private_memory
 from wdsload.stream.workers import Workers

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from wdsload.storage import is_local
-from wdsload.stream.cores import share_of_cores
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.stages.base import COLLATION, DECODING, Stage
 from wdsload.stream.stages.fields import Decode
 from wdsload.stream.stages.transform import Transform

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wdsload.codecs.jpeg import part_for
+from wdsload.codecs.jpeg.partial import part_for
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.rasters import JpegRaster
 from wdsload.transforms.resample import KERNELS, smooth_spans

@@ -16,8 +16,8 @@ from wdsload.codecs.images import (
     open_image,
     stored_values,
 )
-from wdsload.codecs.jpeg import decode_jpeg, largest_reduction
-from wdsload.codecs.jpeg_header import JpegHeader, read_header
+from wdsload.codecs.jpeg.markers import JpegHeader, read_header
+from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
 from wdsload.errors import SampleError
 from wdsload.transforms.geometry import View
 

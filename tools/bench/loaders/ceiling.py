@@ -10,8 +10,8 @@ from tools.bench.loaders import BATCH, SIDE
 from wdsload import Dataset
 from wdsload import transforms as T
 from wdsload.codecs.images import MAX_PIXELS
-from wdsload.codecs.jpeg_header import read_header
-from wdsload.stream.cores import share_of_cores, stage_pool
+from wdsload.codecs.jpeg.markers import read_header
+from wdsload.stream.run.cores import share_of_cores, stage_pool
 from wdsload.transforms import direct
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Draws

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from examples import aligned_4k_frames as example
 from tools.bench.harness import Row, Setup, at_least, compare, interleave, skipped
 from tools.bench.workloads.measuring import plain_loader, speed_of
-from wdsload.stream.cores import share_of_cores
+from wdsload.stream.run.cores import share_of_cores
 
 _COPIES = 8  # of each scene in the shards, which make an epoch long enough to time
 

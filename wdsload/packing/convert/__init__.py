@@ -1,6 +1,6 @@
 """The opt-in conversions, applied to one sample at a time."""
 
 from wdsload.packing.convert.conversions import Conversions, convert
-from wdsload.packing.convert.images import ImageOptions
+from wdsload.packing.convert.image_conversion import ImageOptions
 
 __all__ = ["Conversions", "ImageOptions", "convert"]

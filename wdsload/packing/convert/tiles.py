@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 from wdsload.codecs.images import MAX_PIXELS, check_pixels, decode_image
-from wdsload.codecs.jpeg_header import read_header
+from wdsload.codecs.jpeg.markers import read_header
 from wdsload.errors import UsageError
 
 _INSTALL = (

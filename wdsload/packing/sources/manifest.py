@@ -11,9 +11,9 @@ from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import Bad, File, Record, Source, stat_file
 from wdsload.packing.sources.cells import Column
-from wdsload.packing.sources.columns import find_column, find_columns, local_path
 from wdsload.packing.sources.delimited import read_delimited
 from wdsload.packing.sources.names import NO_EXTENSION, split_extension
+from wdsload.packing.sources.roles import find_column, find_columns, local_path
 from wdsload.packing.sources.tables import Table, read_json_lines, read_parquet
 
 _FILE_ROLES = ("file", "optional-file")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsload.format.sidecar import Page, as_words, header_sums
-from wdsload.format.tar_header import BLOCK
+from wdsload.format.tar.header import BLOCK
 
 ReadRange = Callable[[int, int], bytes]
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
+from wdsload.commands.browsing import scan_all
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.browse import scan_all
 from wdsload.format.catalog import Catalog
 from wdsload.format.naming import escape_key, unescape_key
-from wdsload.format.reader import ShardReader
 from wdsload.format.shard import Sample, fields_of
+from wdsload.format.shard_reader import ShardReader
 from wdsload.storage import Storage, is_local, is_pipe, join, local_path, redact
 
 _log = logging.getLogger("wdsload")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.codecs.jpeg_header import JpegHeader
+from wdsload.codecs.jpeg.markers import JpegHeader
 
 Box = tuple[int, int, int, int]  # top, left, bottom, right
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from wdsload.format.browse import Excerpt
+from wdsload.commands.browsing import Excerpt
 from wdsload.format.catalog import Catalog
-from wdsload.format.reader import ShardReader
 from wdsload.format.shard import Sample, fields_of
+from wdsload.format.shard_reader import ShardReader
 
 _LABEL_FIELDS = ("cls", "class", "label")
 _MAX_LABEL = 100  # bytes

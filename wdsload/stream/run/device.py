@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from wdsload.errors import UsageError
-from wdsload.stream.cores import keep_torch_to_this_thread
 from wdsload.stream.jobs import Delivery
+from wdsload.stream.run.cores import keep_torch_to_this_thread
 from wdsload.stream.stages.deferred import resolve
 from wdsload.stream.stages.slots import Allocate, pinned_memory, private_memory
 from wdsload.stream.stats import COPYING

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from wdsload.commands.split_keys import SplitKeys
 from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
 from wdsload.format.catalog import Catalog
+from wdsload.format.discovery import is_index_file, may_be_folder, source_urls
 from wdsload.format.folder import Folder, for_each_url
-from wdsload.format.index import INDEX_NAME, read_index, shard_to_entry, write_index
-from wdsload.format.jobs import run_jobs
 from wdsload.format.shard import MAX_MEMBER_SIZE, Shard, fields_of
+from wdsload.format.shard_index import INDEX_NAME, read_index, shard_to_entry, write_index
 from wdsload.format.sidecar import SUFFIX, SidecarBuilder, sidecar_name
-from wdsload.format.sources import is_index_file, may_be_folder, source_urls
-from wdsload.format.split_keys import SplitKeys
-from wdsload.format.tar_reader import TarReader
+from wdsload.format.tar.parser import TarReader
+from wdsload.processes import run_jobs
 from wdsload.storage import Storage, basename, expand, is_pipe, join, parent, redact
 
 _MAX_FIELDS = 1000  # more than this, and they are not worth listing

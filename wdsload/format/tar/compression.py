@@ -10,8 +10,8 @@ from itertools import chain
 from typing import Any
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.chunks import ChunkFile
-from wdsload.format.tar_header import BLOCK, checksum_matches
+from wdsload.format.tar.cursor import ChunkFile
+from wdsload.format.tar.header import BLOCK, checksum_matches
 
 _PIECE = 1 << 20
 _MAGIC = {

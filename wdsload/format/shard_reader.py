@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.blocks import Selection, read_members, select
+from wdsload.format.members import Selection, read_members, select
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
     REMEDY,
@@ -21,8 +21,8 @@ from wdsload.format.shard import (
     too_large,
 )
 from wdsload.format.sidecar_cache import SidecarCache
-from wdsload.format.tar_header import BLOCK
-from wdsload.format.tar_reader import TarReader
+from wdsload.format.tar.header import BLOCK
+from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage, is_local, redact
 
 _READ_ALONE = 10**6

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from wdsload.codecs.images import IMAGE_EXTENSIONS, decode_image
+from wdsload.commands.survey import label_of
 from wdsload.errors import SampleError, UsageError
 from wdsload.format.naming import unescape_key
 from wdsload.format.shard import Sample, fields_of
-from wdsload.format.survey import label_of
 
 _GAP = 8
 _LINE = 16

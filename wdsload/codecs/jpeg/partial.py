@@ -6,8 +6,8 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from wdsload.codecs.jpeg_header import JpegHeader
-from wdsload.codecs.jpeg_tiles import Box, cut_tiles
+from wdsload.codecs.jpeg.markers import JpegHeader
+from wdsload.codecs.jpeg.restarts import Box, cut_tiles
 
 _SMALLEST_SCALED = 32  # on smaller images, several scales round to the same size
 # libjpeg says this after the last row is written, when we asked for fewer rows than there are.

@@ -9,7 +9,7 @@ from wdsload.errors import UsageError
 from wdsload.format.naming import member_name
 from wdsload.format.shard import Shard
 from wdsload.format.sidecar import SidecarBuilder, sidecar_name
-from wdsload.format.tar_header import BLOCK
+from wdsload.format.tar.header import BLOCK
 from wdsload.storage import Storage, basename, join, parent
 
 END_SIZE = 2 * BLOCK

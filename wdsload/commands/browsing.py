@@ -8,9 +8,9 @@ import numpy as np
 
 from wdsload.errors import DamageError
 from wdsload.format.catalog import Catalog
-from wdsload.format.reader import ShardReader
 from wdsload.format.shard import Sample, Shard, fields_of
-from wdsload.format.tar_header import BLOCK
+from wdsload.format.shard_reader import ShardReader
+from wdsload.format.tar.header import BLOCK
 
 _SEEKABLE_RUNS = 32
 _SCANNED_RUNS = 8

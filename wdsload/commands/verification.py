@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from wdsload.commands.split_keys import SplitKeys
 from wdsload.errors import DamageError, StorageError
 from wdsload.format.catalog import Catalog
-from wdsload.format.jobs import run_jobs
-from wdsload.format.reader import ShardReader
 from wdsload.format.shard import Shard
-from wdsload.format.split_keys import SplitKeys
+from wdsload.format.shard_reader import ShardReader
+from wdsload.processes import run_jobs
 from wdsload.storage import redact
 
 _MAX_PROBLEMS = 100  # a shard

@@ -9,8 +9,8 @@ from typing import Any
 from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.format.catalog import Catalog
 from wdsload.format.folder import JOURNAL_NAME, SHARD_NAME, Folder, for_each_url
-from wdsload.format.index import INDEX_NAME, SIZES_NAME, read_index
 from wdsload.format.shard import Shard
+from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, read_index
 from wdsload.format.sidecar import SUFFIX
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, parent, redact
 

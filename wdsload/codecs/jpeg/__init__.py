@@ -1,0 +1,1 @@
+"""JPEG: its header, and decoding only part of an image."""

@@ -1,0 +1,1 @@
+"""The work behind the `wdsload` command; `cli` has its arguments and printing."""

@@ -1,0 +1,1 @@
+"""The pipeline: runs stages over what a reader yields, on threads or in workers."""

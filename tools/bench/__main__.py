@@ -4,6 +4,7 @@ import argparse
 import sys
 import traceback
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 
@@ -23,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--scratch", type=Path, default=SCRATCH, metavar="DIR", help="for data")
     arguments = parser.parse_args()
     arguments.only = arguments.only.split(",") if arguments.only else BENCHMARKS
-    if unknown := set(arguments.only) - set(BENCHMARKS):
+    if unknown := {name for name in arguments.only if not find_spec(f"tools.bench.{name}")}:
         parser.error(f"no benchmark {', '.join(sorted(unknown))}; choose {', '.join(BENCHMARKS)}")
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")

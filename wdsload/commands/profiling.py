@@ -16,7 +16,7 @@ from wdsload.stream.loader import Loader
 from wdsload.stream.map_dataset import MapDataset
 from wdsload.stream.stages.base import DECODING, Context, Stage
 from wdsload.stream.stages.collate import Collator
-from wdsload.stream.stages.fields import Decode
+from wdsload.stream.stages.decoding import Decode
 from wdsload.stream.stages.slots import private_memory
 from wdsload.stream.stages.transform import Transform
 from wdsload.stream.stats import Stats

@@ -94,28 +94,27 @@ class Job:
     def _work(self) -> Delivery | None:
         """The task that ends last finishes the job."""
         group, shop = self._group, self._shop
-        context = Context(self._recipe.seed, group.items, self._recipe.defers, slots=self._slots)
+        context = Context(
+            self._recipe.seed, group.records, group.items, self._recipe.defers, slots=self._slots
+        )
         if shop.pool.size > 1:
             context.pool = shop.pool
-        seconds: dict[str, float] = {}
-        self._seconds.append(seconds)
+        self._seconds.append(context.seconds)
         for rows in self._chunks:
             if shop.pool.closing.is_set():
                 return Delivery(group.lane, [])
-            self._run(group.records, self._values, rows, context, seconds)
+            self._run(self._values, rows, context)
         return None if next(self._unfinished) else self._finish()
 
     def _run(
         self,
-        records: list[Any],
         values: list[Any],
         rows: range,
         context: Context,
-        seconds: dict[str, float],
     ) -> None:
-        run_own_stages(self._own_stages, records, values, rows, context, seconds)
+        run_own_stages(self._own_stages, values, rows, context)
         if self._recipe.sample_stages:
-            run_stages(self._recipe.sample_stages, records, values, rows, context, seconds)
+            run_stages(self._recipe.sample_stages, values, rows, context)
 
     def _finish(self) -> Delivery:
         group, recipe, values = self._group, self._recipe, self._values
@@ -159,9 +158,11 @@ class Job:
         stand_ins: Iterator[tuple[Any, int]]
         with closing(candidates) as stand_ins:
             for record, item in stand_ins:
-                values = [record | {"__padding__": True} if type(record) is dict else record]
-                context = Context(self._recipe.seed, [item], self._recipe.defers)
-                self._run([record], values, range(1), context, {})
+                values = [
+                    working_copy(record) | {"__padding__": True} if type(record) is dict else record
+                ]
+                context = Context(self._recipe.seed, [record], [item], self._recipe.defers)
+                self._run(values, range(1), context)
                 if not is_error(value := values[0]):
                     return value
                 check_skippable(value, self._recipe.skips(item))
@@ -171,8 +172,10 @@ class Job:
         recipe = self._recipe
         collator = Collator(self._group.records, self._shop.allocate, self._slots)
         batches = [batched.collate(self._values, collator, recipe.defers, seconds)]
-        context = Context(recipe.seed, self._group.items, recipe.defers)
-        run_stages(recipe.batch_stages, [collator.place], batches, range(1), context, seconds)
+        context = Context(
+            recipe.seed, [collator.place], self._group.items, recipe.defers, seconds=seconds
+        )
+        run_stages(recipe.batch_stages, batches, range(1), context)
         if is_error(batches[0]):  # a whole batch has nothing to stand in for it
             raise batches[0]
         return batches[0]

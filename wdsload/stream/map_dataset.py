@@ -75,8 +75,8 @@ class MapDataset(Chain, TorchDataset[Any]):
         record = self._read(number, local)
         values = [working_copy(record)]
         defers = any(stage.defers for stage in self._stages)
-        context = Context(self._source.seed, [self._item_of(number, local)], defers)
-        run_stages(self._stages, [record], values, range(1), context, {})
+        context = Context(self._source.seed, [record], [self._item_of(number, local)], defers)
+        run_stages(self._stages, values, range(1), context)
         if is_error(values[0]):
             raise values[0]
         return resolve(values[0]) if defers else values[0]

@@ -6,7 +6,7 @@ from wdsload.storage import is_local
 from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.stages.base import COLLATION, DECODING, Stage
-from wdsload.stream.stages.fields import Decode
+from wdsload.stream.stages.decoding import Decode
 from wdsload.stream.stages.transform import Transform
 
 READING = "reading"

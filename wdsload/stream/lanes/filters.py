@@ -73,10 +73,10 @@ class Filters:
     ) -> Iterator[Any]:
         def run_chunk(chunk: Chunk) -> tuple[Chunk, dict[str, float]]:
             records, items = chunk
-            values, seconds = list(map(working_copy, records)), dict[str, float]()
-            context = Context(self._recipe.seed, items, self._recipe.defers)
-            run(records, values, range(len(records)), context, seconds)
-            return (values, items), seconds
+            values = list(map(working_copy, records))
+            context = Context(self._recipe.seed, records, items, self._recipe.defers)
+            run(values, range(len(records)), context)
+            return (values, items), context.seconds
 
         for (results, items), seconds in self._pool.map(
             run_chunk, chunks, ahead=2 * self._pool.size

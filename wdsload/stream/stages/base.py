@@ -1,6 +1,7 @@
 """What a stage is, and what it may know about the value that it works on."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,11 +18,14 @@ COLLATION = "collation"
 @dataclass(slots=True)
 class Context:
     seed: int
+    records: Sequence[Any]  # for each row, the sample as it was read
     items: Sequence[int]  # for each row, the number that its random draws come from
     defers: bool  # values may hold a Deferred
     row: int = 0
     slots: Slots | None = None
     pool: Pool | None = None  # may lend threads to one sample
+    seconds: dict[str, float] = field(default_factory=dict)  # by account
+    counts: Counter[str] = field(default_factory=Counter)  # images, by the path that they took
     scratch: Scratch = field(default_factory=Scratch)
 
     def draw_name(self, kind: str, turn: int) -> bytes:
@@ -37,6 +41,7 @@ class Stage(ABC):
     is_user_code = False
     only_rearranges = False  # it never looks into a tensor
     defers = False
+    uses_entry_points = False
 
     @abstractmethod
     def __call__(self, value: Any, context: Context) -> Any: ...

@@ -8,7 +8,8 @@ from wdsload.codecs.decode import Handler, Limits
 from wdsload.errors import UsageError
 from wdsload.stream.stages.base import Stage
 from wdsload.stream.stages.collate import Batched
-from wdsload.stream.stages.fields import Decode, Rename, ToTuple
+from wdsload.stream.stages.decoding import Decode
+from wdsload.stream.stages.fields import Rename, ToTuple
 from wdsload.stream.stages.functions import Calls, Function, Map, MapField, MapItem, name_of
 from wdsload.stream.stages.rendering import Render
 from wdsload.stream.stages.transform import Transform

@@ -13,11 +13,9 @@ DROPPED = object()  # what select() turns a sample into
 
 def run_stages(
     stages: Sequence[Stage],
-    records: Sequence[Any],
     values: list[Any],
     rows: Sequence[int],
     context: Context,
-    seconds: dict[str, float],
 ) -> None:
     """Replaces `values[row]` by its result, or by the error that stopped it.
 
@@ -35,27 +33,26 @@ def run_stages(
                 values[row] = value = stage(value, context)
                 stopped = stopped or value is DROPPED
             except Exception as error:
-                values[row] = blame(error, stage.name, stage.is_user_code, records[row])
+                values[row] = blame(error, stage.name, stage.is_user_code, context.records[row])
                 stopped = True
         if stopped:
             rows = [r for r in rows if not (values[r] is DROPPED or is_error(values[r]))]
         if stage.account:
+            seconds = context.seconds
             seconds[stage.account] = seconds.get(stage.account, 0.0) + perf_counter() - started
 
 
 def run_own_stages(
     stages_by_source: Sequence[Sequence[Stage]],
-    records: Sequence[Any],
     values: list[Any],
     rows: Sequence[int],
     context: Context,
-    seconds: dict[str, float],
 ) -> None:
     """Runs on each sample of a mix the stages of the source that it came from."""
     for number, stages in enumerate(stages_by_source):
         if stages:
             own = [row for row in rows if context.items[row] % len(stages_by_source) == number]
-            run_stages(stages, records, values, own, context, seconds)
+            run_stages(stages, values, own, context)
 
 
 def is_error(value: Any) -> bool:
@@ -64,7 +61,11 @@ def is_error(value: Any) -> bool:
 
 def working_copy(record: Any) -> Any:
     """Stages change dicts in place, and a record may be emitted again."""
-    return dict(record) if type(record) is dict else record
+    if type(record) is not dict:
+        return record
+    sample = dict(record)
+    sample.pop("__entry_points__", None)  # only transform() needs them, and looks in the record
+    return sample
 
 
 def describe(error: Exception) -> str:

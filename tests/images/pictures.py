@@ -40,7 +40,7 @@ def pillow(data):
 def transformed(sample, *ops, masks=(), axes=None, item=0):
     fields = [field for field in sample if field not in masks]
     stage = Transform(fields, masks, ops, axes, Limits(), 0)
-    context = Context(0, [item], False)
+    context = Context(0, [sample], [item], False)
     return Render()(stage(dict(sample), context), context)
 
 

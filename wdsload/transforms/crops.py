@@ -8,12 +8,13 @@ from typing import Any
 from wdsload.arguments import whole_number
 from wdsload.errors import SampleError, UsageError
 from wdsload.transforms.geometry import Geometry, Padding
-from wdsload.transforms.op import Draws, Op, Size, SizedOp, filter_of, for_each_axis, sizes_of
+from wdsload.transforms.op import Draws, GeometricOp
+from wdsload.transforms.sizes import Size, SizedOp, filter_of, for_each_axis, sizes_of
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
-class RandomResizedCrop(Op):
+class RandomResizedCrop(GeometricOp):
     """A box of random area and aspect ratio, resized to `size`."""
 
     def __init__(

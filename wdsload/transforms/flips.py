@@ -4,10 +4,10 @@ from numbers import Real
 
 from wdsload.errors import UsageError
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, Op
+from wdsload.transforms.op import Draws, GeometricOp
 
 
-class _RandomFlip(Op):
+class _RandomFlip(GeometricOp):
     _axis: int
 
     def __init__(self, p: float = 0.5) -> None:

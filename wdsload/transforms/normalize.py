@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from wdsload.errors import SampleError, UsageError
+from wdsload.transforms.op import Op
 
 
-class Normalize:
+class Normalize(Op):
     """`(images - mean) / std` for each channel, as floats. uint8 is first scaled to 0..1."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:

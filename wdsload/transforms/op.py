@@ -1,18 +1,22 @@
-"""What the geometric ops share: their base, their random draws and their arguments."""
+"""The kinds of op that `transform` takes, and the random numbers that they draw from.
+
+An op holds only its arguments, so threads can share it. For each sample, `transform` first asks
+the containers which ops run. It then goes through those in order: neighbouring geometric ops
+merge into one crop and resize, which the decoder carries out, and the other kinds work on the
+pixels that result.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import Any
 
+import torch
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
-from wdsload.transforms.geometry import Filter, Geometry
-
-Size = int | Sequence[int]
-
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+from wdsload.transforms.geometry import Geometry
 
 
 class Draws:
@@ -25,26 +29,29 @@ class Draws:
         self._count = 0
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
-        self._count += 1
-        return low + (high - low) * (xxh3_64_intdigest(self._name, self._count) >> 11) * 2.0**-53
+        self._count = count = self._count + 1
+        return low + (high - low) * (xxh3_64_intdigest(self._name, count) >> 11) * 2.0**-53
 
     def below(self, limit: int) -> int:
-        self._count += 1
-        return xxh3_64_intdigest(self._name, self._count) % limit
+        self._count = count = self._count + 1
+        return xxh3_64_intdigest(self._name, count) % limit
+
+    def seed(self) -> int:
+        """A seed for another generator."""
+        return self.below(1 << 63)
 
 
-class Op(ABC):
-    dimensions = 2  # how many of an array's last axes it acts on, unless told which
-    fewest_dimensions = 2
+class Op:
+    """The base of all ops. Subclass one of the kinds below."""
 
-    @abstractmethod
-    def apply(self, geometry: Geometry, draws: Draws) -> None: ...
+    # True if it moves pixels in a way that masks, boxes and points cannot follow.
+    breaks_annotations = False
 
-    def __call__(self, *_: Any) -> NoReturn:
+    def __call__(self, images: Any) -> Any:
         name = type(self).__name__
         raise UsageError(
-            f"{name} describes geometry and is not called on images. Pass it to the dataset: "
-            f'.transform("jpg", T.{name}(...)).'
+            f"{name} describes work for transform() and is not called on images. Pass it to the "
+            f'dataset: .transform("jpg", T.{name}(...)).'
         )
 
     def __repr__(self) -> str:
@@ -52,31 +59,72 @@ class Op(ABC):
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
 
-class SizedOp(Op):
-    """Acts on as many axes as `size` has numbers. A bare number stands for two, or for `axes`."""
+class GeometricOp(Op, ABC):
+    """Crops, resizes, pads or flips. It sees only a shape, so it runs before any decoding."""
 
-    def __init__(self, size: Size) -> None:
-        self.size = sizes_of("size", size)
-        self.fewest_dimensions = len(self.size)
-        self.dimensions = len(self.size) if isinstance(size, Sequence) else 2
+    dimensions = 2  # how many of an array's last axes it acts on, unless told which
+    fewest_dimensions = 2
 
-
-def sizes_of(name: str, size: Size) -> tuple[int, ...]:
-    sizes = tuple(size) if isinstance(size, Sequence) and len(size) else (size,)
-    return tuple(whole_number(name, length) for length in sizes)
+    @abstractmethod
+    def apply(self, geometry: Geometry, draws: Draws) -> None: ...
 
 
-def for_each_axis(size: tuple[int, ...], geometry: Geometry) -> tuple[int, ...]:
-    """A single number stands for every axis."""
-    return size * len(geometry.shape) if len(size) == 1 else size
+class PixelStep(ABC):
+    """What a PixelOp has drawn. It runs on each image of the sample, and each frame of a clip."""
+
+    @abstractmethod
+    def __call__(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Takes contiguous H x W x C uint8, and may change it in place. H and W must stay."""
+
+    def on_floats(self, image: torch.Tensor) -> None:
+        """Changes a C x H x W tensor in place, on any device. Only if the op `takes_floats`."""
+        raise NotImplementedError
+
+    def followed_by(self, other: "PixelStep") -> "PixelStep | None":
+        """One step that does the work of both, if there is a faster way than one by one."""
+        return None
 
 
-def filter_of(interpolation: Any, antialias: bool | None) -> Filter:
-    """Takes a name, torchvision's InterpolationMode, or one of Pillow's constants."""
-    value = getattr(interpolation, "value", interpolation)
-    name = _PILLOW_FILTERS.get(value, str(value).lower().removesuffix("-exact"))
-    if name not in _PILLOW_FILTERS.values():
-        raise UsageError(
-            f'interpolation must be "bilinear", "bicubic" or "nearest", not {interpolation!r}.'
-        )
-    return Filter(name, antialias is not False)
+class PixelOp(Op, ABC):
+    """Changes the values of images. Masks, boxes and points stay as they are."""
+
+    takes_floats = False  # it may follow Normalize
+
+    @abstractmethod
+    def draw(self, draws: Draws, height: int, width: int) -> Sequence[PixelStep]:
+        """The steps for one sample, which may be none."""
+
+
+class ContainerOp(Op, ABC):
+    """Chooses among other ops, of any kind."""
+
+    ops: Sequence[Op]  # all that it may choose
+    is_random = True  # False if it always chooses `ops`
+
+    @abstractmethod
+    def choose(self, draws: Draws) -> Sequence[Op]:
+        """The ops that run on one sample, in order."""
+
+
+@dataclass(slots=True)
+class Scene:
+    """The fields of one sample that are transformed together, as `transform` would return them."""
+
+    images: list[Any]
+    masks: list[Any] = field(default_factory=list)
+    boxes: list[torch.Tensor] = field(default_factory=list)  # N x 4 floats: XYXY pixels
+    points: list[torch.Tensor] = field(default_factory=list)  # ... x 2 or more floats: x, y
+
+
+class ForeignOp(Op, ABC):
+    """Runs code that is not ours on the decoded values. It may change their size and type."""
+
+    name: str  # in errors and statistics
+
+    @abstractmethod
+    def run(self, scene: Scene, draws: Draws) -> None:
+        """Replaces the values in `scene` by its results."""
+
+
+class MediaOp(Op):
+    """Chooses what is decoded of a sound or a video, and so comes before all other ops."""

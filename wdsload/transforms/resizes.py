@@ -5,7 +5,8 @@ from typing import Any
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, Op, Size, SizedOp, filter_of, sizes_of
+from wdsload.transforms.op import Draws, GeometricOp
+from wdsload.transforms.sizes import Size, SizedOp, filter_of, sizes_of
 
 
 class Resize(SizedOp):
@@ -39,7 +40,7 @@ class Resize(SizedOp):
         geometry.resize(sizes, self.filter)
 
 
-class RandomShortestSize(Op):
+class RandomShortestSize(GeometricOp):
     """So that the shortest side has one of the lengths in `min_size`, within `max_size`."""
 
     def __init__(

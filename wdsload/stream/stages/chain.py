@@ -14,7 +14,7 @@ from wdsload.stream.stages.functions import Calls, Function, Map, MapField, MapI
 from wdsload.stream.stages.rendering import Render
 from wdsload.stream.stages.transform import Transform
 from wdsload.transforms import Normalize
-from wdsload.transforms.op import Op
+from wdsload.transforms.op import GeometricOp, Op
 
 Self = TypeVar("Self", bound="Chain")
 
@@ -32,7 +32,7 @@ class Chain(ABC):
     def transform(
         self: Self,
         fields: str | Sequence[str],
-        *ops: Op | Normalize,
+        *ops: Op,
         masks: str | Sequence[str] = (),
         axes: Sequence[int] | None = None,
     ) -> Self:
@@ -41,9 +41,9 @@ class Chain(ABC):
         Masks keep their values. On arrays, the ops act on the last axes, or on `axes`.
         """
         names, mask_names = _names("fields", fields), _names("masks", masks)
-        geometric = [op for op in ops if isinstance(op, Op)]
+        geometric = [op for op in ops if isinstance(op, GeometricOp)]
         for op in ops:
-            if not isinstance(op, Op | Normalize):
+            if not isinstance(op, GeometricOp | Normalize):
                 raise UsageError(
                     f"transform() takes the ops of wdsload.transforms, not {name_of(op)} from "
                     f"{getattr(op, '__module__', 'builtins')}. Run other functions after it, with "

@@ -11,7 +11,7 @@ from wdsload.stream.stages.base import DECODING, Context, Stage, alternatives, f
 from wdsload.stream.stages.rendering import Prepared, Rendering
 from wdsload.stream.stages.running import describe
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, Op
+from wdsload.transforms.op import Draws, GeometricOp
 from wdsload.transforms.rasters import raster_of
 
 _WORTH_A_THREAD = 1 << 18  # source pixels in a field
@@ -27,7 +27,7 @@ class Transform(Stage):
         self,
         fields: Sequence[str],
         masks: Sequence[str],
-        ops: Sequence[Op],
+        ops: Sequence[GeometricOp],
         axes: Sequence[int] | None,
         limits: Limits,
         turn: int,

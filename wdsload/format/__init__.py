@@ -1,14 +1,19 @@
 """Tar shards, their sidecars and their index. Nothing here imports torch."""
 
+from wdsload.format.attachments import Builder, read_attachment, write_attachment
 from wdsload.format.catalog import Catalog
 from wdsload.format.discovery import open_catalog
+from wdsload.format.entry_points import ENTRY_POINTS
 from wdsload.format.folder import JOURNAL_NAME
-from wdsload.format.naming import escape_key, split_name, unescape_key
-from wdsload.format.shard import MAX_MEMBER_SIZE, Member, Sample, Shard, SidecarRef
+from wdsload.format.naming import escape_key, is_shard_name, split_name, unescape_key
+from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Member, Sample, Shard, SidecarRef
 from wdsload.format.shard_index import (
     INDEX_NAME,
     SIZES_NAME,
+    ViewFound,
+    delete_unlisted_attachments,
     read_index,
+    set_attachments,
     shard_from_entry,
     shard_to_entry,
     write_index,
@@ -19,10 +24,13 @@ from wdsload.format.tar.writer import END_SIZE, TarShardWriter, sample_size
 
 __all__ = [
     "END_SIZE",
+    "ENTRY_POINTS",
     "INDEX_NAME",
     "JOURNAL_NAME",
     "MAX_MEMBER_SIZE",
     "SIZES_NAME",
+    "Attachment",
+    "Builder",
     "Catalog",
     "Member",
     "Sample",
@@ -30,14 +38,20 @@ __all__ = [
     "ShardReader",
     "SidecarRef",
     "TarShardWriter",
+    "ViewFound",
+    "delete_unlisted_attachments",
     "escape_key",
+    "is_shard_name",
     "open_catalog",
+    "read_attachment",
     "read_index",
     "sample_size",
+    "set_attachments",
     "shard_from_entry",
     "shard_to_entry",
     "sidecar_name",
     "split_name",
     "unescape_key",
+    "write_attachment",
     "write_index",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64
 
-from wdsload.format.shard import Shard
+from wdsload.format.shard import Attachment, Shard
 from wdsload.storage import basename
 
 
@@ -25,6 +25,7 @@ class Catalog:
     fields: list[str] | None = None
     extra: Any = None
     counted_by: str | None = None  # the names of the files that gave the counts
+    attachments: tuple[Attachment, ...] = ()  # of whole datasets; shards have their own
 
     @classmethod
     def of(cls, shards: Sequence[Shard], **facts: Any) -> "Catalog":
@@ -42,6 +43,11 @@ class Catalog:
         """The shards that have one of these base names."""
         found = (i for i, text in enumerate(self.identities) if text.rpartition(":")[0] in names)
         return [self.shards[i] for i in found]
+
+    @property
+    def digests(self) -> list[str]:
+        """Each shard's digest, or "" for one that is not indexed."""
+        return [text.rpartition(":")[2] for text in self.identities]
 
     @cached_property
     def fingerprint(self) -> str:

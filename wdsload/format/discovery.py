@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError
+from wdsload.format.attachments import FOLDER
 from wdsload.format.catalog import Catalog
-from wdsload.format.folder import JOURNAL_NAME, SHARD_NAME, Folder, for_each_url
+from wdsload.format.folder import JOURNAL_NAME, Folder, for_each_url
+from wdsload.format.naming import is_shard_name
 from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, read_index
 from wdsload.format.sidecar import SUFFIX
@@ -62,12 +64,12 @@ def may_be_folder(url: str) -> bool:
 
 
 def _named_like_shard(url: str) -> bool:
-    return bool(SHARD_NAME.fullmatch(basename(url))) and not url.endswith("/")
+    return is_shard_name(basename(url)) and not url.endswith("/")
 
 
 def _is_metadata(url: str) -> bool:
     name = "" if is_pipe(url) else basename(url)
-    return name in (INDEX_NAME, SIZES_NAME, JOURNAL_NAME, "_info.json") or name.endswith(
+    return name in (INDEX_NAME, SIZES_NAME, JOURNAL_NAME, FOLDER, "_info.json") or name.endswith(
         (SUFFIX, "_stats.json", ".parquet", ".tar.idx")
     )
 
@@ -103,7 +105,11 @@ def _describe(folder: Folder, urls: list[str], storage: Storage) -> Catalog:
             "`wdsload index` adds them.",
             *(len(shards) - indexed, len(shards), redact(folder.url)),
         )
-    catalog = Catalog.of(shards, counted_by=", ".join(sorted(folder.counted_by)) or None)
+    catalog = Catalog.of(
+        shards,
+        counted_by=", ".join(sorted(folder.counted_by)) or None,
+        attachments=index.attachments if index else (),
+    )
     if index and indexed == len(shards):
         return replace(catalog, shuffled=index.shuffled, classes=index.classes, fields=index.fields)
     return _with_sizes(catalog, folder.url, storage)
@@ -118,7 +124,7 @@ def _with_sizes(catalog: Catalog, url: str, storage: Storage) -> Catalog:
         return catalog
     sizes = Folder(parent(unknown[0]), storage).sizes(unknown)
     shards = [replace(shard, size=sizes.get(shard.url, shard.size)) for shard in catalog.shards]
-    return Catalog.of(shards, counted_by=catalog.counted_by)
+    return Catalog.of(shards, counted_by=catalog.counted_by, attachments=catalog.attachments)
 
 
 def _combine(shards: list[Shard], parts: list[Catalog]) -> Catalog:
@@ -137,4 +143,5 @@ def _combine(shards: list[Shard], parts: list[Catalog]) -> Catalog:
         classes=list(class_lists.pop()) if len(class_lists) == 1 else None,
         fields=fields,
         counted_by=", ".join(names) or None,
+        attachments=tuple(dict.fromkeys(each for part in parts for each in part.attachments)),
     )

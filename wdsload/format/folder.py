@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
 from wdsload.format.catalog import Catalog
+from wdsload.format.naming import is_shard_name
 from wdsload.format.other_counts import (
     COUNT_FILES,
     ENERGON_NAME,
@@ -24,7 +25,6 @@ from wdsload.threads import Pool
 R = TypeVar("R")
 
 JOURNAL_NAME = "wds-pack.journal"
-SHARD_NAME = re.compile(r"(?!\._).*\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)", re.I | re.S)
 
 _REQUESTS = 16  # at once
 
@@ -50,7 +50,7 @@ class Folder:
 
     def shard_urls(self) -> list[str]:
         """The shards that are there, whatever an index says."""
-        urls = [url for url in self._listing if SHARD_NAME.fullmatch(basename(url))]
+        urls = [url for url in self._listing if is_shard_name(basename(url))]
         if data := self._metadata[ENERGON_NAME]:
             counts = parse_counts(data, self.url, COUNT_FILES[ENERGON_NAME])
             urls = sorted({*urls, *(resolve(name, self.url) for name in counts)})

@@ -46,41 +46,38 @@ def select(pages: Sequence[Page], rows_by_page: Sequence[NDArray[np.int64]]) -> 
     return Selection(keys, *map(np.concatenate, zip(*parts, strict=True)))
 
 
+def only_fields(selection: Selection, wanted: Callable[[str], bool]) -> Selection:
+    """Keeps every key, and the members that are wanted."""
+    kept = np.fromiter(map(wanted, selection.fields), bool, len(selection.fields))
+    return Selection(selection.keys, *(column[kept] for column in selection[1:]))  # type: ignore[index]
+
+
 def read_members(
-    read: ReadRange, selection: Selection, alone_from: int, limit: int
+    read: ReadRange, selection: Selection, alone_from: int, limit: int, longest_gap: int | None
 ) -> tuple[list[bytes], NDArray[np.uint64]]:
-    """Each member's data and header sum.
+    """Each member's data and header sum, with one read for each run of neighbours.
 
     A member of `alone_from` bytes or more has a read to itself, which spares a copy; one over
-    `limit` is not read at all.
+    `limit` is not read at all. A gap of more than `longest_gap` bytes is not read through.
     """
     offsets, sizes = selection.offsets, selection.sizes
-    values: list[bytes] = []
-    sums = []
-    start = 0
-    for large in np.flatnonzero(sizes >= min(alone_from, limit + 1)).tolist():
-        run_sizes = sizes[start : large + 1].copy()
-        run_sizes[-1] = 0  # its header comes with the run
-        run, run_sums = _read_run(read, offsets[start : large + 1], run_sizes)
-        offset, size = int(offsets[large]), int(sizes[large])
-        if size <= limit:
-            run[-1] = read(offset, offset + size)
-        values += run
-        sums.append(run_sums)
-        start = large + 1
-    if start < len(offsets):
-        run, run_sums = _read_run(read, offsets[start:], sizes[start:])
-        values += run
-        sums.append(run_sums)
-    return values, np.concatenate(sums)
+    if not len(offsets):
+        return [], np.empty(0, np.uint64)
+    large = sizes >= min(alone_from, limit + 1)
+    ends = offsets + np.where(large, 0, sizes)  # a large member's header comes with its neighbours
+    breaks = large[:-1]
+    if longest_gap is not None:
+        breaks = breaks | (offsets[1:] - ends[:-1] > longest_gap)
+    firsts = np.flatnonzero(np.concatenate([[True], breaks]))
+    counts = np.diff(firsts, append=len(offsets))
+    run_starts = offsets[firsts] - BLOCK
+    run_stops = ends[firsts + counts - 1]
+    run_stops[:-1] += -run_stops[:-1] % BLOCK  # so that headers stay aligned when runs are joined
+    data = b"".join(map(read, run_starts.tolist(), run_stops.tolist()))
 
-
-def _read_run(
-    read: ReadRange, offsets: NDArray[np.int64], sizes: NDArray[np.int64]
-) -> tuple[list[bytes], NDArray[np.uint64]]:
-    base = int(offsets[0]) - BLOCK
-    starts = offsets - base
-    stops = starts + sizes
-    block = read(base, base + int(stops[-1]))
-    values = [block[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-    return values, header_sums(as_words(block).take(starts // BLOCK - 1, axis=0))
+    shifts = np.repeat(run_stops - np.cumsum(run_stops - run_starts), counts)
+    starts, stops = offsets - shifts, ends - shifts
+    values = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    for member in np.flatnonzero(large & (sizes <= limit)).tolist():
+        values[member] = read(int(offsets[member]), int(offsets[member] + sizes[member]))
+    return values, header_sums(as_words(data).take(starts // BLOCK - 1, axis=0))

@@ -1,4 +1,4 @@
-"""How the name of a tar member maps to a sample's key and field."""
+"""Which files are shards, and how the name of a tar member maps to a key and a field."""
 
 import re
 from functools import lru_cache
@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from wdsload.errors import UsageError
 
+_SHARD = re.compile(r"(?!\._).*\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)", re.I | re.S)
 _METADATA = re.compile(r"__[^/]*__(?:$|/)")
 _LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 # Most names are like these, which need no escapes and no closer look.
@@ -13,6 +14,11 @@ _PLAIN_KEY = re.compile(r"[A-Za-z0-9][\w-]*(?:/[A-Za-z0-9][\w-]*)*", re.ASCII)
 _PLAIN_FIELD = re.compile(r"[a-z0-9]+(?:\.[a-z0-9]+)*")
 _RESERVED_FIELD = re.compile(r"__.*__", re.DOTALL)
 _UNSAFE = re.compile("[%\\\\\x00-\x1f\x7f\udc80-\udcff]")
+
+
+def is_shard_name(name: str) -> bool:
+    """Whether a file of this name is a tar, plain or compressed. macOS's `._*` files are not."""
+    return bool(_SHARD.fullmatch(name))
 
 
 def split_name(name: str) -> tuple[str, str] | None:

@@ -20,6 +20,16 @@ class SidecarRef(NamedTuple):
     digest: str  # of the header, which holds the pages' checksums, which hold the members'
 
 
+class Attachment(NamedTuple):
+    """A file in `.wdsload/`. See attachments.py."""
+
+    name: str  # its kind, such as "entry_points.bin"
+    url: str
+    version: int
+    size: int  # 0 if there was nothing to store, and so there is no file
+    digest: str
+
+
 @dataclass(frozen=True)
 class Shard:
     url: str
@@ -27,6 +37,10 @@ class Shard:
     size: int | None = None
     sidecar: SidecarRef | None = None
     inflated_size: int | None = None  # only for a shard that our index knows to be compressed
+    attachments: tuple[Attachment, ...] = ()
+
+    def attachment(self, name: str) -> Attachment | None:
+        return next((each for each in self.attachments if each.name == name), None)
 
     @property
     def seekable(self) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.errors import DamageError, UsageError
+from wdsload.format.attachments import FOLDER, Builder, of_dataset, of_shard, to_listing
 from wdsload.format.catalog import Catalog
-from wdsload.format.shard import Shard, SidecarRef
+from wdsload.format.shard import Attachment, Shard, SidecarRef
 from wdsload.storage import Storage, basename, is_local, is_pipe, join, parent, redact
 
 INDEX_NAME = "shardindex.json"
@@ -35,6 +36,13 @@ _MAX_NUMBER = 1 << 56
 _MIN_SAMPLE_BYTES = 512
 
 
+class ViewFound(UsageError):
+    """The index is that of a saved view, which `wdsload.columns` opens."""
+
+    url: str
+    facts: dict[str, Any]  # its "wdsload" object
+
+
 def write_index(
     storage: Storage,
     folder: str,
@@ -45,12 +53,18 @@ def write_index(
     shuffled: bool,
     extra: Any = None,
     other_sizes: Mapping[str, int] | None = None,
+    attachments: Iterable[Attachment] = (),
+    builders: Iterable[type[Builder]] = (),
 ) -> None:
     """Writes sizes.json, and last the index, whose presence says that the dataset is whole.
 
     `other_sizes` are entries that sizes.json must keep, for shards outside the index.
+    `attachments` are those of the whole dataset that it keeps; `builders` may add or replace some.
     """
     shards = list(shards)
+    before = after = list(attachments)
+    for builder in builders:
+        after = builder.gather(storage, folder, shards, after)
     entries = [shard_to_entry(shard, folder) for shard in shards]
     facts = {
         "version": VERSION,
@@ -60,16 +74,56 @@ def write_index(
         "extra": json.loads(json.dumps(extra)),  # as it will be read back
     }
     facts["checksum"] = _checksum(facts, _columns(entries))
+    counts = {**(other_sizes or {}), **{basename(shard.url): shard.samples for shard in shards}}
+    with storage.create(join(folder, SIZES_NAME)) as file:
+        file.write(json.dumps(counts, indent=0).encode("ascii") + b"\n")
+    _store(storage, folder, facts, entries, before, after)
+
+
+def set_attachments(storage: Storage, folder: str, attachments: Iterable[Attachment]) -> None:
+    """Makes these the attachments of the whole dataset, and deletes those that they replace."""
+    url = join(folder, INDEX_NAME)
+    data = storage.read_all(url)
+    before = parse_index(data, url).attachments
+    document = json.loads(data)
+    if "wdsload" not in document:
+        raise UsageError(f"{redact(url)} is another tool's index. Run `wdsload index` first.")
+    _store(storage, folder, document["wdsload"], document["shardlist"], before, list(attachments))
+
+
+def delete_unlisted_attachments(storage: Storage, folder: str) -> None:
+    """Deletes the files in `.wdsload/` that the folder's index does not list."""
+    if files := storage.list(join(folder, FOLDER)):
+        catalog = read_index(storage, join(folder, INDEX_NAME))
+        listed = [*catalog.attachments, *(a for s in catalog.shards for a in s.attachments)]
+        names = {basename(attachment.url) for attachment in listed if attachment.size}
+        for file in files:
+            if basename(file.url) not in names:
+                storage.delete(file.url)
+
+
+def _store(
+    storage: Storage,
+    folder: str,
+    facts: dict[str, Any],
+    entries: list[dict[str, Any]],
+    before: Sequence[Attachment],
+    after: Sequence[Attachment],
+) -> None:
+    facts.pop("attachments", None)
+    if after:
+        facts["attachments"] = to_listing(after)
     index = (
         '{"__kind__": "wids-shard-index-v1", "wids_version": 1,\n'
         f'"wdsload": {json.dumps(facts)},\n'
         '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
     )
-    counts = {**(other_sizes or {}), **{basename(shard.url): shard.samples for shard in shards}}
-    sizes = json.dumps(counts, indent=0) + "\n"
-    for name, text in ((SIZES_NAME, sizes), (INDEX_NAME, index)):
-        with storage.create(join(folder, name)) as file:
-            file.write(text.encode("ascii"))
+    with storage.create(join(folder, INDEX_NAME)) as file:
+        file.write(index.encode("ascii"))
+    listed = {basename(attachment.url) for attachment in after}
+    for attachment in before:
+        if basename(attachment.url) not in listed:
+            storage.delete(attachment.url)
 
 
 def read_index(storage: Storage, url: str) -> Catalog:
@@ -80,13 +134,14 @@ def read_index(storage: Storage, url: str) -> Catalog:
 def parse_index(data: bytes, url: str) -> Catalog:
     try:
         document = json.loads(data)
+        _refuse_view(document, url)
         if not isinstance(document, dict) or not isinstance(document.get("shardlist"), list):
             raise ValueError("it has no shardlist")
         entries = document["shardlist"]
         if not set(map(type, entries)) <= {dict}:
             raise ValueError("a shardlist entry is not an object")
         if "wdsload" in document or (entries and "sidecar" in entries[0]):
-            return _our_catalog(document.get("wdsload"), _columns(entries), url)
+            return _our_catalog(document.get("wdsload"), entries, url)
         return _wids_catalog(document, url)
     except UsageError:
         raise
@@ -112,6 +167,8 @@ def shard_to_entry(shard: Shard, folder: str) -> dict[str, Any]:
     }
     if shard.inflated_size is not None:
         entry["inflated_size"] = shard.inflated_size
+    if shard.attachments:
+        entry["attachments"] = to_listing(shard.attachments)
     return entry
 
 
@@ -122,8 +179,14 @@ def shard_from_entry(entry: Mapping[str, Any], folder: str) -> Shard:
         entry["header_size"],
         entry["digest"],
     )
-    url = resolve(entry["url"], folder)
-    return Shard(url, entry["nsamples"], entry["filesize"], sidecar, entry.get("inflated_size"))
+    return Shard(
+        resolve(entry["url"], folder),
+        entry["nsamples"],
+        entry["filesize"],
+        sidecar,
+        entry.get("inflated_size"),
+        of_shard(entry.get("attachments"), sidecar.url),
+    )
 
 
 def resolve(name: str, folder: str) -> str:
@@ -158,6 +221,18 @@ class _Shards(Sequence[Shard]):
         return shard_from_entry(entry, self._folder)
 
 
+def _refuse_view(document: Any, url: str) -> None:
+    match document:
+        case {"wdsload": {"view": dict()} as facts}:
+            folder = redact(parent(url))
+            error = ViewFound(
+                f"{folder} is a view of another dataset, and holds no shards itself. Name the "
+                f"dataset, or make shards of the view with `wds-pack {folder} out/`."
+            )
+            error.url, error.facts = url, facts
+            raise error
+
+
 def _columns(entries: list[dict[str, Any]]) -> dict[str, list[Any]]:
     return {name: [entry.get(name) for entry in entries] for name in _ENTRY_TYPES}
 
@@ -168,7 +243,8 @@ def _checksum(facts: dict[str, Any], columns: dict[str, list[Any]]) -> str:
     return xxh3_64_hexdigest(json.dumps(values, separators=(",", ":"), sort_keys=True).encode())
 
 
-def _our_catalog(facts: Any, columns: dict[str, list[Any]], url: str) -> Catalog:
+def _our_catalog(facts: Any, entries: list[dict[str, Any]], url: str) -> Catalog:
+    columns = _columns(entries)
     if not isinstance(facts, dict) or type(facts.get("version")) is not int:
         raise ValueError("it has no format version")
     if facts["version"] > VERSION:
@@ -199,7 +275,7 @@ def _our_catalog(facts: Any, columns: dict[str, list[Any]], url: str) -> Catalog
     if (np.array(columns["header_size"]) > np.array(columns["sidecar_size"])).any():
         raise ValueError("a sidecar is smaller than its header")
     return Catalog(
-        _Shards(columns, folder),
+        _Shards(columns | {"attachments": [each.get("attachments") for each in entries]}, folder),
         counts,
         sizes,
         seekable=not compressed,
@@ -212,6 +288,7 @@ def _our_catalog(facts: Any, columns: dict[str, list[Any]], url: str) -> Catalog
         fields=facts.get("fields"),
         extra=facts.get("extra"),
         counted_by=basename(url),
+        attachments=of_dataset(facts.get("attachments"), folder),
     )
 
 

@@ -1,8 +1,9 @@
 """Samples from a shard: by number through its sidecar, or front to back."""
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.members import Selection, read_members, select
+from wdsload.format.entry_points import EntryPointsReader
+from wdsload.format.members import Selection, only_fields, read_members, select
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
+    META_FIELDS,
     REMEDY,
     Member,
     Sample,
@@ -26,18 +29,50 @@ from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage, is_local, redact
 
 _READ_ALONE = 10**6
+# Unwanted fields are passed over where that is quicker than reading through them. In a bucket, that
+# takes a gap larger than a block, so choosing fields never adds requests to an ordinary read.
+_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
 _FIRST_SCAN_BYTES = 16 << 10
 _SCAN_BYTES = 2 << 20
+_MOST_FIELDS = 10_000
 _STALE = f"{REMEDY} If it was changed on purpose, run `wdsload index --force` on the dataset."
 
 
-class ShardReader:
-    """Thread-safe."""
+class _Wanted(dict[str, bool]):
+    """Whether a field matches one of some patterns, worked out once for each field."""
 
-    def __init__(self, storage: Storage, max_member_size: int = MAX_MEMBER_SIZE) -> None:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = [part.lower() for pattern in patterns for part in pattern.split(";")]
+
+    def __missing__(self, field: str) -> bool:
+        wanted = field in META_FIELDS or any(
+            field == pattern or fnmatchcase(field, pattern) for pattern in self.patterns
+        )
+        if len(self) < _MOST_FIELDS:
+            self[field] = wanted
+        return wanted
+
+
+class ShardReader:
+    """Thread-safe.
+
+    With `fields` (names, or patterns such as "*.jpg" and "jpg;png"), samples have only those. With
+    `entry_points`, a sample whose JPEGs have them stored has them under the key ENTRY_POINTS.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        max_member_size: int = MAX_MEMBER_SIZE,
+        *,
+        fields: Iterable[str] | None = None,
+        entry_points: bool = False,
+    ) -> None:
         self.storage = storage
         self.max_member_size = max_member_size
         self._sidecars = SidecarCache(storage)
+        self._wanted = None if fields is None else _Wanted(fields)
+        self._entry_points = EntryPointsReader(storage) if entry_points else None
 
     def read(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
@@ -53,10 +88,15 @@ class ShardReader:
             )
 
         limit = self.max_member_size
-        alone_from = _READ_ALONE if is_local(shard.url) else limit + 1
+        local = is_local(shard.url)
+        alone_from = _READ_ALONE if local else limit + 1
+        rows, gap = np.asarray(rows, np.int64), None
         try:
-            chosen = self._select(shard, np.asarray(rows, np.int64), cancel)
-            values, header_sums = read_members(read_range, chosen, alone_from, limit)
+            chosen = self._select(shard, rows, cancel)
+            if self._wanted is not None:
+                chosen = only_fields(chosen, self._wanted.__getitem__)
+                gap = _LOCAL_GAP if local else _REMOTE_GAP
+            values, header_sums = read_members(read_range, chosen, alone_from, limit, gap)
         except DamageError as error:
             return [error.with_traceback(None)] * len(rows)
 
@@ -71,10 +111,42 @@ class ShardReader:
         bad_header = header_sums != chosen.header_sums
         for member in np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist():
             samples[owners[member]] = self._damage(url, chosen, member, bad_header[member])
+        if self._entry_points:
+            self._entry_points.add_to(samples, shard, rows, cancel)
         return samples
 
     def scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
         """Every sample, some at a time. Damage raises, after the good samples before it."""
+        row = 0
+        with closing(self._scan(shard)) as groups:
+            for group in groups:
+                if (wanted := self._wanted) is not None:
+                    group = [{f: v for f, v in sample.items() if wanted[f]} for sample in group]
+                if self._entry_points:
+                    self._entry_points.add_to(group, shard, np.arange(row, row + len(group)))
+                row += len(group)
+                yield group
+
+    def keys(self, shard: Shard) -> list[str]:
+        if shard.sidecar:
+            return [key for page in self._sidecars.all_pages(shard) for key in page.keys]
+        return [sample["__key__"] for group in self.scan(shard) for sample in group]
+
+    def members(self, shard: Shard, row: int) -> tuple[str, list[Member]]:
+        _check_rows(shard, row, row)
+        header = self._sidecars.header(shard)
+        number = int(header.rows.searchsorted(row, "right")) - 1
+        (page,) = self._sidecars.pages(shard, header, [number])
+        row -= int(header.rows[number])
+        return page.keys[row], page.members(row)
+
+    def contents(self, shard: Shard) -> Iterator[tuple[str, list[Member]]]:
+        """Every key and its members, from the sidecar alone."""
+        for page in self._sidecars.all_pages(shard):
+            for row, key in enumerate(page.keys):
+                yield key, page.members(row)
+
+    def _scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
         with closing(
             self.storage.stream(shard.url, size=shard.size, digest=shard.digest)
         ) as chunks:
@@ -100,25 +172,6 @@ class ShardReader:
                 raise
             if group:
                 yield group
-
-    def keys(self, shard: Shard) -> list[str]:
-        if shard.sidecar:
-            return [key for page in self._sidecars.all_pages(shard) for key in page.keys]
-        return [sample["__key__"] for group in self.scan(shard) for sample in group]
-
-    def members(self, shard: Shard, row: int) -> tuple[str, list[Member]]:
-        _check_rows(shard, row, row)
-        header = self._sidecars.header(shard)
-        number = int(header.rows.searchsorted(row, "right")) - 1
-        (page,) = self._sidecars.pages(shard, header, [number])
-        row -= int(header.rows[number])
-        return page.keys[row], page.members(row)
-
-    def contents(self, shard: Shard) -> Iterator[tuple[str, list[Member]]]:
-        """Every key and its members, from the sidecar alone."""
-        for page in self._sidecars.all_pages(shard):
-            for row, key in enumerate(page.keys):
-                yield key, page.members(row)
 
     def _select(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None

@@ -1,13 +1,12 @@
 """Fetches the sidecar pages that reads need, once each, and keeps the latest."""
 
-import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from wdsload.errors import DamageError, NotFoundError, UsageError
+from wdsload.format.fetch_cache import FetchCache
 from wdsload.format.shard import Shard, SidecarRef
 from wdsload.format.sidecar import Header, NewerVersionError, Page, parse_header, parse_page
 from wdsload.storage import Storage, redact
@@ -22,11 +21,7 @@ _REMEDY = "Copy it again, or run `wdsload index --force` on the dataset."
 class SidecarCache:
     def __init__(self, storage: Storage, capacity: int = CACHE_BYTES) -> None:
         self._storage = storage
-        self._capacity = capacity
-        self._start()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SidecarCache, (self._storage, self._capacity)
+        self._cache = FetchCache(capacity, attrgetter("memory"))
 
     def header(self, shard: Shard, cancel: threading.Event | None = None) -> Header:
         ref = _ref(shard)
@@ -74,45 +69,19 @@ class SidecarCache:
         for first in numbers[::16]:
             yield from self.pages(shard, header, numbers[first : first + 16])
 
-    def _start(self) -> None:
-        self._changed = threading.Condition()
-        self._items: OrderedDict[tuple[str, int], Header | Page] = OrderedDict()
-        self._fetching: set[tuple[str, int]] = set()
-        self._memory = 0
-        self._pid = os.getpid()
-
     def _get(
         self, ref: SidecarRef, numbers: Sequence[int], fetch: Callable[[list[int]], list[Any]]
     ) -> list[Any]:
-        if self._pid != os.getpid():  # the threads that held the lock did not survive the fork
-            self._start()
-        keys = [(ref.digest, number) for number in numbers]
-        with self._changed:
-            while not self._fetching.isdisjoint(keys):
-                self._changed.wait()
-            found = {key: self._items[key] for key in keys if key in self._items}
-            for key in found:
-                self._items.move_to_end(key)
-            missing = [key for key in keys if key not in found]
-            self._fetching.update(missing)
-        if missing:
-            fetched = {}
-            try:
-                with _naming(ref):
-                    fetched = dict(zip(missing, fetch([key[1] for key in missing]), strict=True))
-            finally:
-                with self._changed:
-                    self._keep(fetched)
-                    self._fetching.difference_update(missing)
-                    self._changed.notify_all()
-            found.update(fetched)
-        return [found[key] for key in keys]
-
-    def _keep(self, fetched: dict[tuple[str, int], Any]) -> None:
-        self._items.update(fetched)
-        self._memory += sum(item.memory for item in fetched.values())
-        while self._memory > self._capacity:
-            self._memory -= self._items.popitem(last=False)[1].memory
+        try:
+            return self._cache.get(ref.digest, numbers, fetch)
+        except NewerVersionError as error:
+            raise UsageError(f"{redact(ref.url)} {error}. Upgrade wdsload.") from None
+        except UsageError:
+            raise
+        except ValueError as error:
+            raise DamageError(
+                f"{redact(ref.url)}: the sidecar is damaged or out of date ({error}). {_REMEDY}"
+            ) from None
 
     def _read(
         self, ref: SidecarRef, start: int, stop: int, cancel: threading.Event | None
@@ -131,17 +100,3 @@ def _ref(shard: Shard) -> SidecarRef:
     if shard.sidecar is None:
         raise UsageError(f"{redact(shard.url)} has no sidecar. Run `wdsload index` on the dataset.")
     return shard.sidecar
-
-
-@contextmanager
-def _naming(ref: SidecarRef) -> Iterator[None]:
-    try:
-        yield
-    except NewerVersionError as error:
-        raise UsageError(f"{redact(ref.url)} {error}. Upgrade wdsload.") from None
-    except UsageError:
-        raise
-    except ValueError as error:
-        raise DamageError(
-            f"{redact(ref.url)}: the sidecar is damaged or out of date ({error}). {_REMEDY}"
-        ) from None

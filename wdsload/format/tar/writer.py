@@ -1,11 +1,12 @@
-"""Writes a shard and its sidecar. The same samples always give the same bytes."""
+"""Writes a shard, its sidecar and its attachments. The same samples always give the same bytes."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from wdsload.errors import UsageError
+from wdsload.format.attachments import Builder, attach
 from wdsload.format.naming import member_name
 from wdsload.format.shard import Shard
 from wdsload.format.sidecar import SidecarBuilder, sidecar_name
@@ -26,11 +27,12 @@ _BUFFER = 1 << 20
 class TarShardWriter:
     shard: Shard  # after a clean exit
 
-    def __init__(self, storage: Storage, url: str) -> None:
+    def __init__(self, storage: Storage, url: str, builders: Iterable[type[Builder]] = ()) -> None:
         self.size = 0  # so far, without the closing blocks
         self._storage = storage
         self._url = url
         self._sidecar = SidecarBuilder()
+        self._builders = [builder() for builder in builders]
         self._last_key: str | None = None
         self._parts: list[bytes] = []
         self._written = 0
@@ -53,6 +55,8 @@ class TarShardWriter:
         values = [_as_bytes(key, field, data) for field, data in fields.items()]
         self._last_key = key
         self._sidecar.add_sample(key)
+        for builder in self._builders:
+            builder.add(key, dict(zip(fields, values, strict=True)))
         for name, field, data in zip(names, fields, values, strict=True):
             size = len(data)
             extended = _pax_header(name, size)
@@ -79,7 +83,8 @@ class TarShardWriter:
             self._flush()
         url = join(parent(self._url), sidecar_name(basename(self._url)))
         sidecar = self._sidecar.write(self._storage, url)
-        self.shard = Shard(self._url, self._sidecar.samples, self.size + END_SIZE, sidecar)
+        shard = Shard(self._url, self._sidecar.samples, self.size + END_SIZE, sidecar)
+        self.shard = attach(self._storage, shard, self._builders)
 
     def _flush(self) -> None:
         self._file.write(b"".join(self._parts))

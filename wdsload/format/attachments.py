@@ -1,0 +1,142 @@
+"""Attachments: optional files in a dataset's `.wdsload/` folder, which the index lists.
+
+One belongs either to a shard or to the whole dataset. Neither kind is part of the index's checksum
+or of the dataset's fingerprint, so adding one keeps older readers and saved states working.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from wdsload.errors import DamageError, NotFoundError
+from wdsload.format.shard import Attachment, Shard
+from wdsload.format.sidecar import SUFFIX
+from wdsload.storage import Storage, basename, join, parent, redact
+
+FOLDER = ".wdsload"
+
+_NAME = re.compile(r"[\w.-]+")
+_DIGEST = re.compile(r"[0-9a-f]{16}")
+
+
+class Builder(ABC):
+    """Makes one kind of attachment. An instance is given every sample of one shard, in order."""
+
+    name: ClassVar[str]  # the end of the file's name, such as "columns.parquet"
+    version: ClassVar[int]
+
+    @abstractmethod
+    def add(self, key: str, fields: Mapping[str, bytes]) -> None:
+        """Must not raise for a sample that it cannot make sense of."""
+
+    @abstractmethod
+    def finish(self, storage: Storage, shard: Shard) -> bytes:
+        """The file's contents. If they are empty, the index notes that, and no file is written."""
+
+    @classmethod
+    def gather(
+        cls,
+        storage: Storage,
+        folder: str,
+        shards: Sequence[Shard],
+        attachments: Sequence[Attachment],
+    ) -> list[Attachment]:
+        """The whole dataset's attachments, with any that this kind makes from those of the shards.
+
+        Called once, just before the index is written.
+        """
+        return list(attachments)
+
+
+def attach(storage: Storage, shard: Shard, builders: Iterable[Builder]) -> Shard:
+    """Stores what the builders made, and returns the shard with those attachments."""
+    assert shard.sidecar
+    found = {attachment.name: attachment for attachment in shard.attachments}
+    for builder in builders:
+        data = builder.finish(storage, shard)
+        url = _shard_url(shard.sidecar.url, builder.name)
+        digest = _digest(data, shard)
+        found[builder.name] = Attachment(builder.name, url, builder.version, len(data), digest)
+        if data:
+            with storage.create(url) as file:
+                file.write(data)
+    return replace(shard, attachments=tuple(found.values()))
+
+
+def write_attachment(
+    storage: Storage, folder: str, name: str, version: int, data: bytes
+) -> Attachment:
+    """Stores an attachment of the whole dataset. It counts once an index lists it."""
+    assert _NAME.fullmatch(name)
+    digest = _digest(data, None)
+    url = _dataset_url(folder, name, digest)
+    with storage.create(url) as file:
+        file.write(data)
+    return Attachment(name, url, version, len(data), digest)
+
+
+def read_attachment(storage: Storage, attachment: Attachment, shard: Shard | None = None) -> bytes:
+    """All of it, checked against the index. Give `shard` for an attachment of one shard."""
+    url, size = attachment.url, attachment.size
+    remedy = "Copy it again, or make it anew with `wdsload index --force`."
+    try:
+        data = storage.read(url, 0, size, size=size, digest=attachment.digest) if size else b""
+    except NotFoundError:
+        raise NotFoundError(f"{redact(url)} is in the index, but missing. {remedy}") from None
+    if _digest(data, shard) != attachment.digest:
+        raise DamageError(
+            f"{redact(url)} is damaged, or belongs to another version of the data. {remedy}"
+        )
+    return data
+
+
+def to_listing(attachments: Iterable[Attachment]) -> dict[str, list[Any]]:
+    """As the index stores them. Their URLs follow from their names."""
+    return {each.name: [each.version, each.size, each.digest] for each in attachments}
+
+
+def of_shard(listing: Any, sidecar_url: str) -> tuple[Attachment, ...]:
+    return tuple(
+        Attachment(name, _shard_url(sidecar_url, name), version, size, digest)
+        for name, version, size, digest in _rows(listing)
+    )
+
+
+def of_dataset(listing: Any, folder: str) -> tuple[Attachment, ...]:
+    return tuple(
+        Attachment(name, _dataset_url(folder, name, digest), version, size, digest)
+        for name, version, size, digest in _rows(listing)
+    )
+
+
+def _rows(listing: Any) -> Iterable[tuple[str, int, int, str]]:
+    """Leaves out what it does not understand, as readers do with all that a later version adds."""
+    for name, row in listing.items() if isinstance(listing, dict) else ():
+        match row:
+            case [int(version), int(size), str(digest), *_] if (
+                size >= 0 and _NAME.fullmatch(name) and _DIGEST.fullmatch(digest)
+            ):
+                yield name, version, size, digest
+
+
+def _shard_url(sidecar_url: str, name: str) -> str:
+    stem = basename(sidecar_url).removesuffix(SUFFIX)
+    return join(join(parent(sidecar_url), FOLDER), f"{stem}.{name}")
+
+
+def _dataset_url(folder: str, name: str, digest: str) -> str:
+    """Named by content, so that the file which the current index lists is never overwritten."""
+    return join(join(folder, FOLDER), f"{digest}.{name}")
+
+
+def seed_of(shard: Shard | None) -> int:
+    """Checksums are seeded with the shard's digest, so a stale file fails like a damaged one."""
+    return xxh3_64_intdigest(shard.digest.encode()) if shard and shard.digest else 0
+
+
+def _digest(data: bytes, shard: Shard | None) -> str:
+    return xxh3_64_hexdigest(data, seed_of(shard))

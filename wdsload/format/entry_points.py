@@ -1,0 +1,171 @@
+"""Stores and fetches the entry points of a shard's JPEGs. See docs/format.md.
+
+Entry points let the kernel start decoding in the middle of a JPEG. Here they are opaque bytes.
+"""
+
+import functools
+import logging
+import struct
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from wdsload.errors import DamageError, StorageError
+from wdsload.format.attachments import Builder, seed_of
+from wdsload.format.fetch_cache import FetchCache
+from wdsload.format.shard import Attachment, Shard
+from wdsload.storage import Storage, is_local, parent, redact
+
+ENTRY_POINTS = "__entry_points__"  # in a sample: a list of (a field's bytes, its entry points)
+NAME = "entry_points.bin"
+VERSION = 1
+CACHE_BYTES = 16 << 20
+WINDOW = 256 << 10  # a remote file is fetched in pieces of this size; one serves several blocks
+
+_PREFIX = struct.pack("<8sQ", b"WDSLDENT", VERSION)
+_CHECKSUM = struct.Struct("<Q")
+_ENTRY = struct.Struct("<II")  # the sizes of a field's name and of its points
+_JPEG = b"\xff\xd8\xff"
+
+_log = logging.getLogger("wdsload")
+
+
+class EntryPointsFile(Builder):
+    """Lays the file out. A subclass supplies the kernel, which this package may not import."""
+
+    name = NAME
+    version = VERSION
+
+    def __init__(self) -> None:
+        self._records: list[bytes] = []
+
+    @abstractmethod
+    def find(self, jpeg: bytes) -> bytes: ...
+
+    def add(self, key: str, fields: Mapping[str, bytes]) -> None:
+        parts: list[bytes] = []
+        for field, data in fields.items():
+            if data.startswith(_JPEG) and (points := self.find(data)):
+                name = field.encode("utf-8", "surrogateescape")
+                parts += (_ENTRY.pack(len(name), len(points)), name, points)
+        self._records.append(b"".join(parts))
+
+    def finish(self, storage: Storage, shard: Shard) -> bytes:
+        if not any(self._records):
+            return b""
+        seed = seed_of(shard)
+        records = [
+            record and _CHECKSUM.pack(xxh3_64_intdigest(record, seed ^ row)) + record
+            for row, record in enumerate(self._records)
+        ]
+        offsets = np.cumsum([_offset_of(len(records) + 1), *map(len, records)], dtype=np.uint64)
+        return b"".join([_PREFIX, offsets.astype("<u8").tobytes(), *records])
+
+
+class EntryPointsReader:
+    """Thread-safe. Entry points that cannot be had are left out, with one warning a dataset."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._windows = FetchCache(CACHE_BYTES, len)
+        self._unreadable: set[str] = set()
+
+    def add_to(
+        self,
+        samples: Sequence[Any],
+        shard: Shard,
+        rows: NDArray[np.int64],
+        cancel: threading.Event | None = None,
+    ) -> None:
+        """`samples` are those at `rows` (ascending), with an error in place of a bad one."""
+        file = shard.attachment(NAME)
+        if not file or not file.size or file.version > VERSION or file.url in self._unreadable:
+            return
+        seed = seed_of(shard)
+        try:
+            records = self._records(file, rows, cancel)
+        except (DamageError, StorageError) as error:
+            if not (cancel and cancel.is_set()):
+                self._unreadable.add(file.url)
+                _warn(file, str(error).partition(". ")[0].rstrip("."))
+            return
+        for sample, row, record in zip(samples, rows.tolist(), records, strict=True):
+            if not record or not isinstance(sample, dict):
+                continue
+            try:
+                found = [
+                    (sample[f], points) for f, points in _parse(record, seed ^ row) if f in sample
+                ]
+            except (ValueError, struct.error):
+                _warn(file, f"{redact(file.url)} is damaged or out of date")
+                continue
+            if found:
+                sample[ENTRY_POINTS] = found
+
+    def _records(
+        self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
+    ) -> list[bytes]:
+        first, last = int(rows[0]), int(rows[-1])
+        table = self._read(file, _offset_of(first), _offset_of(last + 2), cancel)
+        offsets = np.frombuffer(table, "<u8")
+        if (offsets[1:] < offsets[:-1]).any():
+            raise DamageError(f"{redact(file.url)} is damaged or out of date")
+        data = self._read(file, int(offsets[0]), int(offsets[-1]), cancel)
+        offsets = offsets - offsets[0]
+        spans = zip(offsets[rows - first].tolist(), offsets[rows - first + 1].tolist(), strict=True)
+        return [data[start:stop] for start, stop in spans]
+
+    def _read(
+        self, file: Attachment, start: int, stop: int, cancel: threading.Event | None
+    ) -> bytes:
+        if stop > file.size:
+            raise DamageError(f"{redact(file.url)} is damaged or out of date")
+        read = functools.partial(
+            self._storage.read, file.url, size=file.size, digest=file.digest, cancel=cancel
+        )
+        if is_local(file.url) or start == stop:
+            return read(start, stop)
+
+        def fetch(missing: list[int]) -> list[bytes]:
+            data = read(missing[0] * WINDOW, min((missing[-1] + 1) * WINDOW, file.size))
+            starts = ((number - missing[0]) * WINDOW for number in missing)
+            return [data[at : at + WINDOW] for at in starts]
+
+        numbers = range(start // WINDOW, (stop - 1) // WINDOW + 1)
+        base = numbers[0] * WINDOW
+        return b"".join(self._windows.get(file.digest, numbers, fetch))[start - base : stop - base]
+
+
+def _offset_of(row: int) -> int:
+    """Where in the file the offset of this sample's record is kept."""
+    return len(_PREFIX) + 8 * row
+
+
+def _parse(record: bytes, seed: int) -> Iterator[tuple[str, bytes]]:
+    position = _CHECKSUM.size
+    if _CHECKSUM.unpack_from(record)[0] != xxh3_64_intdigest(record[position:], seed):
+        raise ValueError("the record fails its checksum")
+    while position < len(record):
+        name_size, size = _ENTRY.unpack_from(record, position)
+        start = position + _ENTRY.size + name_size
+        name = record[start - name_size : start].decode("utf-8", "surrogateescape")
+        position = start + size
+        yield name, record[start:position]
+
+
+_warned: set[str] = set()  # folders; a reader may be made anew for each epoch
+
+
+def _warn(file: Attachment, cause: str) -> None:
+    if (folder := redact(parent(file.url))) not in _warned:
+        _warned.add(folder)
+        _log.warning(
+            "%s. JPEGs without entry points give the same pixels, but decode more slowly. Copy the "
+            "folder %s again, or run `wdsload index --force` on the dataset.",
+            *(cause, folder),
+        )

@@ -11,7 +11,7 @@ from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.packing import options
 from wdsload.packing.convert import Conversions, ImageOptions
 from wdsload.packing.destination import destination_url
-from wdsload.packing.job import Job, Progress, Settings
+from wdsload.packing.packer import Packer, Progress
 from wdsload.packing.sources import SourceOptions, open_source
 from wdsload.packing.summary import Summary
 from wdsload.storage import Storage, is_local
@@ -88,7 +88,7 @@ def pack(
         upright=bool(upright),
         tile=bool(tile),
     )
-    settings = Settings(
+    settings = options.PackOptions(
         seed=whole_number("seed", seed, 0) % 2**64,
         shuffle=bool(shuffle),
         shard_size=None if shard_size is None else parse_size("shard_size", shard_size),
@@ -120,8 +120,10 @@ def pack(
         max_member_size=parse_size("max_member_size", max_member_size),
         scratch=settings.scratch,
     )
-    with closing(Job(open_source(source, how, storage), url, storage, settings, progress)) as job:
-        summary = job.run()
+    with closing(
+        Packer(open_source(source, how, storage), url, storage, settings, progress)
+    ) as packer:
+        summary = packer.run()
     if storage_options and not is_local(url):
         summary.needs_options(storage_options)
     return summary

@@ -1,13 +1,42 @@
-"""Checks of `pack`'s arguments."""
+"""`pack`'s arguments, and their checks."""
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.format import Catalog
+from wdsload.packing.convert import Conversions
 from wdsload.packing.convert.image_conversion import FORMATS
+from wdsload.packing.listing import text_hash
+
+
+@dataclass(frozen=True)
+class PackOptions:
+    seed: int
+    shuffle: bool
+    shard_size: int | None
+    shard_samples: int | None
+    shares: dict[str, float]
+    key_prefix: str
+    classes: list[str] | None
+    conversions: Conversions
+    skip_bad: bool
+    resume: bool
+    append: bool
+    overwrite: bool
+    dry_run: bool
+    jobs: int | None
+    runner: str
+    scratch: str | None
+
+    def identity(self) -> str:
+        """A hash of the settings that decide the bytes."""
+        layout = self.seed, self.shuffle, self.shard_size, self.shard_samples, self.shares
+        text = repr((layout, self.key_prefix, self.classes, self.conversions.identity()))
+        return f"{text_hash(text):016x}"
 
 
 def optional_number(name: str, value: Any) -> int | None:

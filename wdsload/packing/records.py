@@ -40,7 +40,7 @@ class Bad(NamedTuple):
 
 
 @dataclass
-class Source:
+class RecordSource:
     description: list[str]  # what was understood, a line each
     records: Iterable[Record | Bad]
     classes: list[str] | None = None  # in order; without them, the labels are sorted

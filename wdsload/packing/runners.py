@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from wdsload.errors import UsageError, WdsloadError
 from wdsload.packing.records import Outcome
-from wdsload.packing.tasks import Recipe, Task, run_task
+from wdsload.packing.tasks import ShardTask, TaskOptions, run_task
 from wdsload.threads import Pool
 
 Outcomes = Generator[tuple[str, Outcome], None, None]
@@ -33,7 +33,9 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_threads(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Advance) -> Outcomes:
+def in_threads(
+    options: TaskOptions, tasks: Iterator[ShardTask], jobs: int, advance: Advance
+) -> Outcomes:
     with Pool(jobs if jobs > 1 else 0, "pack", patience=30) as pool:
 
         def tick() -> None:
@@ -42,14 +44,16 @@ def in_threads(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Advanc
             advance(1)
 
         for url, _, future in _as_they_end(
-            tasks, jobs, lambda task: pool.submit(run_task, recipe, task, tick), _first_futures
+            tasks, jobs, lambda task: pool.submit(run_task, options, task, tick), _first_futures
         ):
             yield url, future.result()
 
 
-def in_processes(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Advance) -> Outcomes:
+def in_processes(
+    options: TaskOptions, tasks: Iterator[ShardTask], jobs: int, advance: Advance
+) -> Outcomes:
     try:
-        pickle.dumps(recipe)
+        pickle.dumps(options)
     except Exception as error:
         raise UsageError(
             f"The map function cannot be sent to a process ({error}). Define it at the top level "
@@ -59,7 +63,7 @@ def in_processes(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Adva
     stop = context.Event()
     pool = ProcessPoolExecutor(jobs, context, _start_worker, (stop,))
     try:
-        run = partial(_run_in_worker, recipe)
+        run = partial(_run_in_worker, options)
         for url, records, future in _as_they_end(
             tasks, jobs, lambda task: pool.submit(run, task), _first_futures
         ):
@@ -75,12 +79,14 @@ def in_processes(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Adva
         pool.shutdown(cancel_futures=True)
 
 
-def on_ray(recipe: Recipe, tasks: Iterator[Task], jobs: int, advance: Advance) -> Outcomes:
+def on_ray(
+    options: TaskOptions, tasks: Iterator[ShardTask], jobs: int, advance: Advance
+) -> Outcomes:
     ray = _import_ray()
-    remote, shared = ray.remote(run_task), ray.put(recipe)
+    remote, shared = ray.remote(run_task), ray.put(options)
     running: set[Any] = set()
 
-    def submit(task: Task) -> Any:
+    def submit(task: ShardTask) -> Any:
         running.add(reference := remote.remote(shared, task))
         return reference
 
@@ -127,9 +133,9 @@ def _import_ray() -> Any:
 
 
 def _as_they_end(
-    tasks: Iterator[Task],
+    tasks: Iterator[ShardTask],
     jobs: int,
-    submit: Callable[[Task], H],
+    submit: Callable[[ShardTask], H],
     first: Callable[[list[H]], Iterable[H]],
 ) -> Iterator[tuple[str, int, H]]:
     running: dict[H, tuple[str, int]] = {}
@@ -162,9 +168,9 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _run_in_worker(recipe: Recipe, task: Task) -> Outcome:
+def _run_in_worker(options: TaskOptions, task: ShardTask) -> Outcome:
     def tick() -> None:
         if _stop.is_set():
             raise CancelledError
 
-    return run_task(recipe, task, tick)
+    return run_task(options, task, tick)

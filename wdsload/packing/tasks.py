@@ -20,7 +20,7 @@ _RUN_BYTES, _RUN_RECORDS = 1 << 20, 64
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TaskOptions:
     """What all the tasks of a job share."""
 
     conversions: Conversions
@@ -30,30 +30,34 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Task:
+class ShardTask:
     url: str
     records: list[bytes]  # frozen, in the order of writing
     suffixes: Mapping[int, str]  # by position, for keys that came before
     threads: int  # to convert on; 0 for the task's own
 
 
-def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None) -> Outcome:
+def run_task(
+    options: TaskOptions, task: ShardTask, tick: Callable[[], None] | None = None
+) -> Outcome:
     """`tick` is called for each record, and may raise to stop the task."""
     outcome = Outcome()
     items = ((frozen, task.suffixes.get(row, "")) for row, frozen in enumerate(task.records))
     writer = None
     with ExitStack() as stack:
-        work = partial(prepare, recipe)
+        work = partial(prepare, options)
         pool = stack.enter_context(Pool(task.threads, "convert"))
         results = pool.map(work, items, 2 * task.threads) if task.threads else map(work, items)
-        for samples, events in results if recipe.conversions.computes else _in_runs(results):
+        for samples, events in results if options.conversions.computes else _in_runs(results):
             if isinstance(samples, Bad):
                 outcome.skipped.append(samples)
             else:
                 for event in events:
                     outcome.counts[event] += 1
                 for key, fields in samples:
-                    writer = writer or stack.enter_context(TarShardWriter(recipe.storage, task.url))
+                    writer = writer or stack.enter_context(
+                        TarShardWriter(options.storage, task.url)
+                    )
                     writer.add(key, fields)
                     for name in fields:
                         outcome.fields[name] += 1
@@ -63,7 +67,7 @@ def run_task(recipe: Recipe, task: Task, tick: Callable[[], None] | None = None)
     return outcome
 
 
-def prepare(recipe: Recipe, item: tuple[bytes, str]) -> Prepared:
+def prepare(options: TaskOptions, item: tuple[bytes, str]) -> Prepared:
     """Reads and converts a frozen record, and adds a suffix to its key."""
     record = thaw(item[0])
     events: list[str] = []
@@ -73,11 +77,11 @@ def prepare(recipe: Recipe, item: tuple[bytes, str]) -> Prepared:
             for name, value in record.fields.items()
         }
         if record.label is not None:
-            fields["cls"] = b"%d" % recipe.class_numbers[record.label]
-        return convert(f"{record.key}{item[1]}", fields, recipe.conversions, events), events
+            fields["cls"] = b"%d" % options.class_numbers[record.label]
+        return convert(f"{record.key}{item[1]}", fields, options.conversions, events), events
     except SampleError as error:
         bad = Bad(record.origin, str(error))
-        if not recipe.skip_bad:
+        if not options.skip_bad:
             raise bad.error() from error.__cause__
         return bad, events
 

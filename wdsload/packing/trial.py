@@ -12,7 +12,7 @@ from wdsload.packing.convert.image_conversion import names_field
 from wdsload.packing.layout import Integers
 from wdsload.packing.listing import Listing
 from wdsload.packing.records import Bad
-from wdsload.packing.tasks import Recipe, prepare
+from wdsload.packing.tasks import TaskOptions, prepare
 from wdsload.threads import Pool
 
 _SAMPLES = 32
@@ -29,9 +29,9 @@ class Trial:
         return sizes if self.growth == 1 else np.ceil(sizes * self.growth).astype(np.int64)
 
 
-def try_samples(listing: Listing, recipe: Recipe, fields: list[str], jobs: int) -> Trial:
+def try_samples(listing: Listing, options: TaskOptions, fields: list[str], jobs: int) -> Trial:
     trial = Trial([_example(listing, number) for number in range(min(3, len(listing)))])
-    how = recipe.conversions
+    how = options.conversions
     for mask in how.images.masks if how.map is None else ():
         if not any(names_field(mask, name) for name in fields):
             raise UsageError(
@@ -46,7 +46,7 @@ def try_samples(listing: Listing, recipe: Recipe, fields: list[str], jobs: int) 
     before = after = tried = 0
     with Pool(min(jobs, count) if jobs > 1 else 0, "trial") as pool:
         items = [(frozen, "") for frozen in listing.frozen(numbers)]
-        results = pool.map(partial(prepare, recipe), items, jobs)
+        results = pool.map(partial(prepare, options), items, jobs)
         for number, (samples, _) in zip(numbers, results, strict=True):
             if isinstance(samples, Bad):
                 continue

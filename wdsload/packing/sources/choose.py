@@ -7,7 +7,7 @@ from typing import Any
 
 from wdsload.errors import NotFoundError, UsageError
 from wdsload.format import INDEX_NAME, JOURNAL_NAME
-from wdsload.packing.records import Source
+from wdsload.packing.records import RecordSource
 from wdsload.packing.sources.folders import open_folder
 from wdsload.packing.sources.manifest import open_manifest
 from wdsload.packing.sources.names import SHARD_NAME, is_junk
@@ -32,7 +32,7 @@ class SourceOptions:
     scratch: str | None
 
 
-def open_source(source: Any, how: SourceOptions, storage: Storage) -> Source:
+def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSource:
     if how.layout not in LAYOUTS:
         raise UsageError(f"layout must be one of {', '.join(LAYOUTS)}, not {how.layout!r}.")
     kind, urls = _classify(source, how.layout, storage)

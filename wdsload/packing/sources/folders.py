@@ -6,7 +6,7 @@ from itertools import groupby, islice
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
-from wdsload.packing.records import Bad, File, Record, Source, stat_file
+from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
 from wdsload.packing.sources.names import is_image, is_junk, split_extension, stems_and_fields
 
 _HELD_OUT = {"val", "valid", "validation", "test", "testing", "dev", "eval"}
@@ -18,7 +18,7 @@ _MANIFESTS = {"csv", "tsv", "jsonl", "parquet"}
 _SURVEY = 200  # files looked at to tell what a folder holds
 
 
-def open_folder(root: str, layout: str, group_by: str | None) -> Source:
+def open_folder(root: str, layout: str, group_by: str | None) -> RecordSource:
     if group_by not in (None, "folder"):
         raise UsageError(
             f"A folder has no column {group_by!r} to group by. Use --group-by folder to keep each "
@@ -40,7 +40,7 @@ def open_folder(root: str, layout: str, group_by: str | None) -> Source:
 
     kind = f"{len(names):,} class folders" if names else "files that share a stem"
     description = [f"{root}: {kind}" + (f", in {' and '.join(splits)}" if splits else "")]
-    source = Source(description, records(), names or None, splits, tree=root)
+    source = RecordSource(description, records(), names or None, splits, tree=root)
     if len(names) == 1:
         source.notes.append(f"Every sample has the one class {names[0]}. Did you mean that folder?")
     return source

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
-from wdsload.packing.records import Bad, File, Record, Source, stat_file
+from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
 from wdsload.packing.sources.folders import walk_files
 from wdsload.packing.sources.names import field_word, split_extension
 
@@ -19,7 +19,7 @@ def is_pattern(text: str) -> bool:
     return any(token[1] for token in _TOKEN.finditer(text))
 
 
-def open_pattern(pattern: str, group_by: str | None) -> Source:
+def open_pattern(pattern: str, group_by: str | None) -> RecordSource:
     text = os.path.expanduser(pattern).replace(os.sep, "/")
     first = _TOKEN.search(text)
     cut = text.rfind("/", 0, first.start() if first else None) + 1
@@ -46,7 +46,7 @@ def open_pattern(pattern: str, group_by: str | None) -> Source:
             paths = [line.partition("\0")[2] for line in lines]
             yield _record(root, expression, name, paths, group_by)
 
-    return Source([f"files that match {pattern}"], records())
+    return RecordSource([f"files that match {pattern}"], records())
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

@@ -6,13 +6,13 @@ from typing import Any
 
 from wdsload.codecs.encode import encode_field, extension_for, has_encoder
 from wdsload.errors import SampleError, UsageError
-from wdsload.packing.records import Bad, File, Record, Source, stat_file
+from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
 from wdsload.packing.samples import is_metadata, legal_key
 from wdsload.packing.sources.names import split_extension
 from wdsload.packing.user_code import describe
 
 
-def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None) -> Source:
+def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None) -> RecordSource:
     if isinstance(source, Mapping | bytes) or not (
         _is_map_style(source) or isinstance(source, Iterable)
     ):
@@ -25,7 +25,7 @@ def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None)
     classes = getattr(source, "classes", None)
     names = [str(name) for name in classes] if isinstance(classes, list | tuple) else None
     records = _records(source, fields, group_by)
-    return Source([f"samples from a {type(source).__name__}"], records, names)
+    return RecordSource([f"samples from a {type(source).__name__}"], records, names)
 
 
 def _is_map_style(source: Any) -> bool:

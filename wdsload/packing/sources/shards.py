@@ -10,7 +10,7 @@ import numpy as np
 
 from wdsload.errors import DamageError, UsageError
 from wdsload.format import Shard, ShardReader, escape_key, open_catalog, split_name
-from wdsload.packing.records import Bad, Record, Source
+from wdsload.packing.records import Bad, Record, RecordSource
 from wdsload.packing.samples import is_metadata
 from wdsload.storage import Storage, is_pipe, parent, redact
 
@@ -22,7 +22,7 @@ Fields = dict[str, bytes]
 
 def open_shards(
     source: Any, storage: Storage, max_member_size: int, group_by: str | None, scratch: str | None
-) -> Source:
+) -> RecordSource:
     catalog = open_catalog(source, storage)
     reader = ShardReader(storage, max_member_size)
     labels = {b"%d" % number: name for number, name in enumerate(catalog.classes or ())}
@@ -45,7 +45,7 @@ def open_shards(
                     del fields["cls"]
                 yield Record(_writable(key), dict(fields), origin, label, group)
 
-    return Source(
+    return RecordSource(
         [f"{len(catalog.shards):,} tar shards"],
         records(),
         catalog.classes,

@@ -9,12 +9,12 @@ from typing import Any
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
-from wdsload.packing.records import Bad, File, Record, Source, stat_file
-from wdsload.packing.sources.cells import Column
-from wdsload.packing.sources.delimited import read_delimited
+from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
+from wdsload.packing.sources.manifest.cells import Column
+from wdsload.packing.sources.manifest.delimited import read_delimited
+from wdsload.packing.sources.manifest.roles import find_column, find_columns, local_path
+from wdsload.packing.sources.manifest.tables import Table, read_json_lines, read_parquet
 from wdsload.packing.sources.names import NO_EXTENSION, split_extension
-from wdsload.packing.sources.roles import find_column, find_columns, local_path
-from wdsload.packing.sources.tables import Table, read_json_lines, read_parquet
 
 _FILE_ROLES = ("file", "optional-file")
 _PLAIN_STEMS = ("", "image", "img", "photo", "audio", "video", "name")
@@ -38,7 +38,7 @@ def open_manifest(
     root: str | None,
     encoding: str | None,
     group_by: str | None,
-) -> Source:
+) -> RecordSource:
     tables = [_read_table(path, encoding) for path in paths]
     if len({table.all_text for table in tables}) > 1:
         raise UsageError("The manifests are of different formats. Pack one, and append the next.")
@@ -63,7 +63,7 @@ def open_manifest(
 
     more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     label = maker.single.get("label")
-    return Source(
+    return RecordSource(
         [f"{paths[0]}{more}: {tables[0].kind}", *map(maker.describe, columns.values())],
         records(),
         tables[0].class_names.get(label.name) if label else None,

@@ -10,9 +10,9 @@ import numpy as np
 from wdsload.errors import UsageError
 from wdsload.packing.listing import text_hash
 from wdsload.packing.records import Bad
-from wdsload.packing.sources.cells import FORMS, Column
+from wdsload.packing.sources.manifest.cells import FORMS, Column
+from wdsload.packing.sources.manifest.tables import Row, Table, column_name
 from wdsload.packing.sources.names import names_a_file, split_extension
-from wdsload.packing.sources.tables import Row, Table, column_name
 
 ROLES = ("key", "file", "optional-file", "label", "text", "value", "skip")
 _NAMES = {  # the first that a manifest has takes the role

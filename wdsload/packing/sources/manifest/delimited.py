@@ -9,8 +9,14 @@ from typing import Any
 
 from wdsload.errors import UsageError
 from wdsload.packing.records import Bad
+from wdsload.packing.sources.manifest.tables import (
+    Row,
+    Table,
+    column_names,
+    find_encoding,
+    text_lines,
+)
 from wdsload.packing.sources.names import names_a_file
-from wdsload.packing.sources.tables import Row, Table, column_names, find_encoding, text_lines
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's

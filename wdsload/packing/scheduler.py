@@ -12,7 +12,7 @@ from wdsload.packing import runners
 from wdsload.packing.destination import Destination
 from wdsload.packing.layout import Integers
 from wdsload.packing.listing import Listing
-from wdsload.packing.tasks import Recipe, Task
+from wdsload.packing.tasks import ShardTask, TaskOptions
 from wdsload.storage import basename, is_local, join
 
 _BYTES_AT_ONCE = 10**9  # of running tasks' records, which may hold their samples' bytes
@@ -30,7 +30,7 @@ def write_shards(
     parts: Mapping[Destination, list[Integers]],
     listing: Listing,
     suffixes: Mapping[int, str],
-    recipe: Recipe,
+    options: TaskOptions,
     runner: str,
     jobs: int,
     progress: Callable[[int], None],
@@ -64,15 +64,15 @@ def write_shards(
         longest = max(len(shard.numbers) for shard in shards)
         room = max(1, min(room, _RECORDS_AT_ONCE // longest))
         run = runners.in_threads
-        at_once, threads = _share_threads(jobs, room, recipe.conversions.computes)
+        at_once, threads = _share_threads(jobs, room, options.conversions.computes)
 
     dest_of = {shard.url: shard.dest for shard in shards}
     tasks = _tasks(shards, listing, suffixes, threads)
     try:
-        with closing(run(recipe, tasks, at_once, advance)) as outcomes:
+        with closing(run(options, tasks, at_once, advance)) as outcomes:
             for url, outcome in outcomes:
                 if runner == "ray" and outcome.shard and is_local(url):
-                    _check_shared(recipe, url)
+                    _check_shared(options, url)
                 dest_of[url].record(basename(url), outcome)
     except BaseException:
         for dest in parts:
@@ -93,18 +93,18 @@ def _share_threads(jobs: int, room: int, computes: bool) -> tuple[int, int]:
 
 def _tasks(
     shards: list[_Shard], listing: Listing, suffixes: Mapping[int, str], threads: int
-) -> Iterator[Task]:
+) -> Iterator[ShardTask]:
     renamed = np.zeros(len(listing), bool)
     renamed[list(suffixes)] = True
     for _, url, numbers in shards:
         rows = np.flatnonzero(renamed[numbers]).tolist()
         own = {row: suffixes[int(numbers[row])] for row in rows}
-        yield Task(url, listing.frozen(numbers), own, threads)
+        yield ShardTask(url, listing.frozen(numbers), own, threads)
 
 
-def _check_shared(recipe: Recipe, url: str) -> None:
+def _check_shared(options: TaskOptions, url: str) -> None:
     try:
-        recipe.storage.size(url)
+        options.storage.size(url)
     except NotFoundError:
         raise UsageError(
             f"A Ray node wrote {url} to a disk of its own. Pack to a bucket, or to a folder that "

@@ -3,24 +3,21 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from wdsload.arguments import format_size
 from wdsload.errors import SampleError, UsageError
 from wdsload.packing import runners
-from wdsload.packing.convert import Conversions
 from wdsload.packing.destination import Destination
-from wdsload.packing.inventory import Inventory, take_inventory
-from wdsload.packing.keys import refuse_known_keys, rename_repeats
+from wdsload.packing.inventory import Inventory, refuse_known_keys, rename_repeats, take_inventory
 from wdsload.packing.layout import Integers, cut_shards
 from wdsload.packing.listing import Listing, text_hash
-from wdsload.packing.options import extend_classes
-from wdsload.packing.records import Source
-from wdsload.packing.schedule import write_shards
+from wdsload.packing.options import PackOptions, extend_classes
+from wdsload.packing.records import RecordSource
+from wdsload.packing.scheduler import write_shards
 from wdsload.packing.summary import Part, Summary, notes_on
-from wdsload.packing.tasks import Recipe
+from wdsload.packing.tasks import TaskOptions
 from wdsload.packing.trial import Trial, try_samples
 from wdsload.storage import Storage, join
 
@@ -29,39 +26,15 @@ Progress = Callable[[str, int, int | None], None]  # stage, samples done, and th
 log = logging.getLogger("wdsload")
 
 
-@dataclass(frozen=True)
-class Settings:
-    seed: int
-    shuffle: bool
-    shard_size: int | None
-    shard_samples: int | None
-    shares: dict[str, float]
-    key_prefix: str
-    classes: list[str] | None
-    conversions: Conversions
-    skip_bad: bool
-    resume: bool
-    append: bool
-    overwrite: bool
-    dry_run: bool
-    jobs: int | None
-    runner: str
-    scratch: str | None
+class Packer:
+    """Packs one source into one destination, or into a folder for each split."""
 
-    def identity(self) -> str:
-        """A hash of the settings that decide the bytes."""
-        layout = self.seed, self.shuffle, self.shard_size, self.shard_samples, self.shares
-        text = repr((layout, self.key_prefix, self.classes, self.conversions.identity()))
-        return f"{text_hash(text):016x}"
-
-
-class Job:
     def __init__(
         self,
-        source: Source,
+        source: RecordSource,
         url: str,
         storage: Storage,
-        settings: Settings,
+        settings: PackOptions,
         progress: Progress | None,
     ) -> None:
         self._source, self._storage, self._settings = source, storage, settings
@@ -111,8 +84,8 @@ class Job:
         for old in kept:
             classes = extend_classes(old, classes, renumbers=bool(found.labels))
         numbers = {name: number for number, name in enumerate(classes or ())}
-        recipe = Recipe(settings.conversions, numbers, settings.skip_bad, self._storage)
-        trial = try_samples(listing, recipe, list(found.fields), jobs)
+        options = TaskOptions(settings.conversions, numbers, settings.skip_bad, self._storage)
+        trial = try_samples(listing, options, list(found.fields), jobs)
 
         identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
         job = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
@@ -129,7 +102,7 @@ class Job:
                 parts,
                 listing,
                 self._suffixes,
-                recipe,
+                options,
                 settings.runner,
                 jobs,
                 lambda done: self._progress("packing", done, len(listing)),

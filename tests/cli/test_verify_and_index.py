@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.commands import run, run_json
 from tests.format.shards import flip, make_samples, read, scan, tar_bytes, write_dataset, write_tar
-from wdsload import processes as jobs
+from wdsload import processes
 from wdsload.format import ShardReader, open_catalog
 from wdsload.storage import Storage
 
@@ -74,7 +74,7 @@ def test_processes_give_what_threads_give(tmp_path, monkeypatch):
     write_tar(tmp_path / "in/a.tar", A)
     write_tar(tmp_path / "in/b.tar", B)
     run("index", tmp_path / "in", "-o", tmp_path / "threads", "-j", 2)
-    monkeypatch.setattr(jobs, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(processes, "_WORTH_PROCESSES", 0)
     run("index", tmp_path / "in", "-o", tmp_path / "processes", "-j", 2)
     assert contents(tmp_path / "threads") == contents(tmp_path / "processes")
     assert "OK: 10 samples" in run("verify", tmp_path / "processes", "-j", 2)

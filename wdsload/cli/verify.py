@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
@@ -23,16 +22,10 @@ def verify(jobs: int | None, as_json: bool, **source: Any) -> None:
 
     Reads every byte. The exit status is 1 if anything is wrong.
     """
-    verdicts = []
     try:
         catalog, reader = open_source(**source)
-        with (
-            progress("Verifying", len(catalog.shards)) as advance,
-            closing(verify_shards(catalog, reader, jobs)) as results,
-        ):
-            for verdict in results:
-                verdicts.append(verdict)
-                advance()
+        with progress("Verifying", len(catalog.shards)) as advance:
+            verdicts = verify_shards(catalog, reader, jobs, advance)
     except WdsloadError as error:
         if as_json:
             click.echo(json.dumps({"ok": False, "error": str(error)}, indent=2))

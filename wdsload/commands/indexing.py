@@ -16,7 +16,7 @@ from wdsload.format.shard import MAX_MEMBER_SIZE, Shard, fields_of
 from wdsload.format.shard_index import INDEX_NAME, read_index, shard_to_entry, write_index
 from wdsload.format.sidecar import SUFFIX, SidecarBuilder, sidecar_name
 from wdsload.format.tar.parser import TarReader
-from wdsload.processes import run_jobs
+from wdsload.processes import Tick, backend_for_parsing, run_tasks, usable_cores
 from wdsload.storage import Storage, basename, expand, is_pipe, join, parent, redact
 
 _MAX_FIELDS = 1000  # more than this, and they are not worth listing
@@ -77,13 +77,14 @@ def build_index(
     fields = dict.fromkeys(kept_fields)
     problems = []
     work = partial(_index_shard, storage, max_member_size)
-    with closing(run_jobs(work, tasks, jobs, total)) as outcomes:
-        for task, outcome in zip(tasks, outcomes, strict=True):
+    jobs = min(jobs or usable_cores(), len(tasks)) or 1
+    backend = backend_for_parsing(total, jobs)
+    with closing(run_tasks(work, tasks, backend, jobs, lambda n: advance(n, total))) as outcomes:
+        for task, (_, outcome) in zip(tasks, sorted(outcomes), strict=True):
             problems += outcome.problems
             fields.update(dict.fromkeys(outcome.fields))
             if outcome.shard:
                 shards[task.url] = outcome.shard
-            advance(task.size, total)
     if problems:
         raise DamageError("\n".join(["No index was written, because of these shards:", *problems]))
 
@@ -189,7 +190,7 @@ def _sidecar_urls(urls: list[str], known: dict[str, Shard], folder: str) -> dict
     return chosen
 
 
-def _index_shard(storage: Storage, max_member_size: int, task: _Task) -> _Outcome:
+def _index_shard(storage: Storage, max_member_size: int, task: _Task, tick: Tick) -> _Outcome:
     where = redact(task.url)
     sidecar, split = SidecarBuilder(), SplitKeys()
     names: dict[str, object] = {}
@@ -198,6 +199,7 @@ def _index_shard(storage: Storage, max_member_size: int, task: _Task) -> _Outcom
         with closing(storage.stream(task.url, size=task.size)) as chunks:
             tar = TarReader(chunks, where, max_member_size)
             for sample in tar.samples(places):
+                tick(0)
                 split.add(sample)
                 sidecar.add_sample(sample["__key__"])
                 for (field, data), place in zip(fields_of(sample).items(), places, strict=True):
@@ -205,6 +207,7 @@ def _index_shard(storage: Storage, max_member_size: int, task: _Task) -> _Outcom
                     names[field] = None
     except DamageError as error:
         return _Outcome(None, [], [str(error)])
+    tick(task.size)
     if split.keys:
         return _Outcome(None, [], split.complaints(where))
     try:

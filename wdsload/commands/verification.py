@@ -1,6 +1,6 @@
 """Reads every byte of a dataset and reports all that is wrong with it."""
 
-from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,7 +11,7 @@ from wdsload.errors import DamageError, StorageError
 from wdsload.format.catalog import Catalog
 from wdsload.format.shard import Shard
 from wdsload.format.shard_reader import ShardReader
-from wdsload.processes import run_jobs
+from wdsload.processes import Tick, backend_for_parsing, run_tasks, usable_cores
 from wdsload.storage import redact
 
 _MAX_PROBLEMS = 100  # a shard
@@ -28,17 +28,22 @@ class Verdict:
 
 
 def verify_shards(
-    catalog: Catalog, reader: ShardReader, jobs: int | None = None
-) -> Generator[Verdict, None, None]:
-    return run_jobs(partial(verify_shard, reader), catalog.shards, jobs, int(catalog.sizes.sum()))
+    catalog: Catalog, reader: ShardReader, jobs: int | None, advance: Tick
+) -> list[Verdict]:
+    jobs = min(jobs or usable_cores(), len(catalog.shards)) or 1
+    backend = backend_for_parsing(int(catalog.sizes.sum()), jobs)
+    work = partial(_verify_shard, reader)
+    with closing(run_tasks(work, catalog.shards, backend, jobs, advance)) as results:
+        return [verdict for _, verdict in sorted(results)]
 
 
-def verify_shard(reader: ShardReader, shard: Shard) -> Verdict:
+def _verify_shard(reader: ShardReader, shard: Shard, tick: Tick) -> Verdict:
     verdict = Verdict(redact(shard.url), checksums=shard.sidecar is not None)
     split = SplitKeys()
     try:
         try:
             for group in reader.scan(shard):
+                tick(0)
                 verdict.samples += len(group)
                 for sample in group:
                     split.add(sample)
@@ -50,6 +55,7 @@ def verify_shard(reader: ShardReader, shard: Shard) -> Verdict:
         verdict.problems.append(str(error))
     verdict.problems += split.complaints(verdict.url)
     verdict.split_keys = list(split.keys)
+    tick(1)
     return verdict
 
 

@@ -1,5 +1,4 @@
 import inspect
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -74,12 +73,12 @@ def test_a_bad_flag(pets, out, flags, message):
 
 def test_split_flags(pets, out):
     wds_pack(pets, out, "--split", "val=25%,test=0.25")
-    assert sorted(os.listdir(out)) == ["test", "train", "val"] and len(samples(out / "val")) == 6
+    assert [len(samples(out / name)) for name in ("train", "val", "test")] == [12, 6, 6]
 
 
 def test_the_manual_has_every_flag_and_keyword():
     manual = (Path(__file__).parents[2] / "docs" / "packing.md").read_text(encoding="utf-8")
-    flags = [max(option.opts, key=len) for option in main.params if option.opts[0][0] == "-"]
-    assert [flag for flag in flags if flag.replace("--shuffle", "--no-shuffle") not in manual] == []
+    flags = [max(option.secondary_opts or option.opts, key=len) for option in main.params]
+    assert [flag for flag in flags if flag[0] == "-" and flag not in manual] == []
     own = set(inspect.signature(pack).parameters) - {option.name for option in main.params}
     assert [name for name in own if f"`{name}" not in manual] == []

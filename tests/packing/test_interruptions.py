@@ -157,7 +157,8 @@ def test_overwrite_removes_the_old_dataset_and_nothing_else(pets, out, old_index
         (out / "shardindex.json").unlink()
     pack([{"cls": 1}], out, overwrite=True)
     assert list(samples(out).values()) == [{"cls": b"1"}]
-    assert len(contents(out)) == 5 and contents(out)["notes.txt"] == b"mine"
+    assert contents(out)["notes.txt"] == b"mine"
+    assert [name for name in contents(out) if "shard-" in name] == []
 
 
 def test_a_failed_overwrite_does_not_license_the_next_job(pets, out, tmp_path):
@@ -201,6 +202,6 @@ def test_to_and_from_a_bucket(pets, out, tmp_path):
         assert len(keys_at(url, bucket.options)) == 4
         code = pack(pets, url, shard_samples=8, overwrite=True, **options).code
         assert bucket.endpoint in code and bucket.options["secret"] not in code
-        assert len(Storage(bucket.options).list(url)) == 8
+        assert len(Storage(bucket.options).list(url)) == 9
         pack(url, out, **options)
     assert {f"{key}.jpg": sample["jpg"] for key, sample in samples(out).items()} == contents(pets)

@@ -93,7 +93,7 @@ def test_a_refused_sample_changes_nothing(out, sample, message):
         with pytest.raises(WdsloadError, match=message):
             writer.write(sample)
     assert samples(out) == {"a%2E1": {"cls": b"0"}}
-    assert len(contents(out)) == 4
+    assert len(list(out.glob("*.tar"))) == 1
 
 
 def test_an_unfinished_writer_is_no_dataset(out):

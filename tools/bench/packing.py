@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -16,11 +17,14 @@ from wdsload import pack
 def run(setup: Setup) -> list[Row]:
     source, dest = data.photo_files(setup), setup.scratch / "packed"
     factory = "tools.bench.packing:packer"
-    packers = {n: Contender(factory, name=n, source=source, dest=dest) for n in ("ours", "theirs")}
+    packers = {name: Contender(factory, name=name, source=source, dest=dest) for name in _PACKERS}
     with started(packers):
         rates = interleave(packers, setup.rounds * setup.sized(3, 1))  # short, and so noisy
-    name = "Packing photos, against webdataset's ShardWriter"
-    return [compare(name, rates["ours"], rates["theirs"], "files/s", at_least(3))]
+    name = "Packing photos {} entry points, against webdataset's ShardWriter"
+    return [
+        compare(name.format("without"), rates["without"], rates["theirs"], "files/s", at_least(3)),
+        compare(name.format("with"), rates["with"], rates["theirs"], "files/s"),
+    ]
 
 
 def packer(name: str, source: str, dest: str) -> Callable[[], float]:
@@ -32,7 +36,7 @@ def packer(name: str, source: str, dest: str) -> Callable[[], float]:
         os.makedirs(dest)
         data.warmed(Path(source))
         began = perf_counter()
-        (pack if name == "ours" else _shard_writer)(source, dest)
+        _PACKERS[name](source, dest)
         seconds = perf_counter() - began
         if sum(map(os.path.getsize, data.tars_in(Path(dest)))) < size:
             raise RuntimeError(f"{name} wrote less than it was given.")
@@ -54,3 +58,10 @@ def _shard_writer(source: str, dest: str) -> None:
                 writer.write(
                     {"__key__": name.removesuffix(".jpg"), "jpg": file.read(), "cls": label}
                 )
+
+
+_PACKERS: dict[str, Callable[[str, str], object]] = {
+    "with": pack,
+    "without": partial(pack, entry_points=False),
+    "theirs": _shard_writer,
+}

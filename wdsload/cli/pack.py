@@ -100,6 +100,11 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
 @_flag("--to-npy", "Convert .pt and .pth files, and pickles if allowed, to .npy.")
 @_flag("--allow-pickle", "Load pickles, which can run code, and convert them to .npy.")
 @click.option("--map", metavar="FILE.py:FUNCTION", help="Pass each sample through a function.")
+@click.option(
+    "--entry-points/--no-entry-points",
+    default=True,
+    help="Store where each JPEG can be entered, so that crops decode faster.  [default: on]",
+)
 @_flag("--skip-bad", "Leave out bad samples, and list them in a report.")
 @_flag("--resume", "Finish an interrupted job. A finished one is left as it is.")
 @_flag("--append", "Add to the dataset in DEST.")

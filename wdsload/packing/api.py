@@ -48,6 +48,7 @@ def pack(
     upright: bool = False,
     tile: bool = False,
     check_images: bool = False,
+    entry_points: bool = True,
     skip_bad: bool = False,
     resume: bool = False,
     append: bool = False,
@@ -99,6 +100,7 @@ def pack(
         conversions=Conversions(
             map, bool(to_npy or allow_pickle), allow_pickle, images, check_images
         ),
+        entry_points=bool(entry_points),
         skip_bad=skip_bad,
         resume=resume,
         append=append,

@@ -11,6 +11,7 @@ import logging
 import os
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -19,15 +20,19 @@ from wdsload.errors import DamageError, UsageError, WdsloadError
 from wdsload.format import (
     INDEX_NAME,
     JOURNAL_NAME,
+    Builder,
     Catalog,
     Shard,
+    delete_unlisted_attachments,
+    is_shard_name,
     read_index,
     sidecar_name,
     write_index,
 )
+from wdsload.format.attachments import FOLDER
+from wdsload.packing.hugging_face import write_config
 from wdsload.packing.journal import Journal, load_journal
 from wdsload.packing.records import Bad, Outcome
-from wdsload.packing.sources.names import SHARD_NAME
 from wdsload.storage import Storage, basename, is_local, is_pipe, join, local_path, parent, redact
 
 REPORT_NAME = "wds-pack.skipped.csv"
@@ -41,7 +46,7 @@ def destination_url(dest: Any) -> str:
     url = os.fsdecode(dest) if isinstance(dest, str | os.PathLike) else ""
     if not url or is_pipe(url):
         raise UsageError("The destination must be a folder or a bucket prefix, such as data/train.")
-    if SHARD_NAME.fullmatch(basename(url)):
+    if is_shard_name(basename(url)):
         raise UsageError(
             f"{redact(url)} names a shard. Name the folder for the shards, such as data/train."
         )
@@ -82,7 +87,7 @@ class Destination:
 
     @property
     def holds_shards(self) -> bool:
-        return INDEX_NAME in self._files or any(map(SHARD_NAME.fullmatch, self._files))
+        return INDEX_NAME in self._files or any(map(is_shard_name, self._files))
 
     @property
     def kept(self) -> Catalog | None:
@@ -146,7 +151,9 @@ class Destination:
             self.tidy_up()
         elif journal and self._goes_on(identity):
             self.journal = journal
-            journal.done = {n: done for n, done in journal.done.items() if self._is_whole(done)}
+            attachments = self._storage.list(join(self.url, FOLDER))
+            sizes = self._files | {basename(entry.url): entry.size for entry in attachments}
+            journal.done = {n: done for n, done in journal.done.items() if _is_whole(done, sizes)}
             return
         elif journal:
             self._delete_shards_of(journal)
@@ -161,7 +168,7 @@ class Destination:
             used = {match[1] for match in taken}
             stem = next(stem for stem in stems if stem not in used)
             # Beside an index, only what it lists is the dataset.
-            shards = [] if self.old else list(filter(SHARD_NAME.fullmatch, self._files))
+            shards = [] if self.old else list(filter(is_shard_name, self._files))
             old = self._listed | {*shards, *map(sidecar_name, shards)}
             self.journal = Journal(identity, stem, 0, False, sorted(old & self._files.keys()))
         self.journal.save(self._storage, self.url)
@@ -180,7 +187,17 @@ class Destination:
     def outcomes(self) -> list[Outcome]:
         return [self.journal.done[self.journal.name(n)] for n in range(len(self.journal.done))]
 
-    def commit(self, classes: list[str] | None, shuffled: bool, job: str | None) -> None:
+    def shard_names(self) -> list[str]:
+        """Those that the index lists in this folder."""
+        return sorted(filter(is_shard_name, self._listed))
+
+    def commit(
+        self,
+        classes: list[str] | None,
+        shuffled: bool,
+        job: str | None,
+        builders: Sequence[type[Builder]],
+    ) -> None:
         outcomes = self.outcomes()
         shards = [outcome.shard for outcome in outcomes if outcome.shard]
         fields = {name for outcome in outcomes for name in outcome.fields}
@@ -199,6 +216,8 @@ class Destination:
             classes=classes if "cls" in fields else None,
             shuffled=shuffled,
             extra=job and {"job": job},
+            attachments=kept.attachments if kept else (),
+            builders=builders,
         )
         self._listed = {name for shard in shards for name in self._names_of(shard)}
         self.unfinished = self.journal
@@ -206,9 +225,11 @@ class Destination:
     def tidy_up(self) -> None:
         """Deletes what the index no longer lists, and last the journal."""
         if self.unfinished:
+            write_config(self._storage, self.url, {"train": self.shard_names()})
             for name in self.unfinished.replaces:
                 if name in self._files and name not in self._listed:
                     self._delete(name)
+            delete_unlisted_attachments(self._storage, self.url)
             self._delete(JOURNAL_NAME)
             self.unfinished = None
 
@@ -235,13 +256,6 @@ class Destination:
             and journal.appends == (self.kept is not None)
         )
 
-    def _is_whole(self, outcome: Outcome) -> bool:
-        shard = outcome.shard
-        if shard is None or shard.sidecar is None:
-            return True
-        sizes = {shard.url: shard.size, shard.sidecar.url: shard.sidecar.size}
-        return all(self._files.get(basename(url)) == size for url, size in sizes.items())
-
     def _delete_shards_of(self, journal: Journal) -> None:
         if journal.done:
             log.warning("Dropping the shards of an unfinished job in %s.", self.where)
@@ -260,3 +274,13 @@ class Destination:
     def _delete(self, name: str) -> None:
         self._storage.delete(join(self.url, name))
         self._files.pop(name, None)
+
+
+def _is_whole(outcome: Outcome, sizes: dict[str, int]) -> bool:
+    """Whether the shard and every file that goes with it are there. An empty one is not stored."""
+    shard = outcome.shard
+    if shard is None or shard.sidecar is None:
+        return True
+    files = [(shard.url, shard.size), (shard.sidecar.url, shard.sidecar.size)]
+    files += [(attachment.url, attachment.size) for attachment in shard.attachments]
+    return all(sizes.get(basename(url), 0) == size for url, size in files)

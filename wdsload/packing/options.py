@@ -23,6 +23,7 @@ class PackOptions:
     key_prefix: str
     classes: list[str] | None
     conversions: Conversions
+    entry_points: bool
     skip_bad: bool
     resume: bool
     append: bool

@@ -9,7 +9,9 @@ import numpy as np
 from wdsload.arguments import format_size
 from wdsload.errors import SampleError, UsageError
 from wdsload.packing import runners
+from wdsload.packing.builders import builders_for
 from wdsload.packing.destination import Destination
+from wdsload.packing.hugging_face import write_config
 from wdsload.packing.inventory import Inventory, refuse_known_keys, rename_repeats, take_inventory
 from wdsload.packing.layout import Integers, cut_shards
 from wdsload.packing.listing import Listing, text_hash
@@ -60,6 +62,7 @@ class Packer:
                 dest.refuse_if_taken()
         self._listing = Listing(settings.seed if settings.shuffle else None, settings.scratch)
         self._suffixes: dict[int, str] = {}
+        self._builders = builders_for(settings.entry_points)
 
     def close(self) -> None:
         self._listing.close()
@@ -84,7 +87,9 @@ class Packer:
         for old in kept:
             classes = extend_classes(old, classes, renumbers=bool(found.labels))
         numbers = {name: number for number, name in enumerate(classes or ())}
-        options = TaskOptions(settings.conversions, numbers, settings.skip_bad, self._storage)
+        options = TaskOptions(
+            settings.conversions, numbers, settings.skip_bad, self._storage, self._builders
+        )
         trial = try_samples(listing, options, list(found.fields), jobs)
 
         identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
@@ -108,6 +113,8 @@ class Packer:
                 lambda done: self._progress("packing", done, len(listing)),
             )
             self._commit(list(parts), found, job, summary)
+        if not settings.dry_run:
+            self._tidy_up()
         doubts = found.lookalike_labels() + found.misnumbered_labels(classes)
         summary.notes[:0] = self._source.notes + doubts
         for note in summary.notes:
@@ -117,6 +124,16 @@ class Packer:
     def _open(self, url: str) -> Destination:
         settings = self._settings
         return Destination(self._storage, url, append=settings.append, overwrite=settings.overwrite)
+
+    def _tidy_up(self) -> None:
+        if self._splits:
+            paths = {
+                split: [f"{split}/{name}" for name in dest.shard_names()]
+                for split, dest in zip(self._splits, self._dests, strict=True)
+            }
+            write_config(self._storage, self._top.url, paths)
+        for dest in self._dests:
+            dest.tidy_up()
 
     def _lay_out(
         self, found: Inventory, trial: Trial, identity: dict[str, str], job: str, summary: Summary
@@ -135,8 +152,6 @@ class Packer:
             ):
                 summary.notes.append(f"{dest.where} was finished already.")
                 summary.fields = trial.fields or found.fields
-                if not settings.dry_run:
-                    dest.tidy_up()
                 continue
             if dest.kept and dest.was_finished_by(job):
                 raise UsageError(f"{dest.where} holds these very samples already.")
@@ -188,9 +203,7 @@ class Packer:
             summary.report = self._top.write_report(skipped, any(dest.kept for dest in dests))
         summary.notes += notes_on(counts, summary)
         for dest in dests:
-            dest.commit(summary.classes, self._settings.shuffle, job)
-        for dest in dests:
-            dest.tidy_up()
+            dest.commit(summary.classes, self._settings.shuffle, job, self._builders)
         if self._splits and self._settings.overwrite:
             summary.notes += [
                 f"{name} in {self._top.where} is from an earlier job, and may overlap the others."

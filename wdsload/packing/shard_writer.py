@@ -8,6 +8,7 @@ from typing import Any
 from wdsload.arguments import parse_size, whole_number
 from wdsload.errors import SampleError, StorageError, UsageError
 from wdsload.format import END_SIZE, TarShardWriter, sample_size
+from wdsload.packing.builders import builders_for
 from wdsload.packing.destination import Destination, destination_url
 from wdsload.packing.options import check_classes, extend_classes
 from wdsload.packing.records import Outcome
@@ -32,12 +33,14 @@ class ShardWriter:
         append: bool = False,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
+        entry_points: bool = True,
     ) -> None:
         self._max_size = parse_size("shard_size", shard_size)
         self._max_samples = (
             None if shard_samples is None else whole_number("shard_samples", shard_samples)
         )
         self._storage = Storage(storage_options)
+        self._builders = builders_for(entry_points)
         self._dest = Destination(
             self._storage, destination_url(dest), append=append, overwrite=overwrite
         )
@@ -82,7 +85,7 @@ class ShardWriter:
             self._closed = True
             self._end_shard()
             self._dest.write_report([], keep_old=self._dest.kept is not None)
-            self._dest.commit(self._classes, shuffled=False, job=None)
+            self._dest.commit(self._classes, shuffled=False, job=None, builders=self._builders)
             self._dest.tidy_up()
 
     def __enter__(self) -> "ShardWriter":
@@ -102,7 +105,9 @@ class ShardWriter:
         if self._tar is None:
             journal = self._dest.journal
             url = join(self._dest.url, journal.name(len(journal.done)))
-            self._tar = self._stack.enter_context(TarShardWriter(self._storage, url))
+            self._tar = self._stack.enter_context(
+                TarShardWriter(self._storage, url, self._builders)
+            )
         self._tar.add(key, fields)
         self._keys.add(key)
         self._samples += 1

@@ -1,12 +1,12 @@
 """Writing one shard. Its bytes depend on the task alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 from wdsload.errors import SampleError
-from wdsload.format import TarShardWriter
+from wdsload.format import Builder, TarShardWriter
 from wdsload.packing.convert import Conversions, convert
 from wdsload.packing.listing import thaw
 from wdsload.packing.records import Bad, Outcome, read_file
@@ -27,6 +27,7 @@ class TaskOptions:
     class_numbers: Mapping[str, int]
     skip_bad: bool
     storage: Storage
+    builders: Sequence[type[Builder]]  # of the files beside each shard
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def run_task(
                     outcome.counts[event] += 1
                 for key, fields in samples:
                     writer = writer or stack.enter_context(
-                        TarShardWriter(options.storage, task.url)
+                        TarShardWriter(options.storage, task.url, options.builders)
                     )
                     writer.add(key, fields)
                     for name in fields:

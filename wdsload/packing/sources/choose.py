@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from wdsload.errors import NotFoundError, UsageError
-from wdsload.format import INDEX_NAME, JOURNAL_NAME
+from wdsload.format import INDEX_NAME, JOURNAL_NAME, is_shard_name
 from wdsload.packing.records import RecordSource
 from wdsload.packing.sources.folders import open_folder
 from wdsload.packing.sources.manifest import open_manifest
-from wdsload.packing.sources.names import SHARD_NAME, is_junk
+from wdsload.packing.sources.names import is_junk
 from wdsload.packing.sources.patterns import is_pattern, open_pattern
 from wdsload.packing.sources.python import open_python
 from wdsload.packing.sources.shards import open_shards
@@ -97,7 +97,7 @@ def _holds_shards(folder: str) -> bool:
         names = [name for name in os.listdir(folder) if not is_junk(name)]
     except OSError:
         return False
-    shards = sum(1 for name in names if SHARD_NAME.fullmatch(name))
+    shards = sum(1 for name in names if is_shard_name(name))
     if INDEX_NAME in names or JOURNAL_NAME in names:
         return True
     return 5 * shards >= len(names) > 0 and not any(
@@ -107,7 +107,7 @@ def _holds_shards(folder: str) -> bool:
 
 def _check_is_shard(url: str) -> None:
     name = basename(url)
-    if not is_local(url) or is_pipe(url) or SHARD_NAME.fullmatch(name) or name == INDEX_NAME:
+    if not is_local(url) or is_pipe(url) or is_shard_name(name) or name == INDEX_NAME:
         return
     if name.lower().endswith((".xlsx", ".xls", ".ods")):
         raise UsageError(f"{url} is a spreadsheet. Save it as CSV (UTF-8), and pack that.")

@@ -14,7 +14,6 @@ _DATA_EXTENSIONS = {"npy", "npz", "pt", "pth", "pkl", "pickle", "nii", "gz", "dc
 _DATA_EXTENSIONS |= {"wav", "mp3", "flac", "ogg", "mp4", "avi", "mov", "webm", "txt", "json", "xml"}
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 NO_EXTENSION = "bin"
-SHARD_NAME = re.compile(r".+\.(tar|tgz|tar\.(gz|bz2|xz|zst))", re.IGNORECASE)
 
 
 def is_junk(name: str) -> bool:

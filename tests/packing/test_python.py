@@ -108,7 +108,7 @@ def test_an_unfinished_writer_is_no_dataset(out):
         ShardWriter(out)
     with ShardWriter(out, overwrite=True) as writer:
         writer.write({"cls": 9})
-    assert list(samples(out).values()) == [{"cls": b"9"}] and len(contents(out)) == 4
+    assert list(samples(out).values()) == [{"cls": b"9"}] and len(list(out.glob("*.tar"))) == 1
 
 
 class Pets:

@@ -11,6 +11,7 @@ from wdsload.format import Catalog
 from wdsload.packing.convert import Conversions
 from wdsload.packing.convert.image_conversion import FORMATS
 from wdsload.packing.listing import text_hash
+from wdsload.processes import Backend
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class PackOptions:
     overwrite: bool
     dry_run: bool
     jobs: int | None
-    runner: str
+    runner: Backend
     scratch: str | None
 
     def identity(self) -> str:

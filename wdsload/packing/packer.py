@@ -8,7 +8,6 @@ import numpy as np
 
 from wdsload.arguments import format_size
 from wdsload.errors import SampleError, UsageError
-from wdsload.packing import runners
 from wdsload.packing.builders import builders_for
 from wdsload.packing.destination import Destination
 from wdsload.packing.hugging_face import write_config
@@ -21,6 +20,7 @@ from wdsload.packing.scheduler import write_shards
 from wdsload.packing.summary import Part, Summary, notes_on
 from wdsload.packing.tasks import TaskOptions
 from wdsload.packing.trial import Trial, try_samples
+from wdsload.processes import connect_to_ray, usable_cores
 from wdsload.storage import Storage, join
 
 Progress = Callable[[str, int, int | None], None]  # stage, samples done, and their total if known
@@ -69,7 +69,7 @@ class Packer:
 
     def run(self) -> Summary:
         settings, listing = self._settings, self._listing
-        cores = runners.connect_to_ray() if settings.runner == "ray" else runners.usable_cores()
+        cores = connect_to_ray() if settings.runner == "ray" else usable_cores()
         jobs = settings.jobs or cores
         kept = [dest.kept for dest in self._dests if dest.kept]
         found = take_inventory(

@@ -3,16 +3,17 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from wdsload.errors import NotFoundError, UsageError
-from wdsload.packing import runners
 from wdsload.packing.destination import Destination
 from wdsload.packing.layout import Integers
 from wdsload.packing.listing import Listing
-from wdsload.packing.tasks import ShardTask, TaskOptions
+from wdsload.packing.tasks import ShardTask, TaskOptions, run_task
+from wdsload.processes import Backend, run_tasks
 from wdsload.storage import basename, is_local, join
 
 _BYTES_AT_ONCE = 10**9  # of running tasks' records, which may hold their samples' bytes
@@ -31,7 +32,7 @@ def write_shards(
     listing: Listing,
     suffixes: Mapping[int, str],
     options: TaskOptions,
-    runner: str,
+    runner: Backend,
     jobs: int,
     progress: Callable[[int], None],
 ) -> None:
@@ -57,23 +58,23 @@ def write_shards(
     largest = max(listing.frozen_size(shard.numbers) for shard in shards)
     room = max(1, min(len(shards), _BYTES_AT_ONCE // largest))
     if runner == "ray":
-        run, at_once, threads = runners.on_ray, jobs, 0
+        at_once, threads = jobs, 0
     elif runner == "processes":
-        run, at_once, threads = runners.in_processes, min(jobs, room), 0
+        at_once, threads = min(jobs, room), 0
     else:
         longest = max(len(shard.numbers) for shard in shards)
         room = max(1, min(room, _RECORDS_AT_ONCE // longest))
-        run = runners.in_threads
         at_once, threads = _share_threads(jobs, room, options.conversions.computes)
 
-    dest_of = {shard.url: shard.dest for shard in shards}
+    work = partial(run_task, options)
     tasks = _tasks(shards, listing, suffixes, threads)
     try:
-        with closing(run(options, tasks, at_once, advance)) as outcomes:
-            for url, outcome in outcomes:
+        with closing(run_tasks(work, tasks, runner, at_once, advance)) as outcomes:
+            for number, outcome in outcomes:
+                dest, url, _ = shards[number]
                 if runner == "ray" and outcome.shard and is_local(url):
                     _check_shared(options, url)
-                dest_of[url].record(basename(url), outcome)
+                dest.record(basename(url), outcome)
     except BaseException:
         for dest in parts:
             dest.pause()

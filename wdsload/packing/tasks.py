@@ -1,6 +1,6 @@
 """Writing one shard. Its bytes depend on the task alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from wdsload.format import Builder, TarShardWriter
 from wdsload.packing.convert import Conversions, convert
 from wdsload.packing.listing import thaw
 from wdsload.packing.records import Bad, Outcome, read_file
+from wdsload.processes import Tick
 from wdsload.storage import Storage
 from wdsload.threads import Pool
 
@@ -38,9 +39,7 @@ class ShardTask:
     threads: int  # to convert on; 0 for the task's own
 
 
-def run_task(
-    options: TaskOptions, task: ShardTask, tick: Callable[[], None] | None = None
-) -> Outcome:
+def run_task(options: TaskOptions, task: ShardTask, tick: Tick) -> Outcome:
     """`tick` is called for each record, and may raise to stop the task."""
     outcome = Outcome()
     items = ((frozen, task.suffixes.get(row, "")) for row, frozen in enumerate(task.records))
@@ -62,8 +61,7 @@ def run_task(
                     writer.add(key, fields)
                     for name in fields:
                         outcome.fields[name] += 1
-            if tick:
-                tick()
+            tick(1)
     outcome.shard = writer.shard if writer else None
     return outcome
 

@@ -4,9 +4,19 @@ import json
 import pytest
 
 from tests.cli.commands import run, run_json
-from tests.format.shards import flip, make_samples, read, scan, tar_bytes, write_dataset, write_tar
+from tests.format.shards import (
+    files_in,
+    flip,
+    make_samples,
+    read,
+    scan,
+    tar_bytes,
+    write_dataset,
+    write_tar,
+)
 from wdsload import processes
 from wdsload.format import ShardReader, open_catalog
+from wdsload.packing.builders import builders_for
 from wdsload.storage import Storage
 
 A, B = make_samples(6, "a"), make_samples(4, "b")
@@ -14,10 +24,6 @@ A, B = make_samples(6, "a"), make_samples(4, "b")
 
 def catalog(source):
     return open_catalog(source, Storage())
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_verify_passes_sound_data_and_says_what_it_could_not_check(tmp_path):
@@ -60,13 +66,13 @@ def test_a_repeated_key_is_not_a_split_key(tmp_path):
 
 
 def test_index_gives_what_the_writer_gave(tmp_path):
-    write_dataset(tmp_path, A, make_samples(1500, size=9))
-    before = contents(tmp_path)
+    write_dataset(tmp_path, A, make_samples(1500, size=9), builders=builders_for())
+    before = files_in(tmp_path)
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.tar")}
-    for path in set(tmp_path.iterdir()) - set(stamps):
+    for path in {tmp_path / name for name in before} - set(stamps):
         path.unlink()
     assert "1,506 samples in 2 shards" in run("index", tmp_path)
-    assert contents(tmp_path) == before
+    assert files_in(tmp_path) == before
     assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
 
 
@@ -76,7 +82,7 @@ def test_processes_give_what_threads_give(tmp_path, monkeypatch):
     run("index", tmp_path / "in", "-o", tmp_path / "threads", "-j", 2)
     monkeypatch.setattr(processes, "_WORTH_PROCESSES", 0)
     run("index", tmp_path / "in", "-o", tmp_path / "processes", "-j", 2)
-    assert contents(tmp_path / "threads") == contents(tmp_path / "processes")
+    assert files_in(tmp_path / "threads") == files_in(tmp_path / "processes")
     assert "OK: 10 samples" in run("verify", tmp_path / "processes", "-j", 2)
 
 
@@ -127,11 +133,11 @@ def test_a_change_is_accepted_only_with_force(tmp_path, change):
 
 
 def test_force_restores_a_lost_sidecar(tmp_path):
-    write_dataset(tmp_path, A)
-    before = contents(tmp_path)
+    write_dataset(tmp_path, A, builders=builders_for())
+    before = files_in(tmp_path)
     (tmp_path / "part-0.wdsidx").unlink()
     run("index", tmp_path, "--force")
-    assert contents(tmp_path) == before
+    assert files_in(tmp_path) == before
 
 
 def test_other_tools_files_are_not_lost(tmp_path):

@@ -56,19 +56,27 @@ def patch_header(data, start, offset, value):
     return bytes(data)
 
 
-def write_shard(path, samples):
-    with TarShardWriter(Storage(), str(path)) as writer:
+def write_shard(path, samples, builders=()):
+    with TarShardWriter(Storage(), str(path), builders) as writer:
         for key, fields in samples:
             writer.add(key, fields)
     return writer.shard
 
 
-def write_dataset(folder, *sample_lists, classes=None, shuffled=False, extra=None):
-    shards = [write_shard(folder / f"part-{i}.tar", s) for i, s in enumerate(sample_lists)]
+def write_dataset(folder, *sample_lists, classes=None, shuffled=False, extra=None, builders=()):
+    shards = [
+        write_shard(folder / f"part-{i}.tar", s, builders) for i, s in enumerate(sample_lists)
+    ]
     fields = dict.fromkeys(f for samples in sample_lists for _, fields in samples for f in fields)
     facts = {"fields": fields, "classes": classes, "shuffled": shuffled, "extra": extra}
-    write_index(Storage(), str(folder), shards, **facts)
+    write_index(Storage(), str(folder), shards, builders=builders, **facts)
     return shards
+
+
+def files_in(folder):
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
 
 
 def plain(samples):

@@ -5,7 +5,6 @@ import itertools
 import lzma
 import os
 import shutil
-import subprocess
 import sys
 import tarfile
 import tracemalloc
@@ -138,21 +137,6 @@ def test_links_are_reported(kind, words, caplog):
         parse(tar_bytes([("a.jpg", b"1"), ("b.jpg", {"type": kind, "linkname": "a.jpg"})]))
     assert parse(tar_bytes([("latest", {"type": kind}), ("a.x", b"1")])) == [("a", {"x": b"1"})]
     assert f"'latest', a {words}" in caplog.text
-
-
-@needs_gnu_tar
-@pytest.mark.parametrize(
-    "flags", ["-Hgnu", *(f"-Hposix --sparse-version={v}" for v in ("0.0", "0.1", "1.0"))]
-)
-def test_sparse_members_are_reported(tmp_path, flags):
-    with open(tmp_path / "a.bin", "wb") as file:
-        file.seek(1 << 20)
-        file.write(b"end")
-    data = subprocess.check_output(["tar", "-cSf-", *flags.split(), "a.bin"], cwd=tmp_path)
-    if len(data) > 1 << 20:
-        pytest.skip("this file system has no holes")
-    with pytest.raises(DamageError, match=r"'a\.bin' is a sparse file"):
-        parse(data)
 
 
 @pytest.mark.parametrize("second", ["a.jpg", "a.JPG", "a.__key__", "a.__padding__"])

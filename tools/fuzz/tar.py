@@ -26,7 +26,32 @@ def seeds() -> list[bytes]:
                 tar.addfile(info, io.BytesIO(b"abc"))
             size = tar.offset + 1024
         tars.append(file.getvalue()[:size])
-    return [*tars, gzip.compress(tars[0]), bz2.compress(tars[0]), lzma.compress(tars[0])]
+    return [
+        *tars,
+        _sparse_tar(),
+        gzip.compress(tars[0]),
+        bz2.compress(tars[0]),
+        lzma.compress(tars[0]),
+    ]
+
+
+def _sparse_tar() -> bytes:
+    file = io.BytesIO()
+    maps = {
+        b"abc": {"GNU.sparse.size": "9", "GNU.sparse.map": "1,2,5,1"},
+        b"1\n4\n3\n".ljust(512, b"\0") + b"abc": {
+            "GNU.sparse.major": "1",
+            "GNU.sparse.minor": "0",
+            "GNU.sparse.realsize": "9",
+        },
+    }
+    with tarfile.open(fileobj=file, mode="w", format=tarfile.PAX_FORMAT) as tar:
+        for number, (stored, records) in enumerate(maps.items()):
+            info = tarfile.TarInfo(f"{number}.x")
+            info.size, info.pax_headers = len(stored), records
+            tar.addfile(info, io.BytesIO(stored))
+        size = tar.offset + 1024
+    return file.getvalue()[:size]
 
 
 def check(data: bytes) -> None:
@@ -69,6 +94,8 @@ def _read_with_tarfile(data: bytes) -> Members:
             header = data[info.offset_data - 512 : info.offset_data]
             if header[345] and header[257:265] == GNU_MAGIC:
                 break  # tarfile takes GNU's access time for a part of the name
+            if info.issparse():
+                break  # tarfile would fill in a claimed size of any length
             if info.isreg() and (parts := split_name(info.name)):
                 members.append((*parts, data[info.offset_data : info.offset_data + info.size]))
     return members

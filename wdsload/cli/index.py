@@ -4,9 +4,12 @@ from typing import Any
 
 import click
 
+from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, jobs_option, reads_shards
 from wdsload.cli.terminal import clean, console, progress
 from wdsload.commands.indexing import build_index
+from wdsload.format.attachments import FOLDER
+from wdsload.format.entry_points import NAME as ENTRY_POINTS_NAME
 from wdsload.storage import Storage, redact
 
 
@@ -15,21 +18,42 @@ from wdsload.storage import Storage, redact
     "--output", "-o", metavar="FOLDER", help="Where to put it.  [default: beside the shards]"
 )
 @click.option("--force", is_flag=True, help="Read indexed shards again, and take them as they are.")
+@click.option(
+    "--entry-points/--no-entry-points",
+    default=True,
+    help="Store entry points, which make crops of JPEGs faster.  [default: on]",
+)
 @jobs_option
+@click.option("--ray", is_flag=True, help="Read the shards on the Ray cluster.")
 @reads_shards
-def index(source: tuple[str, ...], storage_options: dict[str, Any], **options: Any) -> None:
-    """Add an index to existing shards, without changing them."""
+def index(
+    source: tuple[str, ...], storage_options: dict[str, Any], entry_points: bool, **options: Any
+) -> None:
+    """Add an index, entry points and columns to existing shards.
+
+    No shard is changed. If it is stopped, run it again to go on.
+    """
+    from wdsload.packing.builders import builders_for  # slow to import
+
+    storage, builders = Storage(storage_options), builders_for(entry_points)
     with progress("Indexing", in_bytes=True) as advance:
-        done = build_index(source, Storage(storage_options), advance=advance, **options)
+        done = build_index(source, storage, builders=builders, advance=advance, **options)
     samples = counted(sum(shard.samples or 0 for shard in done.shards), "sample")
-    kept = len(done.shards) - done.read
     console.print(
         f"Indexed {samples} in {counted(len(done.shards), 'shard')}"
-        + (f" ({kept:,} already in the index)." if kept else ".")
+        + (f" ({done.kept:,} already in the index)." if done.kept else ".")
     )
+    if done.resumed:
+        console.print(f"An earlier run had finished {counted(done.resumed, 'shard')}.")
+    if done.extended:
+        console.print(f"Added the missing files in {FOLDER} for {counted(done.extended, 'shard')}.")
+    if size := sum(a.size for shard in done.shards if (a := shard.attachment(ENTRY_POINTS_NAME))):
+        console.print(f"Entry points: {format_size(size)}.")
+    elif entry_points and all(builder.name != ENTRY_POINTS_NAME for builder in builders):
+        console.print("No entry points were made, because the C kernel is not built or is off.")
     if compressed := sum(not shard.seekable for shard in done.shards):
         console.print(
-            f"Compressed, and so read only front to back: {counted(compressed, 'shard')}. "
+            f"Compressed or sparse, so read only front to back: {counted(compressed, 'shard')}. "
             "wds-pack can write plain ones."
         )
     console.print(f"Read them with: wdsload.Dataset({clean(repr(redact(done.folder)))})")

@@ -1,6 +1,7 @@
 """wdsload info"""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +12,7 @@ from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, json_option, open_source, reads_shards, to_bytes
 from wdsload.cli.terminal import clean, console
 from wdsload.commands.survey import Survey, survey
+from wdsload.format import entry_points
 
 _ROWS = 12
 _BAR = 30
@@ -40,6 +42,8 @@ def info(budget: int, read_all: bool, as_json: bool, **source: Any) -> None:
     console.print(f"Samples  {'unknown' if found.samples is None else f'{found.samples:,}'}")
     console.print(f"Shards   {found.shards:,}{size}")
     console.print(f"Index    {_index_text(found)}")
+    for number, line in enumerate(_attachment_lines(found)):
+        console.print(f"{'' if number else 'Extras':9}{line}")
     if found.classes:
         console.print(f"Classes  {len(found.classes):,}")
     console.print(f"Order    {_order_text(found)}")
@@ -56,7 +60,23 @@ def _index_text(found: Survey) -> str:
         return f"none; {_RUN_INDEX} a length, checksums and quick resume"
     if found.kind == "counted":
         return f"counts from {clean(found.counted_by)}; {_RUN_INDEX} checksums and quick resume"
-    return "counts and checksums" + ("" if found.seekable else "; compressed, so read in order")
+    return "counts and checksums" + (
+        "" if found.seekable else "; compressed or sparse, so read in order"
+    )
+
+
+def _attachment_lines(found: Survey) -> Iterator[str]:
+    for name, attached in found.attachments.items():
+        if attached.bytes:
+            text = (
+                f"{clean(name.rpartition('.')[0].replace('_', ' '))}, {format_size(attached.bytes)}"
+            )
+            if attached.shards is not None and attached.shards < found.shards:
+                text += f", for {attached.shards:,} of the shards; {_RUN_INDEX} the rest"
+            yield text
+    has_jpegs = any(field.endswith(("jpg", "jpeg")) for field in found.fields)
+    if has_jpegs and entry_points.NAME not in found.attachments:
+        yield f"no entry points; {_RUN_INDEX} them, which makes crops of JPEGs faster"
 
 
 def _order_text(found: Survey) -> str:

@@ -1,56 +1,51 @@
-"""Adds sidecars and an index to shards that already exist. No shard is ever rewritten."""
+"""Adds an index, sidecars and attachments to shards that exist. No shard is ever rewritten."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from wdsload.commands.split_keys import SplitKeys
+from wdsload.commands.index_journal import IndexJournal
+from wdsload.commands.index_task import IndexTask, index_shard
 from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
-from wdsload.format.catalog import Catalog
+from wdsload.format import Attachment, Builder, Catalog, Shard
+from wdsload.format.attachments import FOLDER
 from wdsload.format.discovery import is_index_file, may_be_folder, source_urls
 from wdsload.format.folder import Folder, for_each_url
-from wdsload.format.shard import MAX_MEMBER_SIZE, Shard, fields_of
+from wdsload.format.shard import MAX_MEMBER_SIZE
 from wdsload.format.shard_index import INDEX_NAME, read_index, shard_to_entry, write_index
-from wdsload.format.sidecar import SUFFIX, SidecarBuilder, sidecar_name
-from wdsload.format.tar.parser import TarReader
-from wdsload.processes import Tick, backend_for_parsing, run_tasks, usable_cores
+from wdsload.format.sidecar import SUFFIX, sidecar_name
+from wdsload.processes import backend_for_parsing, connect_to_ray, run_tasks, usable_cores
 from wdsload.storage import Storage, basename, expand, is_pipe, join, parent, redact
 
 _MAX_FIELDS = 1000  # more than this, and they are not worth listing
 _log = logging.getLogger("wdsload")
+
+Advance = Callable[[int, int], None]  # bytes just read, and bytes to read in all
 
 
 @dataclass
 class Indexed:
     folder: str
     shards: list[Shard]
-    read: int  # the other shards were in the index already
-
-
-class _Task(NamedTuple):
-    url: str
-    size: int
-    sidecar_url: str
-
-
-class _Outcome(NamedTuple):
-    shard: Shard | None
-    fields: list[str]
-    problems: list[str]
+    kept: int  # shards that were in the index already
+    extended: int  # of those, the ones that got more attachments
+    resumed: int  # shards that a stopped run had finished
 
 
 def build_index(
     source: Any,
     storage: Storage,
     *,
+    builders: Sequence[type[Builder]] = (),
     output: str | None = None,
     force: bool = False,
     jobs: int | None = None,
+    ray: bool = False,
     max_member_size: int = MAX_MEMBER_SIZE,
-    advance: Callable[[int, int], None] = lambda amount, total: None,
+    advance: Advance = lambda amount, total: None,
 ) -> Indexed:
     """Shards that an index in the same place lists stay in it; `force` reads named ones again."""
     urls, homes = _find_shards(source, storage)
@@ -58,52 +53,142 @@ def build_index(
     old = _old_index(folder, force)
     known = {shard.url: shard for shard in old.shards} if old else {}
     sizes = Folder(parent(urls[0]), storage).sizes(urls)
-    others = [url for url in known if url not in sizes]
-    remain = for_each_url(lambda url: _remains(url, storage, force), others)
-    gone = {url for url, remains in zip(others, remain, strict=True) if not remains}
-    shards = {url: shard for url, shard in known.items() if url not in gone}
+    gone = _gone(known, sizes, storage, force)
+    stored = _StoredAttachments(storage, folder.url)
+    shards = {url: stored.without_lost(s) for url, s in known.items() if url not in gone}
+
+    fresh = [url for url in urls if force or url not in known]
+    sidecars = _sidecar_urls(fresh, known, folder.url)
+    tasks = []
     for url in urls:
-        if url in known and known[url].size != sizes[url] and not force:
-            raise DamageError(
-                f"{redact(url)} has {sizes[url]:,} bytes, and had {known[url].size:,} when it was "
-                "indexed. Copy it again or, if it was changed on purpose, add --force."
-            )
+        shard = shards.get(url)
+        needed = [b for b in builders if force or not shard or _lacks(shard, b)]
+        if force or not shard or needed:
+            tasks.append(IndexTask(url, sizes[url], sidecars[url], needed, shard, force))
+    journal = IndexJournal(storage, folder.url, force)
+    to_run = [task for task in tasks if not _was_finished(task, journal, stored)]
+    _run(to_run, journal, storage, jobs, ray, max_member_size, advance)
 
-    wanted = [url for url in urls if force or url not in known]
-    sidecars = _sidecar_urls(wanted, known, folder.url)
-    tasks = [_Task(url, sizes[url], sidecars[url]) for url in wanted]
-    total = sum(task.size for task in tasks)
-    kept_fields = old.fields or [] if old and set(shards) - set(wanted) else []
-    fields = dict.fromkeys(kept_fields)
-    problems = []
-    work = partial(_index_shard, storage, max_member_size)
-    jobs = min(jobs or usable_cores(), len(tasks)) or 1
-    backend = backend_for_parsing(total, jobs)
-    with closing(run_tasks(work, tasks, backend, jobs, lambda n: advance(n, total))) as outcomes:
-        for task, (_, outcome) in zip(tasks, sorted(outcomes), strict=True):
-            problems += outcome.problems
-            fields.update(dict.fromkeys(outcome.fields))
-            if outcome.shard:
-                shards[task.url] = outcome.shard
-    if problems:
-        raise DamageError("\n".join(["No index was written, because of these shards:", *problems]))
-
-    if shards != known:
+    fields = dict.fromkeys(old.fields or [] if old and set(shards) - set(fresh) else [])
+    for task in tasks:
+        shards[task.url], names = journal.finished[task.url]
+        fields.update(dict.fromkeys(names))
+    attachments = [each for each in old.attachments if stored.has(each)] if old else []
+    if tasks or shards != known or (old and len(attachments) < len(old.attachments)):
         entries = (shard_to_entry(shard, folder.url)["url"] for shard in shards.values())
         if any(redact(url) != url for url in entries):
             _log.warning("The index holds shard URLs with their queries or passwords. Guard it.")
         dropped = set(map(basename, gone))
+        listable = len(fields) <= _MAX_FIELDS and not (old and old.fields is None and not force)
         write_index(
             storage,
             folder.url,
             shards.values(),
-            fields=fields if len(fields) <= _MAX_FIELDS else None,
+            fields=fields if listable else None,
             classes=old.classes if old else None,
             shuffled=bool(old and old.shuffled and shards.keys() <= known.keys()),
             extra=old.extra if old else None,
             other_sizes={k: n for k, n in folder.stated_sizes.items() if k not in dropped},
+            attachments=attachments,
+            builders=builders,
         )
-    return Indexed(folder.url, list(shards.values()), len(tasks))
+        for url in _attachment_urls(known) - _attachment_urls(shards):
+            storage.delete(url)
+    journal.delete()
+    return Indexed(
+        folder.url,
+        list(shards.values()),
+        kept=len(shards) - len(fresh),
+        extended=len(tasks) - len(fresh),
+        resumed=len(tasks) - len(to_run),
+    )
+
+
+def _run(
+    tasks: list[IndexTask],
+    journal: IndexJournal,
+    storage: Storage,
+    jobs: int | None,
+    ray: bool,
+    max_member_size: int,
+    advance: Advance,
+) -> None:
+    """Records each finished shard in the journal. Raises at the end if any was damaged."""
+    total = sum(task.size for task in tasks)
+    cores = connect_to_ray() if ray else usable_cores()
+    jobs = min(jobs or cores, len(tasks)) or 1
+    work = partial(index_shard, storage, max_member_size)
+    backend = "ray" if ray else backend_for_parsing(total, jobs)
+    problems: dict[int, list[str]] = {}
+    try:
+        with closing(run_tasks(work, tasks, backend, jobs, lambda n: advance(n, total))) as results:
+            for number, result in results:
+                if isinstance(result, list):
+                    problems[number] = result
+                else:
+                    journal.record(result)
+        if problems:
+            lines = (line for number in sorted(problems) for line in problems[number])
+            raise DamageError("\n".join(["No index was written, because of these shards:", *lines]))
+    except BaseException:
+        journal.save()
+        raise
+
+
+class _StoredAttachments:
+    """The files in `.wdsload/`. Copying a dataset often leaves that hidden folder behind."""
+
+    def __init__(self, storage: Storage, folder: str) -> None:
+        self._sizes: dict[str, int] | None
+        try:
+            self._sizes = {basename(url): size for url, size in storage.list(join(folder, FOLDER))}
+        except (DeniedError, UsageError):  # it cannot be listed, so the index must be trusted
+            self._sizes = None
+
+    def has(self, attachment: Attachment) -> bool:
+        if self._sizes is None or not attachment.size:
+            return True
+        return self._sizes.get(basename(attachment.url)) == attachment.size
+
+    def without_lost(self, shard: Shard) -> Shard:
+        return replace(shard, attachments=tuple(filter(self.has, shard.attachments)))
+
+
+def _lacks(shard: Shard, builder: type[Builder]) -> bool:
+    attachment = shard.attachment(builder.name)
+    return attachment is None or attachment.version < builder.version
+
+
+def _was_finished(task: IndexTask, journal: IndexJournal, stored: _StoredAttachments) -> bool:
+    if task.url not in journal.finished:
+        return False
+    shard = journal.finished[task.url].shard
+    return (
+        shard.size == task.size
+        and bool(shard.sidecar and shard.sidecar.url == task.sidecar_url)
+        and (task.force or not task.known or task.known.digest == shard.digest)
+        and all(map(stored.has, shard.attachments))
+        and not any(_lacks(shard, builder) for builder in task.builders)
+    )
+
+
+def _attachment_urls(shards: dict[str, Shard]) -> set[str]:
+    return {each.url for shard in shards.values() for each in shard.attachments if each.size}
+
+
+def _gone(
+    known: dict[str, Shard], sizes: dict[str, int], storage: Storage, force: bool
+) -> set[str]:
+    """The indexed shards that are missing. Without `force`, that or a new size is an error."""
+    others = [url for url in known if url not in sizes]
+    remain = for_each_url(lambda url: _remains(url, storage, force), others)
+    for url, shard in known.items():
+        if sizes.get(url, shard.size) != shard.size and not force:
+            raise DamageError(
+                f"{redact(url)} has {sizes[url]:,} bytes, and had {shard.size:,} when it was "
+                "indexed. Copy it again or, if it was changed on purpose, add --force."
+            )
+    return {url for url, remains in zip(others, remain, strict=True) if not remains}
 
 
 def _find_shards(source: Any, storage: Storage) -> tuple[list[str], set[str]]:
@@ -188,31 +273,3 @@ def _sidecar_urls(urls: list[str], known: dict[str, Shard], folder: str) -> dict
         taken.add(name.lower())
         chosen[url] = join(folder, name)
     return chosen
-
-
-def _index_shard(storage: Storage, max_member_size: int, task: _Task, tick: Tick) -> _Outcome:
-    where = redact(task.url)
-    sidecar, split = SidecarBuilder(), SplitKeys()
-    names: dict[str, object] = {}
-    places: list[tuple[int, bytes]] = []
-    try:
-        with closing(storage.stream(task.url, size=task.size)) as chunks:
-            tar = TarReader(chunks, where, max_member_size)
-            for sample in tar.samples(places):
-                tick(0)
-                split.add(sample)
-                sidecar.add_sample(sample["__key__"])
-                for (field, data), place in zip(fields_of(sample).items(), places, strict=True):
-                    sidecar.add_member(field, *place, data)
-                    names[field] = None
-    except DamageError as error:
-        return _Outcome(None, [], [str(error)])
-    tick(task.size)
-    if split.keys:
-        return _Outcome(None, [], split.complaints(where))
-    try:
-        ref = sidecar.write(storage, task.sidecar_url)
-    except (DeniedError, UsageError) as error:
-        raise type(error)(f"{error} For a read-only source, add --output FOLDER.") from None
-    inflated_size = tar.size if tar.compression else None
-    return _Outcome(Shard(task.url, sidecar.samples, task.size, ref, inflated_size), [*names], [])

@@ -22,6 +22,12 @@ class FieldSizes:
 
 
 @dataclass
+class Attached:
+    shards: int | None  # that have one; None for a file of the whole dataset
+    bytes: int
+
+
+@dataclass
 class Survey:
     shards: int
     samples: int | None
@@ -31,6 +37,7 @@ class Survey:
     seekable: bool
     shuffled_when_packed: bool
     classes: list[str] | None
+    attachments: dict[str, Attached]  # by name
     # The rest describes the samples that were read.
     samples_read: int
     fields: dict[str, FieldSizes]
@@ -75,6 +82,7 @@ def survey(catalog: Catalog, reader: ShardReader, budget: int | None) -> Survey:
         seekable=catalog.seekable,
         shuffled_when_packed=catalog.shuffled,
         classes=catalog.classes,
+        attachments=_attachments(catalog),
         samples_read=read,
         fields=fields,
         labels=dict(labels.most_common()),
@@ -91,6 +99,18 @@ def label_of(sample: Sample, classes: list[str] | None) -> str | None:
                 return classes[int(text)]
             return text
     return None
+
+
+def _attachments(catalog: Catalog) -> dict[str, Attached]:
+    shards: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for shard in catalog.shards:
+        for attachment in shard.attachments:
+            shards[attachment.name] += 1
+            sizes[attachment.name] += attachment.size
+    for attachment in catalog.attachments:
+        sizes[attachment.name] += attachment.size
+    return {name: Attached(shards.get(name), size) for name, size in sizes.items()}
 
 
 def _measure(sample: Sample, fields: dict[str, FieldSizes]) -> None:

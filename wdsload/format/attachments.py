@@ -6,11 +6,12 @@ or of the dataset's fingerprint, so adding one keeps older readers and saved sta
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
 
 from wdsload.errors import DamageError, NotFoundError
 from wdsload.format.shard import Attachment, Shard
@@ -82,16 +83,40 @@ def write_attachment(
 def read_attachment(storage: Storage, attachment: Attachment, shard: Shard | None = None) -> bytes:
     """All of it, checked against the index. Give `shard` for an attachment of one shard."""
     url, size = attachment.url, attachment.size
-    remedy = "Copy it again, or make it anew with `wdsload index --force`."
-    try:
+    with _explained(attachment):
         data = storage.read(url, 0, size, size=size, digest=attachment.digest) if size else b""
-    except NotFoundError:
-        raise NotFoundError(f"{redact(url)} is in the index, but missing. {remedy}") from None
-    if _digest(data, shard) != attachment.digest:
-        raise DamageError(
-            f"{redact(url)} is damaged, or belongs to another version of the data. {remedy}"
-        )
+        if _digest(data, shard) != attachment.digest:
+            raise DamageError
     return data
+
+
+def check_attachment(storage: Storage, attachment: Attachment, shard: Shard | None = None) -> None:
+    """Raises what `read_attachment` would, without holding the file in memory."""
+    digest = xxh3_64(seed=seed_of(shard))
+    with _explained(attachment):
+        for chunk in (
+            storage.stream(attachment.url, size=attachment.size) if attachment.size else ()
+        ):
+            digest.update(chunk)
+        if digest.hexdigest() != attachment.digest:
+            raise DamageError
+
+
+@contextmanager
+def _explained(attachment: Attachment) -> Iterator[None]:
+    where = redact(attachment.url)
+    try:
+        yield
+    except NotFoundError:
+        raise NotFoundError(
+            f"{where} is in the index, but missing. Copy the hidden folder {FOLDER} with the "
+            "shards, or run `wdsload index` to make the file again."
+        ) from None
+    except DamageError:
+        raise DamageError(
+            f"{where} is damaged, or belongs to another version of the data. Copy it again, or "
+            "delete it and run `wdsload index`."
+        ) from None
 
 
 def to_listing(attachments: Iterable[Attachment]) -> dict[str, list[Any]]:

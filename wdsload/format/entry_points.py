@@ -165,7 +165,7 @@ def _warn(file: Attachment, cause: str) -> None:
     if (folder := redact(parent(file.url))) not in _warned:
         _warned.add(folder)
         _log.warning(
-            "%s. JPEGs without entry points give the same pixels, but decode more slowly. Copy the "
-            "folder %s again, or run `wdsload index --force` on the dataset.",
+            "%s. Without their entry points, JPEGs give the same pixels but decode more slowly. "
+            "Copy the folder %s again, or delete that file and run `wdsload index` on the dataset.",
             *(cause, folder),
         )

@@ -36,7 +36,7 @@ class Shard:
     samples: int | None = None
     size: int | None = None
     sidecar: SidecarRef | None = None
-    inflated_size: int | None = None  # only for a shard that our index knows to be compressed
+    inflated_size: int | None = None  # only if our index knows it to be compressed or sparse
     attachments: tuple[Attachment, ...] = ()
 
     def attachment(self, name: str) -> Attachment | None:

@@ -161,11 +161,11 @@ class ShardReader:
             try:
                 for sample in samples:
                     group.append(sample)
-                    if tar.offset >= due:
+                    if tar.offset + tar.holes >= due:
                         yield group
                         group = []
                         step = min(2 * step, _SCAN_BYTES)
-                        due = tar.offset + step
+                        due = tar.offset + tar.holes + step
             except DamageError:
                 if group:
                     yield group

@@ -15,7 +15,6 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from wdsload.format.blobs import pack_columns, unpack_columns
 from wdsload.format.shard import META_FIELDS, Member, SidecarRef
 from wdsload.format.tar.header import BLOCK
-from wdsload.storage import Storage
 
 SUFFIX = ".wdsidx"
 VERSION = 1
@@ -64,7 +63,8 @@ class SidecarBuilder:
         row = len(self._keys) - 1
         self._members.append((row, field, offset, len(data), xxh3_64_intdigest(data), header))
 
-    def write(self, storage: Storage, url: str) -> SidecarRef:
+    def finish(self, url: str) -> tuple[bytes, SidecarRef]:
+        """The file's contents, and how an index refers to it once it is stored at `url`."""
         if self._keys:
             self._end_page()
         header = _PREFIX.pack(_MAGIC, VERSION) + pack_columns(
@@ -75,9 +75,7 @@ class SidecarBuilder:
             }
         )
         data = b"".join([header, *self._pages])
-        with storage.create(url) as file:
-            file.write(data)
-        return SidecarRef(url, len(data), len(header), xxh3_128_hexdigest(header))
+        return data, SidecarRef(url, len(data), len(header), xxh3_128_hexdigest(header))
 
     def _end_page(self) -> None:
         rows, fields, offsets, sizes, checksums, headers = zip(*self._members, strict=True)

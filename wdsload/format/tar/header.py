@@ -1,6 +1,7 @@
 """The fields of a tar header. Malformed ones raise ValueError."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from zlib import adler32
 
@@ -40,14 +41,12 @@ def _expected_sum(field: bytes) -> int:
     return (stated - 8 * ord(" ") + sum(field)) % _ADLER_MODULUS if stated else -1
 
 
-def pax_records(body: bytes) -> dict[bytes, bytes]:
-    records: dict[bytes, bytes] = {}
+def pax_records(body: bytes) -> Iterator[tuple[bytes, bytes]]:
     position = 0
     while position < len(body) and body[position]:
         match = _PAX_RECORD.match(body, position)
         stop = position + int(match[1]) if match else 0
         if not match or stop <= match.end() or body[stop - 1 : stop] != b"\n":
             raise ValueError("a PAX record is malformed")
-        records[match[2]] = body[match.end() : stop - 1]
+        yield match[2], body[match.end() : stop - 1]
         position = stop
-    return records

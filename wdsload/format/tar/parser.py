@@ -8,6 +8,7 @@ from wdsload.arguments import format_size
 from wdsload.errors import DamageError
 from wdsload.format.naming import split_name
 from wdsload.format.shard import MAX_MEMBER_SIZE, REMEDY, Sample, too_large
+from wdsload.format.tar import sparse
 from wdsload.format.tar.compression import inflate
 from wdsload.format.tar.cursor import Cursor
 from wdsload.format.tar.header import BLOCK, ONLY_TIMES, checksum_matches, number, pax_records
@@ -17,13 +18,13 @@ GNU_MAGIC = b"ustar  \0"
 MAX_CLOSING_ZEROS = 64 << 20
 
 _ZEROS = bytes(BLOCK)
-_REGULAR = frozenset(b"0\x007")
+_REGULAR = frozenset(b"0\x007S")
 _EXTENDED = frozenset(b"xXgLK")  # PAX (three kinds), GNU long name, GNU long link
 _WITHOUT_DATA = frozenset(b"123456")
 _PASSED_OVER = frozenset(b"5DV")  # directory, GNU directory dump, volume label
 _PAX, _SPARSE = ord("x"), ord("S")
 _MOST_KNOWN = 16
-_SPECIAL = {ord("1"): "a hard link", ord("2"): "a symbolic link", _SPARSE: "a sparse file"}
+_SPECIAL = {ord("1"): "a hard link", ord("2"): "a symbolic link"}
 
 _log = logging.getLogger("wdsload")
 
@@ -39,13 +40,21 @@ class TarReader:
         self.compression, plain = inflate(chunks, where)
         self.where = where
         self.offset = 0  # of the latest header
+        self.holes = 0  # bytes that the sparse members so far would add to the tar, if filled in
+        self._sparse: sparse.Layout | None = None  # of the latest member
         self._cursor = Cursor(plain)
+        self._has_sparse = False
         self._limit = max_member_size
 
     @property
     def size(self) -> int:
         """Bytes of the plain tar that have arrived."""
         return self._cursor.end
+
+    @property
+    def inflated_size(self) -> int | None:
+        """At the end, the bytes of a plain tar with these members; None if this is such a tar."""
+        return self.size + self.holes if self.compression or self._has_sparse else None
 
     def samples(self, places: list[tuple[int, bytes]] | None = None) -> Iterator[Sample]:
         """`places`, if given, holds the offset and header of each member of the latest sample."""
@@ -67,8 +76,8 @@ class TarReader:
                     places.clear()
             if kind not in _REGULAR:
                 raise self._damage(
-                    f"{name!r} is {_describe(kind)}, which cannot be streamed",
-                    "Make the tar again with --dereference --hard-dereference, without --sparse.",
+                    f"{name!r} is {_describe(kind)}, which is not supported",
+                    "Make the tar again with --dereference --hard-dereference.",
                 )
             if parts[1] in sample:
                 raise self._damage(
@@ -79,7 +88,9 @@ class TarReader:
             if len(data) < size:
                 raise self._cut(f"inside {name!r}")
             if places is not None:
-                places.append((offset, header))
+                places.append((offset + self.holes, header))
+            if kind == _SPARSE:
+                sample[parts[1]] = self._fill(name, data)
         if sample:
             yield sample
 
@@ -123,8 +134,10 @@ class TarReader:
             raw_name = header[:100].partition(b"\0")[0]
             if header[345] and header[257:265] != GNU_MAGIC:  # GNU keeps times there
                 raw_name = header[345:500].partition(b"\0")[0] + b"/" + raw_name
+            if kind == _SPARSE or b"sparse" in extended:
+                kind, position = _SPARSE, self._read_layout(header, extended, position)
             if extended:
-                raw_name, kind, size = self._apply(extended, raw_name, kind, size)
+                raw_name, size = self._apply(extended, raw_name, size)
                 extended = {}
             name = raw_name.decode("utf-8", "surrogateescape")
             if kind in _WITHOUT_DATA:
@@ -140,22 +153,48 @@ class TarReader:
             raise self._cut("inside an extended header")
         if kind in b"xXg":
             try:
-                records = pax_records(body)
+                records = dict(pax_records(body))
             except ValueError as error:
                 raise self._damage(str(error)) from None
             if kind == ord("g") and (b"path" in records or b"size" in records):
-                raise self._damage("a global PAX header gives every member one name or size")
+                raise self._damage(
+                    "a name or size in a global PAX header is not supported",
+                    "Make the tar again without that header.",
+                )
             for name, value in records.items():
                 if name in (b"path", b"size", b"GNU.sparse.name"):
                     into[name] = value
                 if name.startswith(b"GNU.sparse."):
-                    into[b"sparse"] = b""
+                    into[b"sparse"] = body
         elif kind == ord("L"):
             into[b"path"] = body.partition(b"\0")[0]
 
-    def _apply(
-        self, extended: dict[bytes, bytes], name: bytes, kind: int, size: int
-    ) -> tuple[bytes, int, int]:
+    def _read_layout(self, header: bytes, extended: dict[bytes, bytes], position: int) -> int:
+        """Notes where a sparse member's pieces belong, and returns where its data starts."""
+        try:
+            if b"sparse" in extended:
+                self._sparse = sparse.pax_layout(extended[b"sparse"])
+            else:
+                self._sparse, position = sparse.gnu_layout(header, self._cursor.take, position)
+        except ValueError as error:
+            raise self._damage(f"the map of a sparse file is not valid ({error})") from None
+        return position
+
+    def _fill(self, name: str, stored: bytes) -> bytes:
+        assert self._sparse
+        if self._sparse.size > self._limit:
+            raise too_large(self.where, self.offset, name, self._sparse.size, self._limit)
+        try:
+            data = sparse.fill(self._sparse, stored)
+        except ValueError as error:
+            raise self._damage(
+                f"the map of the sparse file {name!r} is not valid ({error})"
+            ) from None
+        self.holes += max(0, len(data) - len(stored) + BLOCK - 1) & -BLOCK
+        self._has_sparse = True
+        return data
+
+    def _apply(self, extended: dict[bytes, bytes], name: bytes, size: int) -> tuple[bytes, int]:
         if (stated := extended.get(b"size")) is not None:
             if not stated.isdigit() or len(stated) > 20:
                 raise self._damage(f"a PAX record gives {stated[:30]!r} as a size")
@@ -163,7 +202,7 @@ class TarReader:
         name = extended.get(b"GNU.sparse.name") or extended.get(b"path") or name
         if b"\0" in name:
             raise self._damage("a PAX record gives a name that holds a NUL")
-        return name, _SPARSE if b"sparse" in extended else kind, size
+        return name, size
 
     def _check_end(self, start: int) -> None:
         position = start + BLOCK

@@ -82,7 +82,9 @@ class TarShardWriter:
             self._parts.append(bytes(END_SIZE))
             self._flush()
         url = join(parent(self._url), sidecar_name(basename(self._url)))
-        sidecar = self._sidecar.write(self._storage, url)
+        data, sidecar = self._sidecar.finish(url)
+        with self._storage.create(url) as file:
+            file.write(data)
         shard = Shard(self._url, self._sidecar.samples, self.size + END_SIZE, sidecar)
         self.shard = attach(self._storage, shard, self._builders)
 

@@ -1,0 +1,76 @@
+"""Reads one existing shard, and writes its sidecar and attachments."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from wdsload.commands.index_journal import Finished
+from wdsload.commands.split_keys import SplitKeys
+from wdsload.errors import DamageError, DeniedError, UsageError
+from wdsload.format import Builder, Shard
+from wdsload.format.attachments import attach
+from wdsload.format.shard import fields_of
+from wdsload.format.sidecar import SidecarBuilder
+from wdsload.format.tar.parser import TarReader
+from wdsload.processes import Tick
+from wdsload.storage import Storage, redact
+
+
+class IndexTask(NamedTuple):
+    url: str
+    size: int
+    sidecar_url: str
+    builders: list[type[Builder]]
+    known: Shard | None  # as the index has it
+    force: bool  # whether it may differ from that
+
+
+def index_shard(
+    storage: Storage, max_member_size: int, task: IndexTask, tick: Tick
+) -> Finished | list[str]:
+    """The shard as it is to be listed, or what is wrong with it."""
+    where = redact(task.url)
+    sidecar, split = SidecarBuilder(), SplitKeys()
+    builders = [builder() for builder in task.builders]
+    names: dict[str, None] = {}
+    places: list[tuple[int, bytes]] = []
+    try:
+        with closing(storage.stream(task.url, size=task.size)) as chunks:
+            tar = TarReader(_reporting(chunks, tick), where, max_member_size)
+            for sample in tar.samples(places):
+                key, fields = sample["__key__"], fields_of(sample)
+                split.add(sample)
+                sidecar.add_sample(key)
+                for (field, data), place in zip(fields.items(), places, strict=True):
+                    sidecar.add_member(field, *place, data)
+                    names[field] = None
+                for builder in builders:
+                    builder.add(key, fields)
+    except DamageError as error:
+        return [str(error)]
+    if split.keys:
+        return split.complaints(where)
+
+    data, ref = sidecar.finish(task.sidecar_url)
+    shard = Shard(task.url, sidecar.samples, task.size, ref, tar.inflated_size)
+    if task.known and task.known.digest == shard.digest:
+        shard = replace(shard, attachments=task.known.attachments)
+    elif task.known and not task.force:
+        return [
+            f"{where} has changed since it was indexed; `wdsload verify` shows where. Copy it "
+            "again or, if it was changed on purpose, add --force."
+        ]
+    try:
+        if task.force or not task.known:
+            with storage.create(ref.url) as file:
+                file.write(data)
+        return Finished(attach(storage, shard, builders), list(names))
+    except (DeniedError, UsageError) as error:
+        raise type(error)(f"{error} For a read-only source, add --output FOLDER.") from None
+
+
+def _reporting(chunks: Iterator[bytes], tick: Tick) -> Iterator[bytes]:
+    for chunk in chunks:
+        tick(len(chunk))
+        yield chunk

@@ -1,30 +1,22 @@
 """The stages that call a user's function."""
 
-import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from wdsload.errors import UsageError
 from wdsload.stream.stages.base import Context, Stage, alternatives, find_field
 from wdsload.stream.stages.deferred import Deferred
 from wdsload.stream.stages.running import DROPPED
-from wdsload.transforms import Normalize
+from wdsload.transforms.callables import name_of as name_of
+from wdsload.transforms.callables import takes_rng
+from wdsload.transforms.normalize import Normalize, ToFloats
+from wdsload.transforms.randomness import SeededCalls
 
 Function = Callable[..., Any]
-
-
-def name_of(function: Any) -> str:
-    if isinstance(function, functools.partial):
-        return name_of(function.func)
-    name = getattr(function, "__name__", type(function).__name__)
-    if name == "<lambda>":
-        return f"<lambda> on line {function.__code__.co_firstlineno}"
-    return str(name)
 
 
 def check_callable(what: str, function: Any) -> None:
@@ -32,36 +24,50 @@ def check_callable(what: str, function: Any) -> None:
         raise UsageError(f"{what} needs a function, not {function!r}.")
 
 
+class Turn(NamedTuple):
+    """Counts of the earlier stages, which keep each stage's draws apart from the others'."""
+
+    with_rng: int = 0
+    with_user_code: int = 0
+
+    @classmethod
+    def after(cls, earlier: Iterable[object]) -> "Turn":
+        calls = [stage for stage in earlier if isinstance(stage, Calls) and stage.is_user_code]
+        return cls(sum(stage.takes_rng for stage in calls), len(calls))
+
+
 class Calls(Stage):
-    """`turn` counts the earlier stages that take an `rng`."""
+    """The function's `rng` argument and its draws from torch are the sample's own."""
 
     method: str
 
-    def __init__(self, function: Function, turn: int) -> None:
+    def __init__(self, function: Function, turn: Turn | int) -> None:
         check_callable(f"{self.method}()", function)
         self.account = name_of(function)
         self.name = f"{self.method}({self.account})"
-        self.defers = self.only_rearranges = type(function) is Normalize
+        self.defers = self.only_rearranges = type(function) in (Normalize, ToFloats)
         self.is_user_code = not self.defers
-        self.takes_rng = _takes_rng(function)
+        self.takes_rng = takes_rng(function)
         self._function = function
-        self._turn = turn
+        self._turn = Turn(turn, turn) if isinstance(turn, int) else turn
+        self._calls = SeededCalls(self.name)
 
     def _call(self, value: Any, context: Context) -> Any:
         if self.defers:
             if not isinstance(value, Deferred):  # now, while an error can name the sample
                 cast(Normalize, self._function).check(value)
             return Deferred(value, self._function)
+        seed = xxh3_64_intdigest(context.draw_name("torch", self._turn.with_user_code))
         if self.takes_rng:
-            seed = xxh3_128_intdigest(context.draw_name("rng", self._turn))
-            return self._function(value, rng=np.random.default_rng(seed))
-        return self._function(value)
+            rng_seed = xxh3_128_intdigest(context.draw_name("rng", self._turn.with_rng))
+            return self._calls(seed, self._function, value, rng=np.random.default_rng(rng_seed))
+        return self._calls(seed, self._function, value)
 
 
 class Map(Calls):
     method = "map"
 
-    def __init__(self, function: Function, turn: int, on_batches: bool) -> None:
+    def __init__(self, function: Function, turn: Turn | int, on_batches: bool) -> None:
         super().__init__(function, turn)
         self._on_batches = on_batches
 
@@ -80,7 +86,7 @@ class Map(Calls):
 class MapField(Calls):
     method = "map_dict"
 
-    def __init__(self, field: str, function: Function, turn: int) -> None:
+    def __init__(self, field: str, function: Function, turn: Turn | int) -> None:
         super().__init__(function, turn)
         self._names = alternatives(field)
 
@@ -93,7 +99,7 @@ class MapField(Calls):
 class MapItem(Calls):
     method = "map_tuple"
 
-    def __init__(self, index: int, function: Function, turn: int) -> None:
+    def __init__(self, index: int, function: Function, turn: Turn | int) -> None:
         super().__init__(function, turn)
         self._index = index
 
@@ -116,16 +122,10 @@ class Select(Calls):
 
 
 @dataclass(frozen=True)
-class Compose:
-    """A generator stage: any number in, any number out."""
+class GeneratorStage:
+    """From compose(): any number in, any number out."""
 
     function: Callable[[Iterator[Any]], Iterable[Any]]
 
 
-def _takes_rng(function: Function) -> bool:
-    if isinstance(function, functools.partial) and "rng" in function.keywords:
-        return False
-    try:
-        return "rng" in inspect.signature(getattr(function, "forward", function)).parameters
-    except (TypeError, ValueError):  # some built-ins have no signature
-        return False
+Compose = GeneratorStage

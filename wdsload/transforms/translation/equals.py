@@ -1,0 +1,105 @@
+"""For each transform of torchvision that we have too, the op of ours that equals it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from wdsload.errors import UsageError
+from wdsload.transforms import crops, flips, resizes
+from wdsload.transforms.containers import RandomApply, RandomChoice
+from wdsload.transforms.normalize import Normalize, ToFloats
+from wdsload.transforms.op import Op
+from wdsload.transforms.pixels import colours, photometric, policies
+from wdsload.transforms.pixels.erasing import RandomErasing
+from wdsload.transforms.pixels.filters import Sharpen
+from wdsload.transforms.pixels.photometric import Sometimes
+from wdsload.transforms.translation.kinds import kind_of
+from wdsload.transforms.translation.timm_ops import TIMM
+
+
+def equal_of(transform: Any) -> Op | None:
+    """None if there is none, or ours does not take these arguments."""
+    library, _, name = kind_of(transform).partition(".")
+    make = {"v1": _TORCHVISION, "v2": _TORCHVISION, "timm": TIMM}.get(library, {}).get(name)
+    try:
+        return make(transform) if make else None
+    except (UsageError, AttributeError):  # the latter, for other versions of the library
+        return None
+
+
+@dataclass(frozen=True)
+class _Like:
+    """Our op, with the arguments that their transform keeps under the same names."""
+
+    op: Callable[..., Op]
+    arguments: str
+
+    def __call__(self, theirs: Any) -> Op | None:
+        arguments = {name: getattr(theirs, name) for name in self.arguments.split()}
+        if "antialias" in arguments:
+            # These give one result on PIL images, and another on tensors.
+            mode = getattr(theirs.interpolation, "value", theirs.interpolation)
+            if mode in ("nearest", 0) or not (theirs.antialias or mode == "nearest-exact"):
+                return None
+        if isinstance(arguments.get("size"), list | tuple) and len(arguments["size"]) == 1:
+            arguments["size"] = arguments["size"][0]
+        return self.op(**arguments)
+
+
+def _random_crop(theirs: Any) -> Op:
+    padding = theirs.padding
+    if padding and kind_of(theirs) == "v2.RandomCrop":  # it keeps left, right, top, bottom
+        padding = [padding[side] for side in (0, 2, 1, 3)]
+    return crops.RandomCrop(
+        theirs.size, padding, theirs.pad_if_needed, theirs.fill, theirs.padding_mode
+    )
+
+
+def _erasing(theirs: Any) -> Op:
+    value = "random" if theirs.value is None else theirs.value
+    return RandomErasing(theirs.p, theirs.scale, theirs.ratio, value)
+
+
+def _to_dtype(theirs: Any) -> Op | None:
+    is_float = isinstance(theirs.dtype, torch.dtype) and theirs.dtype.is_floating_point
+    return ToFloats(theirs.dtype, getattr(theirs, "scale", True)) if is_float else None
+
+
+def _auto_augment(theirs: Any) -> Op:
+    rules = theirs.policies if kind_of(theirs) == "v1.AutoAugment" else theirs._policies
+    return policies.LearnedPolicy(rules, theirs.interpolation, theirs.fill)
+
+
+_RESAMPLING = "interpolation antialias"
+_POLICY = "num_magnitude_bins interpolation fill"
+
+_TORCHVISION: dict[str, Callable[[Any], Op | None]] = {
+    "CenterCrop": _Like(crops.CenterCrop, "size"),
+    "RandomCrop": _random_crop,
+    "RandomResizedCrop": _Like(crops.RandomResizedCrop, f"size scale ratio {_RESAMPLING}"),
+    "Resize": _Like(resizes.Resize, f"size max_size {_RESAMPLING}"),
+    "RandomShortestSize": _Like(resizes.RandomShortestSize, f"min_size max_size {_RESAMPLING}"),
+    "RandomHorizontalFlip": _Like(flips.RandomHorizontalFlip, "p"),
+    "RandomVerticalFlip": _Like(flips.RandomVerticalFlip, "p"),
+    "ColorJitter": _Like(photometric.ColorJitter, "brightness contrast saturation hue"),
+    "GaussianBlur": _Like(photometric.GaussianBlur, "kernel_size sigma"),
+    "RandomGrayscale": _Like(photometric.RandomGrayscale, "p"),
+    "RandomSolarize": _Like(photometric.RandomSolarize, "threshold p"),
+    "RandomAdjustSharpness": lambda t: Sometimes(Sharpen(t.sharpness_factor), t.p),
+    "RandomAutocontrast": lambda t: Sometimes(colours.AutoContrast(), t.p),
+    "RandomEqualize": lambda t: Sometimes(colours.Equalize(), t.p),
+    "RandomInvert": lambda t: Sometimes(colours.invert(), t.p),
+    "RandomPosterize": lambda t: Sometimes(colours.posterize(t.bits), t.p),
+    "RandomErasing": _erasing,
+    "RandAugment": _Like(policies.RandAugment, f"num_ops magnitude {_POLICY}"),
+    "TrivialAugmentWide": _Like(policies.TrivialAugmentWide, _POLICY),
+    "AutoAugment": _auto_augment,
+    "RandomApply": _Like(RandomApply, "transforms p"),
+    "RandomChoice": _Like(RandomChoice, "transforms p"),
+    "ToTensor": lambda _: ToFloats(torch.float32, scale=True),
+    "ToDtype": _to_dtype,
+    "ConvertImageDtype": _to_dtype,
+    "Normalize": _Like(Normalize, "mean std"),
+}

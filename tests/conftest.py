@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 # No test may look for a real cloud, a metadata address or a telemetry server.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    GCSFS_NO_TELEMETRY="1",
+    NO_GCE_CHECK="true",
     GLOO_SOCKET_IFNAME="lo",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",

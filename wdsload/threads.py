@@ -12,14 +12,18 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+C = TypeVar("C", bound="Closeable")
 
 _open_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+_open_loops: "weakref.WeakKeyDictionary[Generator[Any, None, None], int]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class Pool:
@@ -108,6 +112,38 @@ class Pool:
             del task  # do not pin the result while idle
 
 
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+class Resources:
+    """What one thread opens, and another may close at any moment."""
+
+    def __init__(self) -> None:
+        self._open: list[Closeable] = []
+        self._closed = False
+
+    def add(self, resource: C) -> C:
+        self._open.append(resource)
+        if self._closed:  # so nothing else will close it
+            self.close()
+            raise CancelledError
+        return resource
+
+    def release(self, resource: Closeable) -> bool:
+        """Leaves a resource to the caller. False if it has been closed."""
+        with suppress(ValueError):
+            self._open.remove(resource)
+            return True
+        return False
+
+    def close(self) -> None:
+        self._closed = True
+        for resource in list(self._open):
+            if self.release(resource):
+                resource.close()
+
+
 def _join(thread: threading.Thread, deadline: float) -> None:
     """`join` returns while OpenSSL still cleans up under a lock, which a fork would inherit."""
     thread.join(max(0.0, deadline - time.monotonic()))
@@ -124,12 +160,21 @@ def _run(
         future.set_exception(error)
 
 
+def closed_at_exit(loop: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Left to the garbage collector, it could be closed when the modules it needs are gone."""
+    _open_loops[loop] = os.getpid()
+    return loop
+
+
 @atexit.register
 def _close_all() -> None:
     # A daemon thread that is inside torch when the interpreter ends aborts the process.
     pools = list(_open_pools)
     for pool in pools:
         pool.closing.set()
+    for loop, pid in list(_open_loops.items()):
+        if pid == os.getpid():
+            close_generator(loop)
     for pool in pools:
         pool.close()
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from wdsload.plan.buffer import Buffer, capacity_with_echo
-from wdsload.plan.epoch import continue_on, plan_epoch
-from wdsload.plan.lines import Passes, Population, Shifted
+from wdsload.plan.epoch import continue_on
+from wdsload.plan.lines import Population
+from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 
 
 def population(counts, sample_bytes=1000, echo=1):
@@ -12,21 +12,24 @@ def population(counts, sample_bytes=1000, echo=1):
     return Population(starts, np.broadcast_to(np.int64(sample_bytes), len(counts)), echo)
 
 
-class Planner:
-    def __init__(self, people, order="shards", capacity=None, seed=0, epoch_size=None):
-        self.line = Passes(people, order, seed)
-        self.total = epoch_size or people.samples * people.echo
-        self.seed = seed
-        self.buffer = None
-        if capacity:
-            capacity = capacity_with_echo(capacity, people.echo)
-            head_start = 3 if order == "shards" else None
-            self.buffer = Buffer(capacity, people.bytes_of, people.mean_bytes, head_start)
+def source(people, order="shards", capacity=None, seed=0, weight=1.0):
+    """A source whose passes the planner will put in this order."""
+    shuffle = None if order == "stored" else Shuffle(capacity or 1, in_samples=False)
+    return SourceSpec(people, seed, shuffle, True, shuffled=order != "blocks", weight=weight)
+
+
+def planned(people, order="shards", capacity=None, seed=0, epoch_size=None):
+    return Epochs(Planner((source(people, order, capacity, seed),), seed, epoch_size))
+
+
+class Epochs:
+    def __init__(self, planner):
+        self.planner = planner
+        self.total = planner.epoch_size or planner.items_per_pass
 
     def plan(self, layout, position):
         position, _ = continue_on(layout, position, self.total)
-        line = Shifted(self.line, position.epoch * self.total)
-        return position, plan_epoch(line, self.total, self.buffer, self.seed, position)
+        return position, self.planner.plan(position)
 
     def batches(self, layout, position):
         """The position on this layout, and each rank's batches from there. Padding is []."""

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.plan.plans import Planner, flat, in_global_order, population
+from tests.plan.plans import flat, in_global_order, planned, population
 from wdsload.plan.epoch import Position
 from wdsload.plan.schedule import Layout
 
@@ -15,9 +15,9 @@ def planners(draw):
     counts = draw(shard_counts)
     sizes = draw(st.lists(st.integers(1, 5000), min_size=len(counts), max_size=len(counts)))
     people = population(counts, sizes, echo=draw(st.sampled_from([1, 1, 3])))
-    order = draw(st.sampled_from(["stored", "shards", "blocks", "samples"]))
+    order = draw(st.sampled_from(["stored", "shards", "blocks"]))
     capacity = draw(st.sampled_from([None, 1, 3000, 40_000, 10**9]))
-    return Planner(people, order, capacity, seed=draw(st.integers(0, 5)))
+    return planned(people, order, capacity, seed=draw(st.integers(0, 5)))
 
 
 @st.composite
@@ -99,7 +99,7 @@ def test_resuming_far_into_a_long_lane_with_skewed_sample_sizes():
     people = population([30_000, 500, 40_000], [100, 90_000, 300])
     layout = Layout(1, 1, 64)
     for order in ("shards", "blocks"):
-        planner = Planner(people, order, capacity=400_000)
+        planner = planned(people, order, capacity=400_000)
         start, [whole] = planner.batches(layout, Position())
         for steps in (3, 470, 1000):
             assert planner.batches(layout, start.after(steps))[1] == [whole[steps:]]

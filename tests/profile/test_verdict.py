@@ -9,8 +9,8 @@ import wdsload
 from tests.profile.planted import quick_augment, write
 from tests.storage.web import WebServer
 from wdsload import transforms as T
-from wdsload.stream import verdict
-from wdsload.stream.verdict import Timings, judge
+from wdsload.stream import advice as verdict
+from wdsload.stream.advice import Timings, judge
 
 
 @pytest.fixture

@@ -15,10 +15,9 @@ import pytest
 from tests.stream.data import numbers, seen
 from wdsload import Dataset, Loader, WdsloadError
 from wdsload.plan.epoch import Leg, Position
-from wdsload.stream.dealing import Assignment, Dealer
-from wdsload.stream.lanes.reading import Carried
-from wdsload.stream.planning import layout_of
-from wdsload.threads import Pool
+from wdsload.stream.read import reader_for
+from wdsload.stream.read.base import Assignment
+from wdsload.threads import Pool, Resources
 
 WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": "cpu"}]
 
@@ -61,24 +60,25 @@ def test_nothing_is_left_running(source, options, request):
     assert_returns_to(before)
 
 
-def test_a_closed_dealer_opens_no_new_lane(unindexed):
-    recipe = Dataset(unindexed, epoch_size=90).select(bool).batched(4)._recipe
-    part = Assignment(Position(0, (Leg(layout_of(recipe, 1, 0)),)), 0, threads=2)
-    before = resources()
-    dealer = Dealer(recipe, part, Carried())
-    groups = dealer.groups()
-    next(groups)
-    dealer.close()
+def test_a_reader_opens_no_new_lane_once_its_resources_are_closed(unindexed):
+    reader = reader_for(Dataset(unindexed, epoch_size=90).select(bool).batched(4)._recipe)
+    part = Assignment(Position(0, (Leg(reader.layout(1, 2)),)), 0, threads=2)
+    before, opened = resources(), Resources()
+    batches = reader.batches(part, opened)
+    next(batches)
+    opened.close()
     with pytest.raises(CancelledError):
-        next(groups)  # as the dealing thread may, until it is stopped
+        next(batches)  # as the reading thread may, until it is stopped
     assert_returns_to(before)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows a thread that is ending")
 def test_a_closed_pool_has_no_thread_that_could_hold_a_lock_at_a_fork():
     for _ in range(500):
         with Pool(1, "test") as pool:
-            thread = pool.submit(threading.get_native_id).result()
-        assert not os.path.exists(f"/proc/self/task/{thread}")
+            task = f"/proc/self/task/{pool.submit(threading.get_native_id).result()}"
+            assert os.path.exists(task)
+        assert not os.path.exists(task)
 
 
 def test_a_killed_worker_is_an_error(hundred):
@@ -114,7 +114,8 @@ def test_ctrl_c_and_exit_with_a_loop_still_open(photos, workers):
         try:
             assert process.stdout.readline() == "running\n"
             os.killpg(process.pid, signal.SIGINT)
-            assert process.communicate(timeout=60) == ("stopped\n", "")
+            output, errors = process.communicate(timeout=60)
+            assert (output, errors) == ("stopped\n", ""), errors
             assert process.returncode == 0
         finally:
             process.kill()

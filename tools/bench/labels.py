@@ -10,7 +10,7 @@ from tools.bench.harness import Row, Setup, at_least
 from wdsload import Dataset
 from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.hashing import Ints
-from wdsload.stream.planning import layout_of, plan_of
+from wdsload.plan.schedule import Layout
 
 _CLASSES, _BATCH, _BUFFER = 1000, 256, 5000
 _SHARD_SAMPLES = 2285  # 256 MB
@@ -45,11 +45,8 @@ def distinct_labels(lanes: Iterable[Ints], batch: int = _BATCH) -> float:
 
 def _ours(dataset: Dataset, lanes: int) -> list[Ints]:
     recipe = dataset.shuffle(_BUFFER).batched(_BATCH)._recipe
-    position = Position(0, (Leg(layout_of(recipe, lanes, 0)),))
-    plan, population = (
-        plan_of(recipe, position, recipe.epoch_items or 0),
-        recipe.sources[0].population,
-    )
+    position = Position(0, (Leg(Layout(lanes, lanes, _BATCH)),))
+    plan, population = recipe.planner.plan(position), recipe.sources[0].population
     items = (np.concatenate([items for _, items in plan.departures(lane)]) for lane in range(lanes))
     return list(map(population.sample_of, items))
 

@@ -9,10 +9,10 @@ from tools.bench import data
 from tools.bench.harness import Row, Setup, at_most
 from tools.bench.usage import MB
 from wdsload import Dataset
-from wdsload.plan.epoch import Position, continue_on
+from wdsload.plan.epoch import Position
 from wdsload.stream import state as states
-from wdsload.stream.lanes.blocks import blocks_of
-from wdsload.stream.planning import layout_of, plan_of
+from wdsload.stream.read import reader_for
+from wdsload.stream.read.blocks import blocks_of
 from wdsload.stream.recipe import Recipe
 
 _RANKS, _WORKERS, _BATCH = 1024, 8, 256
@@ -47,11 +47,11 @@ def run(setup: Setup) -> list[Row]:
 
 
 def _state_after(recipe: Recipe, history: list[tuple[int, float]]) -> dict[str, Any]:
-    position, total = Position(0), recipe.epoch_items or 0
+    position, reader = Position(0), reader_for(recipe)
     for ranks, share in history:
         if share:
-            position, schedule = continue_on(layout_of(recipe, ranks, _WORKERS), position, total)
-            position = position.after(int(share * len(schedule.batches_of(0, 0))))
+            position, steps = reader.start(position, reader.layout(ranks, _WORKERS), 0)
+            position = position.after(int(share * (steps or 0)))
     return states.dump(states.facts_of(recipe), position)
 
 
@@ -60,9 +60,10 @@ def _seconds_to_plan(recipe: Recipe, state: dict[str, Any]) -> float:
     source = replace(recipe.sources[0], catalog=replace(recipe.sources[0].catalog))
     recipe = replace(recipe, sources=(source,))
     began = perf_counter()
-    total, layout = recipe.epoch_items or 0, layout_of(recipe, _RANKS, _WORKERS)
-    position, _ = continue_on(layout, states.load(states.facts_of(recipe), state), total)
-    plan, lane = plan_of(recipe, position, total), layout.lanes // 2
+    reader = reader_for(recipe)
+    layout = reader.layout(_RANKS, _WORKERS)
+    position, _ = reader.start(states.load(states.facts_of(recipe), state), layout, 0)
+    plan, lane = recipe.planner.plan(position), layout.lanes // 2
     next(blocks_of(source, plan.arrivals(lane)))
     departures, planned = plan.departures(lane), 0
     while planned < _BATCH:

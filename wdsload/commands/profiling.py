@@ -11,7 +11,7 @@ from wdsload.codecs.decode import Limits, extension_of
 from wdsload.codecs.images import IMAGE_EXTENSIONS
 from wdsload.errors import UsageError
 from wdsload.stream.dataset import Dataset
-from wdsload.stream.lanes.reading import size_of
+from wdsload.stream.read.base import size_of
 from wdsload.stream.loader import Loader
 from wdsload.stream.map_dataset import MapDataset
 from wdsload.stream.stages.base import DECODING, Context, Stage
@@ -93,8 +93,8 @@ def loader_of(
             batch_size,
             even=recipe.even or bool(recipe.batched),
             threads=threads,
-            num_workers=(made._workers if threads is None else 0) if workers is None else workers,
-            device=made._runner.device,
+            num_workers=(made._pipeline.workers if threads is None else 0) if workers is None else workers,
+            device=made._pipeline.device,
         )
     if isinstance(made, MapDataset):
         return DataLoader(made, batch_size, shuffle=True, num_workers=workers or 0)

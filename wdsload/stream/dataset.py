@@ -15,20 +15,19 @@ from wdsload.codecs.decode import Limits
 from wdsload.codecs.images import MAX_PIXELS
 from wdsload.errors import UsageError
 from wdsload.format import MAX_MEMBER_SIZE, open_catalog
-from wdsload.plan.epoch import Leg, Position
+from wdsload.plan.epoch import Position
+from wdsload.plan.planner import Shuffle
 from wdsload.storage import Storage
-from wdsload.stream import engine, subsets
-from wdsload.stream.budget import Budget
-from wdsload.stream.dealing import Assignment
-from wdsload.stream.epoch_counter import EpochCounter
-from wdsload.stream.lanes.reading import Carried
-from wdsload.stream.planning import layout_of, length_of
-from wdsload.stream.recipe import Recipe, Shuffle, Source, Step
+from wdsload.stream.read import reader_for
+from wdsload.stream.read.base import Assignment
+from wdsload.stream.recipe import Recipe, Source, Step
+from wdsload.stream.run.epoch_counter import EpochCounter
+from wdsload.stream.run.pipeline import Pipeline
 from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of
+from wdsload.stream.selection import subset as subsets
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import Compose, Function, Select, check_callable
-from wdsload.stream.stages.slots import private_memory, shared_memory
 
 Location = str | os.PathLike[str]
 
@@ -77,13 +76,13 @@ class Dataset(Chain, IterableDataset[Any]):
         self._start(Recipe((only,), seed, epoch_size, rank, world_size, lanes), 0)
 
     def _start(self, recipe: Recipe, epoch: int) -> None:
-        if recipe.epoch_size and recipe.sources_counted:
+        if recipe.epoch_size and recipe.has_counts:
             for source in recipe.sources:
                 if not source.population.samples:
                     raise UsageError("epoch_size cannot be met from a dataset with no samples.")
         self._recipe = recipe
         self._epochs = EpochCounter(epoch)
-        self._carried = Carried()
+        self._pipeline = Pipeline(reader_for(recipe))
         self._parent: tuple[Place, bool] | None = None  # as a spawned worker's parent saw it
 
     @classmethod
@@ -109,7 +108,7 @@ class Dataset(Chain, IterableDataset[Any]):
         source, *others = self._recipe.sources
         if others:
             raise UsageError("A mix has no positions of its own. Take subsets before mix().")
-        if not self._recipe.sources_counted:
+        if not self._recipe.has_counts:
             raise UsageError("subset() needs an index. Add one with `wdsload index`.")
         if keys is None:
             return self._with_sources([replace(source, subset=subsets.by_indices(source, indices))])
@@ -166,7 +165,7 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def __len__(self) -> int:
         """How many values this rank gets in an epoch."""
-        return length_of(self._recipe, *self._situation()[0], workers=0)
+        return self._pipeline.reader.length(*self._situation()[0], workers=0)
 
     def __bool__(self) -> bool:
         return True  # or Python would ask for the length
@@ -176,7 +175,7 @@ class Dataset(Chain, IterableDataset[Any]):
         return self._values(self._epochs.begin_loop() if get_worker_info() else None)
 
     def _values(self, loop: int | None) -> Iterator[Any]:
-        recipe, worker = self._recipe, get_worker_info()
+        reader, worker = self._pipeline.reader, get_worker_info()
         place, accelerated = self._situation()
         if accelerated and place.world_size > 1:
             raise UsageError(
@@ -184,17 +183,14 @@ class Dataset(Chain, IterableDataset[Any]):
                 "this Dataset is split already, so samples would be lost. Use wdsload.Loader, "
                 "which they leave alone, or wdsload.MapDataset."
             )
-        layout = layout_of(recipe, place.world_size, worker.num_workers if worker else 0)
-        position = Position(self._epoch_of(loop, place), (Leg(layout),))
+        layout = reader.layout(place.world_size, worker.num_workers if worker else 0)
+        position, _ = reader.start(Position(self._epoch_of(loop, place)), layout, place.rank)
         part = Assignment(position, place.rank)
         if worker:
             part = replace(part, worker=worker.id, workers=worker.num_workers, seeding="own")
-        allocate = shared_memory if worker else private_memory
-        budget = Budget(recipe.max_errors)
-        with closing(engine.run(recipe, part, self._carried, allocate)) as deliveries:
-            for delivery in deliveries:
-                budget.charge(delivery.lane, delivery.skipped)
-                yield from delivery.values
+        with closing(self._pipeline.run(part)) as batches:
+            for batch in batches:
+                yield from batch.values
 
     def _epoch_of(self, loop: int | None, place: Place) -> int:
         loop = self._epochs.begin_loop() if loop is None else loop

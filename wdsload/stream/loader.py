@@ -13,15 +13,17 @@ import torch
 
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
-from wdsload.plan.epoch import Leg, Position, continue_on
+from wdsload.plan.epoch import Position
 from wdsload.stream import state as states
 from wdsload.stream.dataset import Dataset
-from wdsload.stream.planning import layout_of, length_of
+from wdsload.stream.read import reader_for
+from wdsload.stream.read.base import Assignment
 from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.run.device import checked_device
+from wdsload.stream.run.pipeline import Pipeline, with_last_marked
 from wdsload.stream.run.ranks import place_of
-from wdsload.stream.runner import Runner
 from wdsload.stream.stats import Stats, add_seconds
+from wdsload.threads import closed_at_exit
 
 
 def _warn_of_late_change() -> None:
@@ -74,10 +76,9 @@ class Loader:
 
         self.dataset = dataset
         self._recipe = recipe
-        self._workers = workers
-        self._runner = Runner(
-            recipe, workers, threads, None if device is None else checked_device(device)
-        )
+        self._threads = threads
+        device = None if device is None else checked_device(device)
+        self._pipeline = Pipeline(reader_for(recipe), workers, device)
         self._stats = Stats(threads, workers, recipe)
         self._loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         self._dataset_epoch_set = dataset._epochs.times_set
@@ -88,13 +89,13 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank."""
-        return length_of(self._recipe, *place_of(self._recipe), self._workers)
+        return self._pipeline.reader.length(*place_of(self._recipe), self._pipeline.workers)
 
     def __bool__(self) -> bool:
         return True  # or Python would ask for the length
 
     def __iter__(self) -> Iterator[Any]:
-        loop = self._loop()
+        loop = closed_at_exit(self._loop())
         self._loops.add(loop)
         return loop
 
@@ -117,7 +118,7 @@ class Loader:
         size, padded = self._last_batch
         mask = torch.zeros(size, dtype=torch.bool, device="cpu")
         mask[padded] = True
-        return mask.to(self._runner.device)
+        return mask.to(self._pipeline.device)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed over so far: small JSON, the same on every rank."""
@@ -138,7 +139,7 @@ class Loader:
         """Ends any loop, and stops all threads and workers. A later loop starts them again."""
         for loop in list(self._loops):
             loop.close()
-        self._runner.close()
+        self._pipeline.close()
 
     def __enter__(self) -> "Loader":
         return self
@@ -171,19 +172,21 @@ class Loader:
         stats, batched = self._stats, self._recipe.batched
         stats.begin_loop(steps)
         step = 0
-        with closing(self._runner.run(start, rank, steps)) as deliveries:
-            for delivery, is_last in deliveries:
-                stats.samples += delivery.samples
-                stats.skipped += len(delivery.skipped)
-                add_seconds(stats.work, delivery.seconds)
-                for row, value in enumerate(delivery.values, 1):
+        built = self._pipeline.run(self._assignment(start, rank))
+        with closing(with_last_marked(built, steps)) as batches:
+            for batch, is_last in batches:
+                stats.samples += batch.samples
+                stats.skipped += len(batch.skipped)
+                add_seconds(stats.work, batch.seconds)
+                stats.paths.update(batch.counts)
+                for row, value in enumerate(batch.values, 1):
                     if batched:
-                        self._last_batch = delivery.samples, delivery.padded
+                        self._last_batch = batch.samples, batch.padded
                     else:
-                        self._last_batch = 1, [0] if row - 1 in delivery.padded else []
+                        self._last_batch = 1, [0] if row - 1 in batch.padded else []
                     step += 1
                     self._position, self._steps = start, step
-                    if is_last and row == len(delivery.values):
+                    if is_last and row == len(batch.values):
                         self._position, self._steps = Position(start.epoch + 1), 0
                     handed = perf_counter()
                     stats.note_wait(handed - asked, is_first=step == 1)
@@ -206,16 +209,10 @@ class Loader:
     def _enter(self, rank: int, world_size: int) -> tuple[Position, int | None]:
         """Where this loop starts, and how many steps it has if that is known."""
         self._follow_dataset()
-        recipe, epoch = self._recipe, self._position.epoch
-        layout = layout_of(recipe, world_size, self._workers)
-        loaded = self._loaded
-        start = loaded if loaded and loaded.epoch == epoch else Position(epoch)
-        if not recipe.counted and any(leg.layout != layout for leg in start.legs):
-            raise UsageError(
-                f"An uncounted stream resumes only on the layout that saved it, "
-                f"{start.legs[-1].layout}, not on {layout}. Use that, or call set_epoch() to go "
-                "on with the next epoch. With an index and no filters, any layout works."
-            )
+        reader, epoch, loaded = self._pipeline.reader, self._position.epoch, self._loaded
+        position = loaded if loaded and loaded.epoch == epoch else Position(epoch)
+        layout = reader.layout(world_size, self._pipeline.workers)
+        start, steps = reader.start(position, layout, rank)
         if loaded and loaded == Position(epoch + 1):
             logging.getLogger("wdsload").warning(
                 "The loaded state is past the end of epoch %d, and set_epoch() runs that epoch "
@@ -223,11 +220,13 @@ class Loader:
                 epoch,
             )
         self._loaded = None
-        steps = None
-        if recipe.epoch_items is None:
-            start = Position(epoch, start.legs or (Leg(layout),))
-        else:
-            start, schedule = continue_on(layout, start, recipe.epoch_items)
-            steps = len(schedule.batches_of(rank, start.legs[-1].done))
         self._move_to(start)
         return start, steps
+
+    def _assignment(self, start: Position, rank: int) -> Assignment:
+        if self._pipeline.workers:  # they take turns step by step
+            return Assignment(start, rank, threads=self._threads, single_steps=True, seeding="own")
+        if self._threads:
+            return Assignment(start, rank, threads=self._threads)
+        seeded = self._recipe.has_user_code  # step by step, too
+        return Assignment(start, rank, in_caller=True, single_steps=seeded, seeding="borrow")

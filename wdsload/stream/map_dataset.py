@@ -21,14 +21,14 @@ from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard, ShardReader, open_cat
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, is_local, local_path, redact
 from wdsload.stream.dataset import Location
-from wdsload.stream.epoch_counter import EpochCounter
 from wdsload.stream.recipe import Source
+from wdsload.stream.run.epoch_counter import EpochCounter
+from wdsload.stream.selection.subset import stored_keys
 from wdsload.stream.stages.base import Context, Stage
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.deferred import resolve
 from wdsload.stream.stages.running import is_error, run_stages, working_copy
 from wdsload.stream.stages.transform import Transform
-from wdsload.stream.subsets import stored_keys
 
 _WORTH_MAPPING = 1 << 20
 

@@ -1,4 +1,9 @@
-"""The immutable description of a dataset: where samples come from, and what is done to them."""
+"""The Recipe: what the user asked for, as an immutable value.
+
+It holds the sources, which say where samples come from, and the steps, which say what is done to
+them. Each method of a Dataset returns a Dataset with a new Recipe. A Recipe reads nothing and keeps
+no position, so it can be shared between threads and sent to workers.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +14,7 @@ from wdsload.codecs.decode import Limits
 from wdsload.format import Catalog
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import Population
+from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 from wdsload.storage import Storage
 from wdsload.stream.stages.base import Stage
 from wdsload.stream.stages.collate import Batched
@@ -17,21 +23,15 @@ from wdsload.stream.stages.functions import Compose, Select
 Step = Stage | Compose | Batched
 
 
-@dataclass(frozen=True)
-class Shuffle:
-    """The size of the buffer."""
-
-    amount: int
-    in_samples: bool
-
-
 @dataclass(frozen=True, eq=False)
 class Source:
+    """Some shards, and how to read them. Only a mix has more than one."""
+
     catalog: Catalog
     storage: Storage
     limits: Limits
     seed: int
-    skips: bool
+    skips: bool  # on_error="skip"
     max_errors: int
     subset: Ints | None = None  # sample numbers in stored order, sorted
     echo: int = 1
@@ -41,7 +41,7 @@ class Source:
 
     @cached_property
     def stored(self) -> Population:
-        """Every sample in the shards. Only for counted sources."""
+        """Every sample in the shards. Only for shards with counts."""
         counts = self.catalog.counts
         assert counts is not None
         sample_bytes = np.maximum(1, self.catalog.sizes // np.maximum(1, counts))
@@ -49,15 +49,26 @@ class Source:
 
     @cached_property
     def population(self) -> Population:
-        """The samples of the subset."""
+        """The samples that are selected, which are those that the plan numbers."""
         if self.subset is None:
             return self.stored
         starts = np.searchsorted(self.subset, self.stored.starts)
         return Population(starts, self.stored.sample_bytes, self.echo)
 
+    def stored_numbers(self, samples: Ints) -> Ints:
+        """Where samples of the population stand among all that are stored."""
+        return samples if self.subset is None else self.subset[samples]
+
+    @property
+    def spec(self) -> SourceSpec:
+        seekable, shuffled = self.catalog.seekable, self.catalog.shuffled
+        return SourceSpec(self.population, self.seed, self.shuffle, seekable, shuffled, self.weight)
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    """The steps fall into three runs: `filters`, then `sample_stages`, then `batch_stages`."""
+
     sources: tuple[Source, ...]
     seed: int
     epoch_size: int | None
@@ -69,12 +80,9 @@ class Recipe:
 
     @cached_property
     def filters(self) -> tuple[Step, ...]:
-        """The steps up to the last one that may change the count."""
-        last = max(
-            (n for n, step in enumerate(self.steps) if isinstance(step, Select | Compose)),
-            default=-1,
-        )
-        return self.steps[: last + 1]
+        """The steps up to the last one that may change the count. The Reader runs these."""
+        changing = (n for n, step in enumerate(self.steps) if isinstance(step, Select | Compose))
+        return self.steps[: max(changing, default=-1) + 1]
 
     @cached_property
     def batched(self) -> Batched | None:
@@ -104,29 +112,18 @@ class Recipe:
         return any(_is_user_code(step) for step in self.all_steps)
 
     @cached_property
-    def sources_counted(self) -> bool:
+    def has_counts(self) -> bool:
+        """Whether it is known how many samples the shards hold."""
         return all(source.catalog.counts is not None for source in self.sources)
 
-    @cached_property
-    def counted(self) -> bool:
-        return self.sources_counted and not self.filters
-
-    @cached_property
-    def epoch_items(self) -> int | None:
-        """What an epoch emits over all ranks, if that is known."""
-        if self.epoch_size is None and self.counted:
-            return self.sources[0].population.samples * self.sources[0].echo
-        return self.epoch_size
-
     @property
-    def max_errors(self) -> int:
-        return max((source.max_errors for source in self.sources if source.skips), default=0)
+    def counted(self) -> bool:
+        """Whether it is known how many samples come out."""
+        return self.has_counts and not self.filters
 
-    def skips(self, item: int | None = None) -> bool:
-        """Whether a bad item may be passed over. Behind a filter, its source is not known."""
-        if item is None or not self.counted:
-            return all(source.skips for source in self.sources)
-        return self.sources[item % len(self.sources)].skips
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(tuple(source.spec for source in self.sources), self.seed, self.epoch_size)
 
     def _batched_at(self) -> int:
         if self.batched is None:

@@ -1,12 +1,12 @@
 """Where a loader's time goes."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from wdsload.stream.advice import COPYING, READING, Timings, judge
 from wdsload.stream.stages.base import COLLATION, DECODING
-from wdsload.stream.verdict import COPYING, READING, Timings, judge
 
 __all__ = ["COPYING", "READING", "Stats", "add_seconds"]
 
@@ -23,6 +23,7 @@ def add_seconds(total: dict[str, float], more: Mapping[str, float]) -> None:
 class Stats(Timings):
     samples: int = 0
     skipped: int = 0
+    paths: Counter[str] = field(default_factory=Counter)  # how images were decoded and changed
     waits: deque[float] = field(default_factory=lambda: deque(maxlen=_WAITS_KEPT))
     _read_so_far: float = 0.0
     _batches_before_loop: int = 0
@@ -64,6 +65,7 @@ class Stats(Timings):
                 **own,
             },
             "functions": dict(sorted(work.items(), key=lambda item: -item[1])),
+            "paths": dict(self.paths.most_common()),
             "waits": list(self.waits),
             "bottleneck": bottleneck,
             "verdict": verdict,

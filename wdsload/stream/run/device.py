@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from wdsload.errors import UsageError
-from wdsload.stream.jobs import Delivery
+from wdsload.stream.run.batch_builder import BuiltBatch
 from wdsload.stream.run.cores import keep_torch_to_this_thread
 from wdsload.stream.stages.deferred import resolve
 from wdsload.stream.stages.slots import Allocate, pinned_memory, private_memory
@@ -44,23 +44,25 @@ class Copier:
             self.allocate = partial(_pinned_for, device)
         self._device = device
 
-    def copies(self, deliveries: Iterator[Delivery], pool: Pool) -> Generator[Delivery, None, None]:
-        for delivery in pool.map(lambda _: self._copy(next(deliveries, None)), count(), ahead=1):
-            if delivery is None:
+    def copies(
+        self, batches: Iterator[BuiltBatch], pool: Pool
+    ) -> Generator[BuiltBatch, None, None]:
+        for batch in pool.map(lambda _: self._copy(next(batches, None)), count(), ahead=1):
+            if batch is None:
                 return
             if self._stream:
-                resolve(delivery.values, self._hand_over)
-            yield delivery
+                resolve(batch.values, self._hand_over)
+            yield batch
 
-    def _copy(self, delivery: Delivery | None) -> Delivery | None:
-        if delivery is not None:
+    def _copy(self, batch: BuiltBatch | None) -> BuiltBatch | None:
+        if batch is not None:
             started = perf_counter()
             with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-                delivery.values = resolve(delivery.values, self._move)
+                batch.values = resolve(batch.values, self._move)
             if self._stream:
                 self._stream.synchronize()  # holds up this thread alone
-            delivery.seconds[COPYING] = perf_counter() - started
-        return delivery
+            batch.seconds[COPYING] = perf_counter() - started
+        return batch
 
     def _move(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and self._stream and value.is_cpu:

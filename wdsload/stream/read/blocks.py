@@ -57,9 +57,7 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
         positions, samples = positions[start:], samples[start:]
 
     for new_positions, items in pieces:
-        chosen = source.population.sample_of(items)
-        if source.subset is not None:
-            chosen = source.subset[chosen]
+        chosen = source.stored_numbers(source.population.sample_of(items))
         positions = np.concatenate([positions, new_positions])
         samples = np.concatenate([samples, chosen])
         yield from cut(final=len(samples) > 2 * _MOST_ITEMS)

@@ -14,11 +14,9 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from wdsload.errors import UsageError, WdsloadError
-from wdsload.stream import engine
-from wdsload.stream.dealing import Assignment
-from wdsload.stream.jobs import Delivery
-from wdsload.stream.lanes.reading import Carried
-from wdsload.stream.recipe import Recipe
+from wdsload.stream.read.base import Assignment, Reader
+from wdsload.stream.run.batch_builder import BuiltBatch
+from wdsload.stream.run.threaded import build_batches
 from wdsload.stream.stages.slots import shared_memory
 
 _MAILBOX_BYTES = 1 << 16
@@ -28,10 +26,10 @@ _WORTH_SHARING = 1 << 16
 class Workers:
     """They stay from one epoch to the next, since spawning them takes seconds."""
 
-    def __init__(self, recipe: Recipe, count: int, leave_deferred: bool) -> None:
+    def __init__(self, reader: Reader, count: int, leave_deferred: bool) -> None:
         self._mailbox = multiprocessing.RawArray(ctypes.c_char, _MAILBOX_BYTES)
         self._loader = DataLoader(
-            _Part(recipe, self._mailbox, leave_deferred),
+            _WorkerDataset(reader, self._mailbox, leave_deferred),
             batch_size=None,
             num_workers=count,
             collate_fn=_unchanged,
@@ -39,7 +37,7 @@ class Workers:
             generator=torch.Generator(),  # or it would draw from the trainer's
         )
 
-    def run(self, part: Assignment) -> Generator[Delivery, None, None]:
+    def run(self, part: Assignment) -> Generator[BuiltBatch, None, None]:
         self._mailbox.raw = pickle.dumps(part)
         try:
             results = iter(self._loader)  # here, since only the main thread can watch workers
@@ -48,7 +46,7 @@ class Workers:
                 f"Workers that are spawned, not forked, need stages that pickle ({error}). Define "
                 "functions at the top of a module, not as lambdas, or use threads: num_workers=0."
             ) from error
-        return _deliveries(results)
+        return _batches(results)
 
     def close(self) -> None:
         # DataLoader has no public way to stop persistent workers while an error refers to them.
@@ -58,7 +56,7 @@ class Workers:
             results._shutdown_workers()
 
 
-def _deliveries(results: Iterator[Any]) -> Generator[Delivery, None, None]:
+def _batches(results: Iterator[Any]) -> Generator[BuiltBatch, None, None]:
     try:
         for result in results:
             if isinstance(result, bytes):
@@ -78,12 +76,11 @@ class _WorkerTraceback(Exception):
     """The cause of an error, which does not pickle."""
 
 
-class _Part(IterableDataset[Any]):
-    def __init__(self, recipe: Recipe, mailbox: Any, leave_deferred: bool) -> None:
-        self._recipe = recipe
+class _WorkerDataset(IterableDataset[Any]):
+    def __init__(self, reader: Reader, mailbox: Any, leave_deferred: bool) -> None:
+        self._reader = reader
         self._mailbox = mailbox
         self._leave_deferred = leave_deferred
-        self._carried = Carried()
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
@@ -93,10 +90,8 @@ class _Part(IterableDataset[Any]):
 
     def _results(self, part: Assignment) -> Iterator[Any]:
         try:
-            deliveries = engine.run(
-                self._recipe, part, self._carried, shared_memory, self._leave_deferred
-            )
-            yield from map(_pickled, deliveries)
+            batches = build_batches(self._reader, part, shared_memory, self._leave_deferred)
+            yield from map(_pickled, batches)
         except WdsloadError as error:  # DataLoader would bury its text in a traceback
             cause = error.__cause__
             yield error, cause and "\n" + "".join(traceback.format_exception(cause))
@@ -113,10 +108,10 @@ class _Pickler(ForkingPickler):
         return NotImplemented
 
 
-def _pickled(delivery: Delivery) -> bytes:
+def _pickled(batch: BuiltBatch) -> bytes:
     """If DataLoader's own queue failed to pickle a batch, the parent would wait for ever."""
     try:
-        return bytes(_Pickler.dumps(delivery))
+        return bytes(_Pickler.dumps(batch))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise UsageError(
             f"A batch cannot leave its worker, since it does not pickle ({error}). Return tensors "

@@ -1,1 +1,0 @@
-"""From shards to each batch's samples, still encoded: block reads and shuffle buffers."""

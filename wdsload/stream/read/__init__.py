@@ -1,0 +1,13 @@
+"""Readers: from shards to each batch's samples, still encoded."""
+
+from wdsload.stream.read.base import Reader
+from wdsload.stream.read.counted import CountedReader
+from wdsload.stream.read.uncounted import CyclingReader, OnePassReader
+from wdsload.stream.recipe import Recipe
+
+
+def reader_for(recipe: Recipe) -> Reader:
+    """The one place where counted and uncounted streams part ways."""
+    if recipe.counted:
+        return CountedReader(recipe)
+    return CyclingReader(recipe) if recipe.epoch_size else OnePassReader(recipe)

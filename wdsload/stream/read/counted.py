@@ -1,0 +1,90 @@
+"""The reader for streams whose length is known. It carries out the plan, and can start anywhere."""
+
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from wdsload.plan.buffer import Piece
+from wdsload.plan.epoch import LegPlan
+from wdsload.plan.planner import spare_positions
+from wdsload.stream.bad_samples import Candidates
+from wdsload.stream.read.base import Assignment, RawBatch, Reader
+from wdsload.stream.read.prefetch import ReadAhead
+from wdsload.stream.stats import READING
+from wdsload.threads import Resources
+
+
+class CountedReader(Reader):
+    @property
+    def epoch_items(self) -> int:
+        return self.recipe.epoch_size or self.recipe.planner.items_per_pass
+
+    def batches(self, part: Assignment, resources: Resources) -> Generator[RawBatch, None, None]:
+        plan = self.recipe.planner.plan(part.position)
+        reads = resources.add(ReadAhead(self._cache, part.lanes_of_rank, part.in_caller))
+        spares = partial(_spares, reads, plan)
+
+        def open_lane(number: int) -> CountedLane:
+            return resources.add(CountedLane(reads, plan, number, spares))
+
+        yield from self._scheduled(plan.schedule, part, open_lane, spares)
+
+
+class CountedLane:
+    """A shuffle buffer: the plan's arrivals are read into it, and its departures taken out."""
+
+    def __init__(
+        self, reads: ReadAhead, plan: LegPlan, lane: int, spares: Callable[[int], Candidates]
+    ) -> None:
+        self._lane = lane
+        self._spares = spares
+        self._departures = plan.departures(lane)
+        self._positions: list[int] = []
+        self._items: list[int] = []
+        self._taken = 0
+        self._buffer: dict[int, Any] = {}  # records, by their position on the line
+        self._prefetchers = [
+            reads.prefetcher(number, _of_source(number, reads.sources, plan.arrivals(lane)))
+            for number in range(reads.sources)
+        ]
+
+    def take(self, count: int) -> RawBatch:
+        while len(self._positions) - self._taken < count and (new := next(self._departures, None)):
+            self._positions = self._positions[self._taken :] + new[0].tolist()
+            self._items = self._items[self._taken :] + new[1].tolist()
+            self._taken = 0
+        start = self._taken
+        positions = self._positions[start : start + count]
+        self._taken += len(positions)
+
+        started = perf_counter()
+        for prefetcher in self._prefetchers:
+            prefetcher.read_ahead()
+        last = max(positions, default=-1)
+        for prefetcher in self._prefetchers:
+            prefetcher.fill(self._buffer, last)
+        records, items = list(map(self._buffer.pop, positions)), self._items[start : self._taken]
+        seconds = {READING: perf_counter() - started}
+        return RawBatch(self._lane, records, items, self._spares, seconds=seconds)
+
+    def close(self) -> None:
+        for prefetcher in self._prefetchers:
+            prefetcher.close()
+
+
+def _spares(reads: ReadAhead, plan: LegPlan, key: int) -> Candidates:
+    """Samples from seeded places in the epoch. Each costs one read."""
+    for position in spare_positions(plan.schedule.total, key):
+        item = plan.line.take(position, position + 1)
+        yield reads.read_now(int(item[0]) % reads.sources, item // reads.sources)[0], int(item[0])
+
+
+def _of_source(number: int, sources: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """One source's part of a mix."""
+    for positions, items in pieces:
+        own_items, origins = np.divmod(items, sources)
+        if (chosen := origins == number).any():
+            yield positions[chosen], own_items[chosen]

@@ -1,0 +1,184 @@
+"""Reads the blocks that a lane will need, ahead of the need, on threads."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import closing
+from typing import Any, Protocol
+
+import numpy as np
+
+from wdsload.errors import DamageError
+from wdsload.format import Sample, ShardReader
+from wdsload.plan.buffer import Piece
+from wdsload.plan.hashing import Ints
+from wdsload.storage import is_local
+from wdsload.stream.read.blocks import Block, blocks_of
+from wdsload.stream.read.scanning import RowScanner
+from wdsload.stream.recipe import Recipe, Source
+from wdsload.threads import Pool
+
+Record = Sample | DamageError
+
+# A disk is fastest with one reader. A bucket needs many requests in flight.
+_LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
+_REMOTE_THREADS, _REMOTE_AHEAD = 12, 96 << 20
+
+
+class ReadCache:
+    """What a process keeps from one epoch to the next. Another process starts with nothing."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self._kept: dict[tuple[int, str], dict[Any, Any]] = {}
+
+    def kept(self, kind: str) -> dict[Any, Any]:
+        return self._kept.setdefault((os.getpid(), kind), {})
+
+    def shard_reader(self, number: int) -> ShardReader:
+        """The reader of a source, which holds its sidecar pages."""
+        readers: dict[int, ShardReader] = self.kept("readers")
+        if number not in readers:
+            source = self.recipe.sources[number]
+            readers[number] = ShardReader(source.storage, source.limits.max_member_size)
+        return readers[number]
+
+    def clear(self) -> None:
+        self._kept.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReadCache, (self.recipe,)
+
+
+class Prefetcher(Protocol):
+    """Puts one source's samples into a lane's buffer, each under its position on the line."""
+
+    def read_ahead(self) -> None: ...
+
+    def fill(self, buffer: dict[int, Any], last: int) -> None:
+        """Adds every sample up to position `last`, and maybe more."""
+
+    def close(self) -> None: ...
+
+
+class ReadAhead:
+    """The threads and the memory that the lanes of one process share for reading."""
+
+    def __init__(self, cache: ReadCache, lanes: int, in_caller: bool) -> None:
+        """`lanes` is how many read at once on this rank. `in_caller` asks for no threads."""
+        self._cache = cache
+        self._recipe = recipe = cache.recipe
+        self.sources = len(recipe.sources)
+        if all(is_local(shard.url) for s in recipe.sources for shard in s.catalog.shards[:1]):
+            self._pool = Pool(0 if in_caller else _LOCAL_THREADS, "read")
+            self._ahead = _LOCAL_AHEAD // lanes
+        else:
+            self._pool = Pool(_REMOTE_THREADS, "read", patience=0.5)
+            self._ahead = _REMOTE_AHEAD // lanes
+
+    def prefetcher(self, number: int, pieces: Iterator[Piece]) -> Prefetcher:
+        """For the `number`th source, whose items arrive as `pieces` say."""
+        planner, source = self._recipe.planner, self._recipe.sources[number]
+        if not planner.is_resident(number):
+            return self._of_blocks(number, pieces, int(self._ahead * planner.shares[number]))
+        residents = self._cache.kept("residents")
+        if number not in residents:
+            samples = np.arange(source.population.samples)
+            everything = iter([(samples, samples * source.echo)])
+            residents[number] = _drain(self._of_blocks(number, everything, self._ahead), samples)
+        return ResidentPrefetcher(source, residents[number], pieces)
+
+    def read_now(self, number: int, items: Ints) -> list[Any]:
+        positions = np.arange(len(items))
+        return _drain(self.prefetcher(number, iter([(positions, items)])), positions)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _of_blocks(self, number: int, pieces: Iterator[Piece], ahead: int) -> "BlockPrefetcher":
+        source, reader = self._recipe.sources[number], self._cache.shard_reader(number)
+        return BlockPrefetcher(source, reader, pieces, self._pool, ahead)
+
+
+class BlockPrefetcher:
+    """Reads from the shards, up to `ahead` bytes before they are needed."""
+
+    def __init__(
+        self, source: Source, reader: ShardReader, pieces: Iterator[Piece], pool: Pool, ahead: int
+    ) -> None:
+        self._shards = source.catalog.shards
+        self._reader = reader
+        self._scanner = None if source.catalog.seekable else RowScanner(source, reader)
+        # A scan keeps its place from block to block, so it cannot share threads.
+        self._pool = Pool(min(1, pool.size), "scan") if self._scanner else pool
+        self._ahead = ahead
+        self._blocks = blocks_of(source, pieces)
+        self._pending: deque[tuple[Block, Future[list[Record]] | None]] = deque()
+        self._pending_bytes = 0
+
+    def read_ahead(self) -> None:
+        while self._pending_bytes < self._ahead or len(self._pending) < 2:
+            if (block := next(self._blocks, None)) is None:
+                return
+            future = self._pool.submit(self._read, block) if self._pool.size else None
+            self._pending.append((block, future))
+            self._pending_bytes += block.bytes
+
+    def fill(self, buffer: dict[int, Any], last: int) -> None:
+        self.read_ahead()
+        while self._pending and self._pending[0][0].positions[0] <= last:
+            block, future = self._pending.popleft()
+            records = future.result() if future else self._read(block)
+            buffer.update(zip(block.positions.tolist(), records, strict=True))
+            self._pending_bytes -= block.bytes
+            self.read_ahead()
+
+    def close(self) -> None:
+        for _, future in list(self._pending):
+            if future:
+                future.cancel()
+        if self._scanner:
+            self._pool.close()
+            self._scanner.close()
+
+    def _read(self, block: Block) -> list[Record]:
+        is_new = np.diff(block.rows, prepend=-1) != 0
+        rows = block.rows[is_new]
+        if self._scanner:
+            records = self._scanner.read(block.shard, rows)
+        else:
+            records = self._reader.read(self._shards[block.shard], rows, self._pool.closing)
+        if len(rows) == len(block.rows):
+            return records
+        return [records[number] for number in (np.cumsum(is_new) - 1).tolist()]
+
+
+class ResidentPrefetcher:
+    """Serves a source that is in memory."""
+
+    def __init__(self, source: Source, records: list[Record], pieces: Iterator[Piece]) -> None:
+        self._population = source.population
+        self._records = records
+        self._pieces = pieces
+        self._filled_to = -1
+
+    def read_ahead(self) -> None:
+        """There is nothing to read."""
+
+    def fill(self, buffer: dict[int, Any], last: int) -> None:
+        while self._filled_to < last and (piece := next(self._pieces, None)):
+            positions, items = piece
+            records = map(self._records.__getitem__, self._population.sample_of(items).tolist())
+            buffer.update(zip(positions.tolist(), records, strict=True))
+            self._filled_to = int(positions[-1])
+
+    def close(self) -> None:
+        """There is nothing to stop."""
+
+
+def _drain(prefetcher: Prefetcher, positions: Ints) -> list[Any]:
+    buffer: dict[int, Any] = {}
+    with closing(prefetcher):
+        prefetcher.fill(buffer, int(positions[-1]))
+    return [buffer[position] for position in positions.tolist()]

@@ -1,0 +1,113 @@
+"""The Pipeline: runs a Reader and the stages, for a Dataset and a Loader alike.
+
+`run(part, steps)` yields the built batches of one loop, in order. Threads, worker processes and the
+device only change how fast they come, never what is in them. Data flows one way:
+
+    Reader -> RawBatch -> stages -> collation -> BuiltBatch -> device -> caller
+    `------------ in this process, or in each worker -----------'
+"""
+
+import weakref
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from wdsload.errors import WdsloadError
+from wdsload.stream.bad_samples import BadSamples
+from wdsload.stream.read.base import Assignment, Reader
+from wdsload.stream.run.batch_builder import BuiltBatch
+from wdsload.stream.run.device import Copier, copy_pool
+from wdsload.stream.run.threaded import build_batches
+from wdsload.stream.run.workers import Workers
+from wdsload.stream.stages.slots import private_memory, shared_memory
+from wdsload.threads import close_generator
+
+
+class Pipeline:
+    def __init__(
+        self, reader: Reader, workers: int = 0, device: torch.device | None = None
+    ) -> None:
+        self.reader = reader
+        self.workers = workers
+        self.device = device
+        self._idle: list[Workers] = []  # left by an epoch that ran to its end
+        weakref.finalize(self, _stop, self._idle, reader)
+
+    def run(self, part: Assignment) -> Generator[BuiltBatch, None, None]:
+        """Some batches may be empty. Whoever stops early must close the generator."""
+        with ExitStack() as cleanup:
+            workers = self._take_workers(cleanup)
+            bad_samples = BadSamples(self.reader.recipe)
+            for batch in self.reader.without_replayed(self._start(part, workers, cleanup), part):
+                bad_samples.report(batch.lane, batch.skipped)
+                yield batch
+            if workers:
+                self._idle.append(workers)
+
+    def close(self) -> None:
+        _stop(self._idle, self.reader)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, (self.reader, self.workers, self.device)
+
+    def _take_workers(self, cleanup: ExitStack) -> Workers | None:
+        if not self.workers:
+            return None
+        if self._idle:
+            workers = self._idle.pop()
+        else:
+            workers = Workers(self.reader, self.workers, self.device is not None)
+        cleanup.callback(lambda: None if workers in self._idle else workers.close())
+        return workers
+
+    def _start(
+        self, part: Assignment, workers: Workers | None, cleanup: ExitStack
+    ) -> Iterator[BuiltBatch]:
+        copier = Copier(self.device) if self.device else None
+        if workers:
+            batches = workers.run(part)
+        elif copier:
+            batches = build_batches(self.reader, part, copier.allocate, leave_deferred=True)
+        else:
+            allocate = shared_memory if get_worker_info() else private_memory
+            batches = build_batches(self.reader, part, allocate, leave_deferred=False)
+        cleanup.callback(close_generator, batches)
+        if not copier:
+            return batches
+        pool = cleanup.enter_context(copy_pool(part.in_caller))
+        return cleanup.enter_context(closing(copier.copies(batches, pool)))
+
+
+def with_last_marked(
+    batches: Generator[BuiltBatch, None, None], steps: int | None
+) -> Generator[tuple[BuiltBatch, bool], None, None]:
+    """Each batch, and whether it ends the loop, which has `steps` steps if that is known.
+
+    The pipeline has ended before the last is yielded: some trainers never ask for what follows it.
+    """
+    held, skipped = None, list[WdsloadError]()
+    with closing(batches):
+        for batch in batches:
+            skipped += batch.skipped
+            if not batch.values:
+                continue
+            if held:
+                yield held, False
+            held, batch.skipped, skipped = batch, skipped, []
+            if steps is not None and (steps := steps - len(batch.values)) > 0:
+                held = None
+                yield batch, False
+    if steps:
+        raise AssertionError("The epoch did not have the steps that were planned.")
+    if held:
+        held.skipped += skipped
+        yield held, True
+
+
+def _stop(idle: list[Workers], reader: Reader) -> None:
+    reader.close()
+    while idle:
+        idle.pop().close()

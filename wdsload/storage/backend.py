@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from wdsload.errors import StorageError, UsageError
 from wdsload.storage.objects import Entry, Version
-from wdsload.storage.retry import Policy
+from wdsload.storage.retry import RetryPolicy
 from wdsload.storage.settings import family
 from wdsload.storage.urls import redact, scheme
 
@@ -33,7 +33,7 @@ class Upload(Protocol):
 class Backend(Protocol):
     """`get`, `stat` and `delete` make one attempt. The others retry each request that they make."""
 
-    policy: Policy
+    policy: RetryPolicy
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None) -> Reply: ...
     def stat(self, url: str) -> Version: ...

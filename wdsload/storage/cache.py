@@ -23,12 +23,12 @@ class CachedObject:
     identity: str  # names this version of this object; only its hash reaches the disk
     size: int
     fetch: Callable[[int, int, threading.Event | None], bytes]
-    patience: float  # with another process, which may be suspended
+    claim_timeout: float  # how long to wait for a chunk that another process is fetching
 
     def read(self, start: int, stop: int, cancel: threading.Event | None) -> bytes:
         numbers = range(start // CHUNK, -(-stop // CHUNK))
         found: dict[int, memoryview] = {}
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.claim_timeout
         while missing := [n for n in numbers if not self._load(n, start, stop, found)]:
             check_cancelled(self.url, cancel)
             # Claim what is free, and never wait while holding a claim: neighbouring ranges

@@ -25,7 +25,7 @@ _BLOCK = 4096
 _OURS = re.compile(r"[0-9a-f]{32}-\d+\.(chunk|lock)")
 _EVICT_TO = 0.9  # of the limit, so that the folder is seldom scanned
 _KEEP_FREE = 10**9
-_LEDGER_PATIENCE = 10.0
+_LEDGER_TIMEOUT = 10.0
 _STALE_LOCK_AGE = 3600
 
 _log = logging.getLogger("wdsload")
@@ -118,7 +118,7 @@ class ChunkFolder:
         os.makedirs(self._root, exist_ok=True)  # the user may delete the cache at any time
         lock = filelock.FileLock(os.path.join(self._root, "ledger.guard"))
         try:
-            lock.acquire(timeout=0.1 if self._warned else _LEDGER_PATIENCE, poll_interval=0.002)
+            lock.acquire(timeout=0.1 if self._warned else _LEDGER_TIMEOUT, poll_interval=0.002)
         except NotImplementedError:
             raise OSError("its file system has no locks") from None
         try:

@@ -16,7 +16,7 @@ from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError,
 from wdsload.storage import backend
 from wdsload.storage.backend import Reply, Upload
 from wdsload.storage.objects import Entry, Version
-from wdsload.storage.retry import PASSING_STATUSES, Fault, Policy
+from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
 from wdsload.storage.settings import RETRY_OPTIONS, family
 from wdsload.storage.urls import origin, redact, scheme, scrub
 from wdsload.threads import Pool
@@ -24,7 +24,7 @@ from wdsload.threads import Pool
 _PIECE = 8 << 20
 _ATOMIC_WRITES = ("gs", "az", "hf")
 _VERSION_KEYS = ("generation", "etag", "ETag", "mtime", "last_modified", "modify", "created")
-_PASSING_ERRORS = {  # by name: their libraries may not be installed
+_RETRYABLE_ERRORS = {  # by name: their libraries may not be installed
     *("ClientError", "TransportError", "IncompleteReadError", "ServiceResponseError"),
     *("ServiceRequestError", "ProxyError", "ConnectionError", "EOFError"),
 }
@@ -33,7 +33,7 @@ _filesystems: dict[tuple[int, str], Any] = {}
 
 
 class Filesystems:
-    def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
+    def __init__(self, options: Mapping[str, Any], policy: RetryPolicy) -> None:
         self.policy = policy
         self._options = {k: v for k, v in options.items() if k not in RETRY_OPTIONS}
         self._connecting = threading.Lock()
@@ -55,10 +55,10 @@ class Filesystems:
             raise
         after = self.stat(url)
         if not pinned and after != before:
-            raise Fault("it is being rewritten")
+            raise TransientError("it is being rewritten")
         whole = len(data) > stop - start  # the server ignored the range
         if whole and after == before and len(data) != size:
-            raise Fault(f"{len(data)} bytes came instead of {stop - start}")
+            raise TransientError(f"{len(data)} bytes came instead of {stop - start}")
         return Reply(after, whole, io.BytesIO(data).read, lambda: None)
 
     def stat(self, url: str) -> Version:
@@ -173,7 +173,7 @@ class Filesystems:
     def _explained(self, url: str) -> Iterator[None]:
         try:
             yield
-        except (WdsloadError, Fault):
+        except (WdsloadError, TransientError):
             raise
         except Exception as error:
             raise _explain(url, error) from None
@@ -221,12 +221,12 @@ def _explain(url: str, error: BaseException) -> Exception:
             return NotFoundError(f"{redact(url)} does not exist. Check the URL.")
         if isinstance(link, PermissionError) or status in (401, 403):
             return DeniedError(f"Access to {redact(url)} was refused: {cause}. Check the login.")
-        if status in PASSING_STATUSES:
-            return Fault(f"HTTP {status}")
+        if status in RETRYABLE_STATUSES:
+            return TransientError(f"HTTP {status}")
         if isinstance(link, TimeoutError | FutureTimeout | fsspec.FSTimeoutError):
-            return Fault("no answer in time", setup=backend.CHECK_ADDRESS)
-        if kinds & _PASSING_ERRORS:
-            return Fault(cause, setup=backend.CHECK_ADDRESS)
+            return TransientError("no answer in time", advice=backend.CHECK_ADDRESS)
+        if kinds & _RETRYABLE_ERRORS:
+            return TransientError(cause, advice=backend.CHECK_ADDRESS)
         link = link.__cause__
     return StorageError(f"Cannot use {redact(url)}: {cause}. Check the URL and storage options.")
 

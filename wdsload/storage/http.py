@@ -14,7 +14,7 @@ from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
 from wdsload.storage import backend
 from wdsload.storage.backend import Reply, Upload
 from wdsload.storage.objects import Entry, Version
-from wdsload.storage.retry import PASSING_STATUSES, Fault, Policy
+from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
 from wdsload.storage.urls import is_http, redact, scrub
 
 _MAX_REDIRECTS = 10
@@ -38,7 +38,7 @@ for _name in ("urllib3.connectionpool", "urllib3.connection"):
 
 
 class Http:
-    def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
+    def __init__(self, options: Mapping[str, Any], policy: RetryPolicy) -> None:
         self.policy = policy
         self._options = options
         self._managers: dict[str | None, urllib3.PoolManager] = {}
@@ -69,7 +69,7 @@ class Http:
             try:
                 return response.read(count, decode_content=False)
             except (urllib3.exceptions.HTTPError, OSError) as error:
-                raise Fault(scrub(str(error))) from None
+                raise TransientError(scrub(str(error))) from None
 
         version = Version(size, _tag(response))
         return Reply(version, response.status == 200, read, lambda: _close(response))
@@ -122,8 +122,8 @@ class Http:
         except ValueError:
             raise UsageError(f"{redact(url)} is not a valid URL. Check host and port.") from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            setup = backend.CHECK_ADDRESS if isinstance(error, _UNREACHABLE) else ""
-            raise Fault(scrub(str(error)), setup=setup) from None
+            advice = backend.CHECK_ADDRESS if isinstance(error, _UNREACHABLE) else ""
+            raise TransientError(scrub(str(error)), advice=advice) from None
         finally:
             _requesting.now = False
         raise StorageError(f"The redirects from {redact(url)} lead nowhere. Check the URL.")
@@ -181,8 +181,8 @@ def _check_status(url: str, response: urllib3.BaseHTTPResponse) -> None:
     status = response.status
     if status in (200, 206):
         return
-    if status in PASSING_STATUSES:
-        raise Fault(f"HTTP {status}", retry_after=response.headers.get("Retry-After"))
+    if status in RETRYABLE_STATUSES:
+        raise TransientError(f"HTTP {status}", retry_after=response.headers.get("Retry-After"))
     if status in (404, 410):
         raise NotFoundError(f"{redact(url)} does not exist (HTTP {status}). Check the URL.")
     if status in (401, 403, 407):

@@ -12,12 +12,12 @@ from wdsload.storage.backend import Reply
 from wdsload.storage.filesystems import Filesystems
 from wdsload.storage.http import Http
 from wdsload.storage.objects import Version
-from wdsload.storage.retry import Policy
+from wdsload.storage.retry import RetryPolicy
 from wdsload.storage.urls import redact
 
 
 class Hub(Filesystems):
-    def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
+    def __init__(self, options: Mapping[str, Any], policy: RetryPolicy) -> None:
         token = False if options.get("anon") else options.get("token")
         super().__init__({"token": token, "endpoint": options.get("endpoint_url")}, policy)
         headers = build_hf_headers(token=token)

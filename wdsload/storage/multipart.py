@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from wdsload.errors import NotFoundError, StorageError
-from wdsload.storage.retry import Fault, Policy
+from wdsload.storage.retry import RetryPolicy, TransientError
 from wdsload.threads import Pool
 
 PART_SIZE = 8 << 20  # S3 takes at most 10,000 parts, so the size doubles every 1,000
@@ -19,7 +19,7 @@ _log = logging.getLogger("wdsload")
 
 
 class MultipartUpload:
-    def __init__(self, url: str, call: Callable[..., Any], policy: Policy) -> None:
+    def __init__(self, url: str, call: Callable[..., Any], policy: RetryPolicy) -> None:
         self._url = url
         self._call = call
         self._policy = policy
@@ -55,7 +55,7 @@ class MultipartUpload:
         self._pool.close()
         if self._id is None:
             return
-        brief = Policy({"retries": 3, "backoff": self._policy.backoff}, set())
+        brief = RetryPolicy({"retries": 3, "backoff": self._policy.backoff}, set())
         try:
             with contextlib.suppress(NotFoundError):
                 brief.run(self._url, self._abort_once)
@@ -87,7 +87,7 @@ class MultipartUpload:
             nonlocal reply_lost
             try:
                 self._call("complete_multipart_upload", self._url, **request)
-            except Fault:
+            except TransientError:
                 reply_lost = True
                 raise
             except NotFoundError:  # an earlier attempt may have worked, and so closed the upload

@@ -18,7 +18,7 @@ _READ_SIZE = 1 << 16
 _READS_AHEAD = 64
 
 
-def stream(url: str, patience: float) -> Generator[bytes, None, None]:
+def stream(url: str, timeout: float) -> Generator[bytes, None, None]:
     owner = os.getpid()
     process = _start(url)
     chunks: queue.Queue[bytes] = queue.Queue(_READS_AHEAD)
@@ -28,15 +28,15 @@ def stream(url: str, patience: float) -> Generator[bytes, None, None]:
     )
     try:
         reader.start()
-        while chunk := chunks.get(timeout=patience):
+        while chunk := chunks.get(timeout=timeout):
             yield chunk
-        if status := process.wait(patience):
+        if status := process.wait(timeout):
             raise StorageError(
                 f"{redact(url)} failed with exit status {status}. Run the command to see why."
             )
     except (queue.Empty, subprocess.TimeoutExpired):
         raise StorageError(
-            f"{redact(url)} sent nothing for {patience:g} s. Check the command, or raise the "
+            f"{redact(url)} sent nothing for {timeout:g} s. Check the command, or raise the "
             "storage option 'timeout'."
         ) from None
     finally:

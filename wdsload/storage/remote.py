@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from wdsload.errors import StorageError
 from wdsload.storage.backend import Backend, require
 from wdsload.storage.objects import Pins, Version
-from wdsload.storage.retry import Attempts, Fault, Policy
+from wdsload.storage.retry import Attempts, RetryPolicy, TransientError
 from wdsload.storage.settings import Options, family
 from wdsload.storage.spool import Spool
 from wdsload.storage.urls import redact, scheme
@@ -34,7 +34,7 @@ class Remote:
         name = family(scheme(url))
         if name not in self._backends:
             options = self._options.of(name)
-            made = _backend_class(name, url)(options, Policy(options, self._reached))
+            made = _backend_class(name, url)(options, RetryPolicy(options, self._reached))
             self._backends.setdefault(name, made)
         return self._backends[name]
 
@@ -123,8 +123,8 @@ class Remote:
                 if end is None or position >= end or (total is None and position == asked_from):
                     return
                 if position == asked_from:
-                    raise Fault(f"the reply ended at byte {position}")
-            except Fault as fault:
+                    raise TransientError(f"the reply ended at byte {position}")
+            except TransientError as fault:
                 attempts.failed(fault)
                 _check_resumable(url, pins.get(url), position - start)
 
@@ -149,7 +149,7 @@ def read_ahead(
 def _skip(read: Callable[[int], bytes], count: int) -> None:
     while count:
         if not (chunk := read(min(count, PIECE))):
-            raise Fault("the reply ended early")
+            raise TransientError("the reply ended early")
         count -= len(chunk)
 
 

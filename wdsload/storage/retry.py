@@ -1,4 +1,4 @@
-"""The one retry policy. Back ends try once, and raise `Fault` where another attempt may work."""
+"""The one retry policy. Back ends try once, and raise `TransientError` where another attempt may work."""
 
 import logging
 import random
@@ -11,7 +11,7 @@ from wdsload.storage.urls import origin, redact
 
 T = TypeVar("T")
 
-PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+RETRYABLE_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 _LONGEST_PAUSE = 20.0
 _LONGEST_ASKED_PAUSE = 60.0
 _RETRIES_IF_NEVER_REACHED = 2
@@ -21,16 +21,16 @@ _log = logging.getLogger("wdsload")
 _jitter = random.SystemRandom()  # leaves the user's generator alone, and differs between forks
 
 
-class Fault(Exception):
-    """`setup` is the remedy for a fault that, at first contact, most likely is a wrong setting."""
+class TransientError(Exception):
+    """`advice` is the remedy for a fault that, at first contact, most likely is a wrong setting."""
 
-    def __init__(self, cause: str, *, setup: str = "", retry_after: str | None = None) -> None:
+    def __init__(self, cause: str, *, advice: str = "", retry_after: str | None = None) -> None:
         super().__init__(cause)
-        self.setup = setup
+        self.advice = advice
         self.pause = float(retry_after) if retry_after and retry_after.isdecimal() else 0.0
 
 
-class Policy:
+class RetryPolicy:
     def __init__(self, options: Mapping[str, Any], reached: set[str]) -> None:
         self.timeout: float = options.get("timeout", 30.0)
         self.retries: int = options.get("retries", 12)
@@ -46,7 +46,7 @@ class Policy:
             attempts.check_cancelled()
             try:
                 result = attempt()
-            except Fault as fault:
+            except TransientError as fault:
                 attempts.failed(fault)
             else:
                 attempts.succeeded()
@@ -56,7 +56,7 @@ class Policy:
 class Attempts:
     """Counts the failures in a row of one operation, and pauses after each."""
 
-    def __init__(self, policy: Policy, url: str, cancel: threading.Event | None) -> None:
+    def __init__(self, policy: RetryPolicy, url: str, cancel: threading.Event | None) -> None:
         self._policy = policy
         self._url = url
         self._cancel = cancel or threading.Event()
@@ -66,14 +66,14 @@ class Attempts:
         self._failures = 0
         self._policy.reached.add(origin(self._url))
 
-    def failed(self, fault: Fault) -> None:
+    def failed(self, fault: TransientError) -> None:
         policy, name = self._policy, redact(self._url)
         allowed = policy.retries
-        if fault.setup and origin(self._url) not in policy.reached:
+        if fault.advice and origin(self._url) not in policy.reached:
             allowed = min(allowed, _RETRIES_IF_NEVER_REACHED)
         self._failures += 1
         if self._failures > allowed:
-            remedy = fault.setup or "Check the network, or raise the storage option 'retries'."
+            remedy = fault.advice or "Check the network, or raise the storage option 'retries'."
             tries = f"{self._failures} attempts" if allowed else "1 attempt"
             raise StorageError(f"Gave up on {name} after {tries}: {fault}. {remedy}") from None
         level = logging.WARNING if self._failures == _RETRIES_BEFORE_WARNING else logging.INFO

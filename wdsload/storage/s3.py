@@ -17,11 +17,17 @@ from wdsload.storage import backend
 from wdsload.storage.backend import Reply, Upload
 from wdsload.storage.multipart import MultipartUpload
 from wdsload.storage.objects import Entry, Version
-from wdsload.storage.retry import PASSING_STATUSES, Fault, Policy
+from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
 from wdsload.storage.urls import redact, scrub
 
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "RequestExpired"}
-_PASSING = {"RequestTimeout", "SlowDown", "InternalError", "IncompleteBody", "OperationAborted"}
+_RETRYABLE_CODES = {
+    "RequestTimeout",
+    "SlowDown",
+    "InternalError",
+    "IncompleteBody",
+    "OperationAborted",
+}
 _NO_CREDENTIALS = (
     exceptions.NoCredentialsError,
     exceptions.CredentialRetrievalError,
@@ -41,7 +47,7 @@ class _Refusal(StorageError):
 
 
 class S3:
-    def __init__(self, options: Mapping[str, Any], policy: Policy) -> None:
+    def __init__(self, options: Mapping[str, Any], policy: RetryPolicy) -> None:
         if ("key" in options) != ("secret" in options):
             raise UsageError("The storage options 'key' and 'secret' go together. Give both.")
         self.policy = policy
@@ -65,7 +71,7 @@ class S3:
             try:
                 return body.read(count)  # type: ignore[no-any-return]
             except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError) as error:
-                raise Fault(scrub(str(error))) from None
+                raise TransientError(scrub(str(error))) from None
 
         return Reply(Version(size, answer.get("ETag", "")), not ranged, read, body.close)
 
@@ -126,17 +132,17 @@ class S3:
         except exceptions.ClientError as error:
             if error.response.get("Error", {}).get("Code") in _EXPIRED:
                 self._forget(client)
-                raise Fault("the credentials have expired", setup="Renew them.") from None
+                raise TransientError("the credentials have expired", advice="Renew them.") from None
             raise _explain(url, error.response) from None
         except _NO_CREDENTIALS as error:
             self._forget(client)
-            raise Fault(scrub(str(error)), setup=_LOG_IN) from None
+            raise TransientError(scrub(str(error)), advice=_LOG_IN) from None
         except exceptions.ConnectionClosedError as error:
-            raise Fault(scrub(str(error))) from None
+            raise TransientError(scrub(str(error))) from None
         except (exceptions.ConnectionError, ResponseParserError) as error:
-            raise Fault(scrub(str(error)), setup=backend.CHECK_ADDRESS) from None
+            raise TransientError(scrub(str(error)), advice=backend.CHECK_ADDRESS) from None
         except (exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
-            raise Fault(scrub(str(error))) from None
+            raise TransientError(scrub(str(error))) from None
         except (exceptions.BotoCoreError, ValueError, RuntimeError) as error:
             raise StorageError(
                 f"Cannot use {redact(url)}: {scrub(str(error))}. "
@@ -199,9 +205,9 @@ def _explain(url: str, response: Mapping[str, Any]) -> Exception:
     answer = f"HTTP {status}" if code == str(status) else f"HTTP {status}, {code}"
     headers = metadata.get("HTTPHeaders", {})
     if status == 500 and "html" in headers.get("content-type", ""):  # botocore's word for a bad 200
-        return Fault("the answer is a web page", setup=backend.CHECK_ADDRESS)
-    if status in PASSING_STATUSES or code in _PASSING:
-        return Fault(answer, retry_after=headers.get("retry-after"))
+        return TransientError("the answer is a web page", advice=backend.CHECK_ADDRESS)
+    if status in RETRYABLE_STATUSES or code in _RETRYABLE_CODES:
+        return TransientError(answer, retry_after=headers.get("retry-after"))
     if code == "NoSuchBucket":
         return NotFoundError(f"The bucket of {url} does not exist. Check name and endpoint.")
     if status == 404:

@@ -16,7 +16,7 @@ from wdsload.storage.backend import Upload
 from wdsload.storage.local import FileWriter, LocalFiles
 from wdsload.storage.objects import Entry, Pins, Writer, ends_early
 from wdsload.storage.remote import FIRST_PIECE, Remote, read_ahead
-from wdsload.storage.retry import Policy
+from wdsload.storage.retry import RetryPolicy
 from wdsload.storage.settings import Options
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Storage:
         if urls.is_local(url):
             yield from self._local.stream(url, size)
         elif urls.is_pipe(url):
-            timeout = Policy(self._options.of("pipe"), set()).timeout
+            timeout = RetryPolicy(self._options.of("pipe"), set()).timeout
             yield from pipe.stream(url, _PIPE_TIMEOUTS * timeout)
         elif cached := self._cached(url, size, digest, None):
             first = cached.read(0, min(FIRST_PIECE, cached.size), None)
@@ -197,7 +197,7 @@ class Storage:
             identity=repr((name, int(total), version.tag, digest)),
             size=int(total),
             fetch=functools.partial(self._fetch, url, size),
-            patience=max(2 * remote.backend(url).policy.timeout, 10),
+            claim_timeout=max(2 * remote.backend(url).policy.timeout, 10),
         )
 
 

@@ -1,0 +1,112 @@
+"""Runs the demo, an example and the tests in a Windows Python under Wine.
+
+python -m tools.wine                     all three
+python -m tools.wine tests/storage -x    only pytest, with these arguments
+python -m tools.wine --python SCRIPT     only Python, with the arguments that follow
+
+It needs wine, micromamba and uv; with mingw-w64 it also builds the C kernel. The Windows Python
+is kept in .venv-windows/, and is brought up to date when pyproject.toml changes.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+HOME = ROOT / ".venv-windows"
+PYTHON = HOME / "python"
+_VERSION = "3.11"
+_NO_WINDOWS_WHEEL = "cbor"  # one name a line
+_PROGRAMS = {
+    "wine": "apt-get install --no-install-recommends wine wine64",
+    "micromamba": "see https://mamba.readthedocs.io",
+    "uv": "pip install uv",
+}
+
+
+def install() -> None:
+    for program, how in _PROGRAMS.items():
+        if not _find(program):
+            sys.exit(f"{program} is not installed ({how}).")
+    if not (PYTHON / "python.exe").exists():
+        _run(
+            *("micromamba", "create", "--quiet", "--yes", "--prefix", PYTHON),
+            *("--platform", "win-64", "--channel", "conda-forge", f"python={_VERSION}"),
+            environment={"CONDA_OVERRIDE_WIN": "10"},
+        )
+    project, installed = ROOT / "pyproject.toml", HOME / "installed.toml"
+    if not installed.exists() or installed.read_bytes() != project.read_bytes():
+        (HOME / "excluded.txt").write_text(_NO_WINDOWS_WHEEL, encoding="utf-8")
+        # Unlike pip, uv can choose dependencies for another platform than its own.
+        _run(
+            *(_find("uv"), "pip", "install", "--quiet", "--python", sys.executable),
+            *("--python-platform", "x86_64-pc-windows-msvc", "--python-version", _VERSION),
+            *("--target", PYTHON / "Lib" / "site-packages"),
+            *("--requirements", project, "--extra", "test"),
+            *("--excludes", HOME / "excluded.txt"),
+        )
+        shutil.copy(project, installed)
+    if not (HOME / "wine").exists():
+        _run("wine", "wineboot", "--init", environment=_wine_environment())
+        _run("wine", "winecfg", "-v", "win10", environment=_wine_environment())
+
+
+def windows_python(*arguments: str) -> int:
+    """Its exit status. Output goes through a pipe, as Wine cannot hand Python a Unix file."""
+    with subprocess.Popen(
+        ["wine", str(PYTHON / "python.exe"), *arguments],
+        cwd=ROOT,
+        env=os.environ | _wine_environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+    ) as process:
+        while process.stdout and (output := process.stdout.read(1 << 16)):
+            sys.stdout.buffer.write(output)
+            sys.stdout.flush()
+    return process.returncode
+
+
+def _wine_environment() -> dict[str, str]:
+    return {
+        "WINEPREFIX": str(HOME / "wine"),
+        "WINEDEBUG": "-all",
+        # NumPy needs Microsoft's own C runtime. Without Mono and Gecko, Wine offers no download.
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",
+        "WINEPATH": ";".join(map(_windows_path, (PYTHON, PYTHON / "Library" / "bin"))),
+        "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for something that Wine lacks
+        "PYTHONPATH": _windows_path(ROOT),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def _windows_path(path: Path) -> str:
+    return "Z:" + str(path).replace("/", "\\")
+
+
+def _find(program: str) -> str:
+    return shutil.which(program) or shutil.which(program, path=Path(sys.executable).parent) or ""
+
+
+def _run(*command: str | Path, environment: dict[str, str] | None = None) -> None:
+    if subprocess.call(command, cwd=ROOT, env=os.environ | (environment or {})):
+        sys.exit(f"{Path(command[0]).name} failed, so Windows Python is not ready.")
+
+
+def main() -> int:
+    arguments = sys.argv[1:]
+    install()
+    if arguments[:1] == ["--python"]:
+        return windows_python(*arguments[1:])
+    if not arguments:
+        for example in ("examples/demo.py", "examples/scans_from_csv.py"):
+            if status := windows_python(example):
+                return status
+    return windows_python("-m", "pytest", *arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

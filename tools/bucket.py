@@ -107,7 +107,8 @@ class Bucket:
                 *("--certs-dir", str(folder / "certs"), "--quiet"),
             ],
             "gcs": [
-                *(sys.executable, "-m", "gcp_storage_emulator", "start", "-H", "127.0.0.1"),
+                *(sys.executable, str(Path(__file__).with_name("gcs_emulator.py"))),
+                *("start", "-H", "127.0.0.1"),
                 *("--port", port, "--in-memory", "--default-bucket", _NAME),
             ],
             "azurite": [

@@ -10,10 +10,8 @@ from tools.bucket import KINDS, Bucket, is_installed
 from tools.proxy import Proxy
 from wdsload.storage import Storage
 
-# gcsfs would otherwise look for Google's metadata server, and load gRPC.
-os.environ.update(
-    GCSFS_NO_TELEMETRY="1", NO_GCE_CHECK="true", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false"
-)
+# gcsfs would otherwise look for Google's metadata server.
+os.environ.update(GCSFS_NO_TELEMETRY="1", NO_GCE_CHECK="true")
 
 
 @dataclass

@@ -51,6 +51,8 @@ def test_lists_globs_and_deletes(place):
     storage = place.storage()
     b, a, text, deep = (place.put(n, b"12") for n in ("d/b.tar", "d/a.tar", "d/a.txt", "d/e/c.tar"))
     place.put("d2/z.tar", b"")
+    place.put("d/e/._c.tar", b"")
+    place.put("d/.wdsload/x.tar", b"")
     assert storage.list(f"{place.url}/d") == [Entry(a, 2), Entry(text, 2), Entry(b, 2)]
     assert storage.list(f"{place.url}/none/") == storage.list(a) == []
     assert expand(f"{place.url}/d/*.tar", storage) == [a, b]
@@ -86,6 +88,14 @@ def test_a_replaced_object_is_an_error(place, new):
     place.put("a.tar", new)
     with pytest.raises(StorageError, match=f"{url} changed"):
         storage.read(url, 1000, 2000)
+
+
+def test_a_read_is_one_request(place):
+    storage, url = place.storage(), place.put("a.tar", DATA)
+    storage.read(url, 0, 10)
+    place.proxy.reset()
+    assert storage.read(url, 10, 5000) == DATA[10:5000]
+    assert place.proxy.requests() == 1
 
 
 def test_each_fault_is_retried(place):

@@ -198,7 +198,7 @@ def test_a_full_disk(web, tmp_path):
     process.start()
     process.join()
     assert process.exitcode == 0
-    assert {path.name for path in files(tmp_path)} <= {"ledger", "ledger.guard"}
+    assert not files(tmp_path, "*.chunk") + files(tmp_path, "partial")
     read_in_random_ranges(storage, url, seed=0)
     assert len(files(tmp_path, "*.chunk")) == 5
 

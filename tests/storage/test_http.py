@@ -14,7 +14,7 @@ from tests.storage.web import MB, WebServer, closed_endpoint, noise
 from tools.proxy import Proxy
 from tools.relay import FAULTS
 from wdsload.errors import DamageError, DeniedError, NotFoundError, StorageError, UsageError
-from wdsload.storage import Storage, spool
+from wdsload.storage import RejectedError, Storage, UnreachableError, spool
 
 DATA = noise(9 * MB)
 QUICK = {"backoff": 0.002, "timeout": 0.5}
@@ -231,3 +231,55 @@ def test_misuse(web):
         pass
     with pytest.raises(UsageError, match="not a valid URL"):
         Storage().read_all("http://127.0.0.1:port/a")
+
+
+@pytest.mark.parametrize(
+    ("headers", "least", "most"),
+    [
+        ({"RateLimit": '"api";r=9;t=5, "resolvers";r=0;t=250'}, 251, 251),
+        ({"RateLimit": '"resolvers";r=7;t=250', "Retry-After": 3}, 3, 3),
+        ({"Retry-After": "Fri, 31 Dec 2100 23:59:59 GMT"}, 600, 600),
+        ({"Retry-After": "soon"}, 0.05, 0.1),
+    ],
+)
+def test_a_pause_that_the_server_asks_for_is_kept_and_logged(web, caplog, headers, least, most):
+    cancel = NeverCancelled()
+    web.intercept = lambda request: len(web.requests) == 1 and (429, headers, b"")
+    assert Storage().read(web.put("a", b"xy"), 0, 1, cancel=cancel) == b"x"
+    assert least <= cancel.pauses[0] <= most
+    assert (f"Waiting {most} s" in caplog.text) == (most >= 1)
+
+
+@pytest.mark.parametrize("signed_for_one_range", [False, True])
+def test_a_signed_redirect_is_reused_until_it_expires(web, signed_for_one_range):
+    signatures = {}
+
+    def sign(request):
+        signature = str(len(web.requests))
+        signatures[signature] = request.headers["Range"] if signed_for_one_range else None
+        return 302, {"Location": f"{cdn.url}/a?{signature}"}, b""
+
+    def check(request):
+        allowed = signatures.get(request.path.partition("?")[2], "expired")
+        return allowed not in (None, request.headers["Range"]) and (403, {}, b"")
+
+    with WebServer() as cdn:
+        cdn.put("a", DATA)
+        web.intercept, cdn.intercept = sign, check
+        storage = Storage({"headers": {"Authorization": "Bearer t"}})
+        for resolved in (1, 2):
+            for start in range(5):
+                assert storage.read(f"{web.url}/a", start, 99) == DATA[start:99]
+            assert len(web.requests) == resolved + signed_for_one_range
+            signatures.clear()
+        assert not [headers for *_, headers in cdn.requests if "Authorization" in headers]
+        web.intercept = lambda request: None  # it now serves the file itself
+        web.put("a", DATA)
+        assert storage.read(f"{web.url}/a", 5, 99) == DATA[5:99]
+
+
+def test_a_refusal_is_told_from_an_outage(web):
+    for status, kind in ((400, RejectedError), (405, RejectedError), (503, UnreachableError)):
+        web.intercept = lambda request, status=status: (status, {}, b"")
+        with pytest.raises(kind):
+            Storage(QUICK | {"retries": 1}).read_all(f"{web.url}/a")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import wdsload
 from tests.storage.web import WebServer, noise
 from wdsload.errors import DeniedError, NotFoundError, StorageError
 from wdsload.storage import Entry, Storage, expand
@@ -46,6 +47,28 @@ def test_lists_and_reads_with_the_token_kept_from_the_file_server(web, files):
     files.put("a.tar", DATA[::-1])
     with pytest.raises(StorageError, match="changed"):
         storage.read(url, 5, 5000)
+
+
+def test_the_hub_is_asked_once_for_a_file_and_not_for_each_range(web, files):
+    storage = Storage({"endpoint_url": web.url, "token": "hf_test"})
+    for start in range(20):
+        assert storage.read(f"{REPO}/train/a.tar", start, 5000) == DATA[start:5000]
+    assert sum("/resolve/" in path for _, path, _ in web.requests) == 1
+
+
+def test_plain_tars_at_the_root_of_a_repository(web, files, tmp_path):
+    with wdsload.ShardWriter(tmp_path) as writer:
+        writer.write({"__key__": "k", "txt": "hello"})
+    data = next(tmp_path.glob("*.tar")).read_bytes()
+    files.put("a.tar", data)
+    tree = json.dumps([{"type": "file", "path": "a.tar", "size": len(data), "oid": "1"}]).encode()
+    hub = web.intercept
+    web.intercept = lambda request: (
+        (200, {}, tree) if request.path.partition("?")[0].endswith("/tree/main") else hub(request)
+    )
+    for source in (REPO, f"{REPO}/*.tar", f"{REPO}/a.tar"):
+        options = {"endpoint_url": web.url, "token": "hf_test"}
+        assert [s["txt"] for s in wdsload.Dataset(source, storage_options=options)] == [b"hello"]
 
 
 def test_a_gated_dataset(web, files):

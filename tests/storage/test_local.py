@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -100,3 +101,70 @@ def test_any_other_fsspec_scheme(tmp_path):
         storage.read(f"{folder}/a.tar", 3, 99)
     storage.delete(f"{folder}/a.tar")
     assert storage.list(folder) == []
+
+
+def test_a_name_of_the_greatest_length(tmp_path):
+    path = tmp_path / ("n" * 251 + ".jpg")
+    with Storage().create(str(path)) as writer:
+        writer.write(b"data")
+    assert os.listdir(tmp_path) == [path.name]
+
+
+def test_exfat_on_macos_numbers_a_file_only_once_it_has_data(tmp_path, monkeypatch):
+    def as_on_exfat(real):
+        def stat(*args, **kwargs):
+            status = real(*args, **kwargs)
+            return status if status.st_size else os.stat_result((status[0], 1, *status[2:]))
+
+        return stat
+
+    monkeypatch.setattr(os, "stat", as_on_exfat(os.stat))
+    monkeypatch.setattr(os, "fstat", as_on_exfat(os.fstat))
+    for name, data in (("a", b"data"), ("empty", b"")):
+        with Storage().create(str(tmp_path / name)) as writer:
+            writer.write(data)
+    with pytest.raises(KeyboardInterrupt), Storage().create(str(tmp_path / "b")) as writer:
+        writer.write(b"data")
+        raise KeyboardInterrupt
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        "a": b"data",
+        "empty": b"",
+    }
+
+
+@pytest.fixture
+def disk_events(monkeypatch):
+    """Each fsync, rename and removal, with the file's inode number."""
+    events = []
+    for name, stat in (("fsync", os.fstat), ("replace", os.stat), ("remove", os.stat)):
+        real = getattr(os, name)
+
+        def spy(target, *more, name=name, stat=stat, real=real):
+            events.append((name, stat(target).st_ino))
+            return real(target, *more)
+
+        monkeypatch.setattr(os, name, spy)
+    return events
+
+
+def test_a_file_is_on_the_disk_before_it_replaces_another(url, tmp_path, disk_events):
+    with Storage().create(url) as writer:
+        writer.write(b"new")
+    file = os.stat(url).st_ino
+    folder = [] if os.name == "nt" else [("fsync", tmp_path.stat().st_ino)]
+    assert disk_events == [("fsync", file), ("replace", file), *folder]
+    disk_events.clear()
+    Storage().sync([url, "s3://bucket/needs-nothing"])
+    assert disk_events == [("fsync", file), *folder]
+
+
+def test_a_file_system_that_cannot_sync(url, monkeypatch):
+    def fail(_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", fail)
+    code = errno.EINVAL
+    Storage().sync([url])
+    code = errno.EIO
+    with pytest.raises(StorageError, match="Cannot write"):
+        Storage().sync([url])

@@ -5,6 +5,7 @@ import os
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -174,3 +175,24 @@ def test_an_upload_holds_a_few_parts_at_a_time(moto):
     assert storage.size(url) == 96 * MB
     assert peak < 64 * MB
     storage.delete(url)
+
+
+def test_a_directory_bucket_is_listed_only_by_prefixes_that_end_in_a_slash(web):
+    def express(request):
+        query = parse_qs(urlsplit(request.path).query, keep_blank_values=True)
+        if "session" in query:
+            keys = "<AccessKeyId>k</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
+            rest = "<SessionToken>t</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration>"
+            session = f"<Credentials>{keys}{rest}</Credentials>"
+            return 200, {}, f"<CreateSessionResult>{session}</CreateSessionResult>".encode()
+        if query["prefix"] != ["d/"]:
+            return 400, {}, b"<Error><Code>InvalidRequest</Code></Error>"
+        names = ("train-1", "val-0", "train-0")  # in no order
+        items = "".join(f"<Contents><Key>d/{n}.tar</Key><Size>1</Size></Contents>" for n in names)
+        return 200, {}, f"<ListBucketResult>{items}</ListBucketResult>".encode()
+
+    web.intercept = express
+    storage = Storage({"endpoint_url": web.url, "key": "k", "secret": "s", "region": "us-west-2"})
+    folder = "s3://data--usw2-az1--x-s3/d"
+    assert expand(f"{folder}/train-*.tar", storage) == [f"{folder}/train-{n}.tar" for n in (0, 1)]
+    assert len(storage.list(folder)) == 3

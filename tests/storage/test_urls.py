@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from tests.storage.web import closed_endpoint
 from wdsload.errors import NotFoundError, UsageError
-from wdsload.storage import Storage, basename, expand, is_local, join, parent, redact
+from wdsload.storage import Storage, basename, braces, expand, is_local, join, parent, redact
 from wdsload.storage.settings import Options
 
 
@@ -131,8 +132,11 @@ def test_options_reach_only_their_schemes():
 )
 def test_a_missing_package_is_named(scheme, module, package, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
+    nowhere = closed_endpoint()  # should the import work after all, no real cloud is asked
+    azure = f"AccountName=a;AccountKey=YQ==;BlobEndpoint={nowhere}/a"
+    storage = Storage({"endpoint_url": nowhere, "anon": True, "connection_string": azure})
     with pytest.raises(UsageError, match=f"pip install {package}"):
-        Storage().size(f"{scheme}://bucket/a.tar")
+        storage.size(f"{scheme}://bucket/a.tar")
 
 
 def test_an_unknown_scheme():
@@ -144,3 +148,30 @@ def test_importing_storage_is_light():
     heavy = {"torch", "numpy", "urllib3", "botocore", "fsspec", "filelock"}
     code = f"import sys, wdsload.storage; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["{1..12}", "{08..11}-{a..c}", "{10..1..3}", "x{a,b{1..3},}{1,2}", "{a}{1..2},b", "{{1,2}}"],
+)
+def test_braces_are_counted_without_expanding_them(pattern):
+    names = braces.expand(pattern)
+    assert (braces.count(pattern), braces.first(pattern)) == (len(names), names[0])
+
+
+@pytest.mark.parametrize(
+    "name", ["{0..999999999}.tar", "{0..9999}-{0..9999}.tar", "{a,b}" * 40, "{0..99999999999}{"]
+)
+def test_too_many_names_are_refused_before_they_are_made(tmp_path, name):
+    with pytest.raises(UsageError, match="more than 5,000,000 names"):
+        expand(f"{tmp_path}/{name}", Storage())
+
+
+def test_a_huge_range_without_its_first_shard_is_not_expanded(tmp_path, web, monkeypatch):
+    monkeypatch.setattr(braces, "expand", lambda _: ["expanded"])
+    for folder in (tmp_path, web.url):
+        with pytest.raises(NotFoundError, match=r"shard-000000\.tar does not exist"):
+            expand(f"{folder}/shard-{{000000..999999}}.tar", Storage())
+    assert len(web.requests) <= 2
+    web.put("shard-000000.tar", b"x")
+    assert len(expand(f"{web.url}/shard-{{000000..999999}}.tar", Storage())) == 1

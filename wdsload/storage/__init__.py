@@ -1,13 +1,17 @@
 """Bytes at a URL: local files, HTTP, S3, fsspec and pipes."""
 
+from wdsload.storage.backend import RejectedError
 from wdsload.storage.expansion import expand
 from wdsload.storage.objects import Entry, Writer
+from wdsload.storage.retry import UnreachableError
 from wdsload.storage.storage import Storage
 from wdsload.storage.urls import basename, is_local, is_pipe, join, local_path, parent, redact
 
 __all__ = [
     "Entry",
+    "RejectedError",
     "Storage",
+    "UnreachableError",
     "Writer",
     "basename",
     "expand",

@@ -17,6 +17,10 @@ CONNECTIONS = 32
 CHECK_ADDRESS = "Check the address, the endpoint and the network."
 
 
+class RejectedError(StorageError):
+    """The server answered, but neither with the object nor with "missing" or "forbidden"."""
+
+
 class Reply(NamedTuple):
     version: Version
     whole: bool  # the body starts at byte 0, whatever was asked for

@@ -1,14 +1,13 @@
 """Serves any range from aligned chunks, each fetched by only one of the processes that want it."""
 
 import contextlib
-import hashlib
 import itertools
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from wdsload.storage.chunks import ChunkFolder
+from wdsload.storage.chunks import ChunkFolder, hashed
 from wdsload.storage.retry import check_cancelled
 
 CHUNK = 2 << 20
@@ -49,8 +48,7 @@ class CachedObject:
         return self.folder.claim(self._name(number))
 
     def _name(self, number: int) -> str:
-        digest = hashlib.sha256(self.identity.encode(errors="surrogatepass")).hexdigest()
-        return f"{digest[:32]}-{number}"
+        return f"{hashed(self.identity)}-{number}"
 
     def _load(self, number: int, start: int, stop: int, found: dict[int, memoryview]) -> bool:
         if number not in found:

@@ -1,10 +1,12 @@
 """The cache's folder: checksummed chunk files, under a size limit that all processes keep.
 
 A chunk file is one 8-byte xxh3 for each page, then the data. Nothing here needs a clean exit.
+An answer file (see offline.py) is laid out the same way. The ledger holds the bytes in use.
 """
 
 import contextlib
 import errno
+import hashlib
 import logging
 import os
 import re
@@ -22,7 +24,7 @@ FOLDER = "wdsload-cache-1"  # another layout takes another folder
 PAGE = 1 << 16
 _SUM = 8
 _BLOCK = 4096
-_OURS = re.compile(r"[0-9a-f]{32}-\d+\.(chunk|lock)")
+_OURS = re.compile(r"[0-9a-f]{32}(-\d+\.(chunk|lock)|\.answer)")
 _EVICT_TO = 0.9  # of the limit, so that the folder is seldom scanned
 _KEEP_FREE = 10**9
 _LEDGER_TIMEOUT = 10.0
@@ -46,9 +48,11 @@ class ChunkFolder:
                     "Choose another cache_dir."
                 ) from None
 
-    def load(self, name: str, size: int, start: int, stop: int) -> memoryview | None:
+    def load(
+        self, name: str, size: int, start: int, stop: int, kind: str = "chunk"
+    ) -> memoryview | None:
         """Bytes `start` to `stop` of a chunk of `size` bytes, if they are there and sound."""
-        path = self._path(name, "chunk")
+        path = self._path(name, kind)
         first, last = start // PAGE, _pages(stop)
         try:
             with open(path, "rb", buffering=0) as file:
@@ -66,7 +70,21 @@ class ChunkFolder:
             os.utime(path)  # eviction goes by this
         return data[start - first * PAGE : stop - first * PAGE]
 
-    def store(self, name: str, data: memoryview) -> None:
+    def load_answer(self, name: str) -> bytes | None:
+        try:
+            stored = os.path.getsize(self._path(name, "answer"))
+        except OSError:
+            return None
+        size = max(0, stored - -(-stored // (PAGE + _SUM)) * _SUM)
+        data = self.load(name, size, 0, size, "answer")
+        return None if data is None else bytes(data)
+
+    def store_answer(self, name: str, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # an older answer must go, even if this one cannot stay
+            os.remove(self._path(name, "answer"))
+        self.store(name, memoryview(data), "answer")
+
+    def store(self, name: str, data: memoryview, kind: str = "chunk") -> None:
         """Never fails: what cannot be cached is fetched again."""
         sums = _checksums(name, 0, data)
         partial = os.path.join(self._root, "partial")  # one name: a kill leaves one at most
@@ -77,8 +95,8 @@ class ChunkFolder:
                     with open(partial, "wb") as file:
                         file.write(sums)
                         file.write(data)
-                    os.makedirs(os.path.dirname(self._path(name, "chunk")), exist_ok=True)
-                    os.replace(partial, self._path(name, "chunk"))
+                    os.makedirs(os.path.dirname(self._path(name, kind)), exist_ok=True)
+                    os.replace(partial, self._path(name, kind))
                 except OSError:
                     with contextlib.suppress(OSError):
                         os.remove(partial)
@@ -161,10 +179,15 @@ class ChunkFolder:
                 path = os.path.join(folder, name)
                 with contextlib.suppress(OSError):
                     status = os.stat(path)
-                    if name.endswith(".chunk"):
+                    if not name.endswith(".lock"):
                         yield status.st_mtime_ns, _on_disk(status.st_size), path
                     elif time.time() - status.st_mtime > _STALE_LOCK_AGE:
                         os.remove(path)
+
+
+def hashed(identity: str) -> str:
+    """A file name that gives no secret away."""
+    return hashlib.sha256(identity.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _pages(size: int) -> int:

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from braceexpand import braceexpand
-
 from wdsload.errors import NotFoundError, UsageError
-from wdsload.storage import urls
+from wdsload.storage import braces, urls
 from wdsload.storage.storage import Storage
 
 _SEPARATOR = re.compile(r"::(?![0-9a-fA-F:.]*\])")  # not inside an IPv6 address
 _GLOB = re.compile(r"[*?]|\[.+\]")
+_CHECK_FIRST_ABOVE = 10_000  # names
 
 
 def expand(source: str | os.PathLike[str] | Iterable[Any], storage: Storage) -> list[str]:
@@ -34,22 +33,22 @@ def _expand_text(text: str, storage: Storage) -> Iterator[str]:
     for part in _SEPARATOR.split(text):
         if not part.strip():
             raise UsageError("A source is empty. Name a folder, a shard or a pattern.")
-        for url in _expand_braces(part):
+        for url in _expand_braces(part, storage):
             if _is_glob(url) and not _exists(url):
                 yield from _expand_glob(url, storage)
             else:
                 yield _absolute(url)
 
 
-def _expand_braces(text: str) -> Iterable[str]:
+def _expand_braces(text: str, storage: Storage) -> list[str]:
     if "{" not in text:
         return [text]
-    try:
-        return list(braceexpand(text, escape=False))  # a backslash is Windows' separator
-    except ValueError:
-        raise UsageError(
-            f"{urls.redact(text)} has unbalanced braces. Write a range as shard-{{000..099}}.tar."
-        ) from None
+    if braces.count(text) > _CHECK_FIRST_ABOVE:  # a slip of the pen should not take a minute
+        first = braces.first(text)
+        is_file = not urls.is_pipe(first) and re.search(r"\.t(ar|gz)\b", urls.basename(first))
+        if is_file and not _is_glob(first):
+            storage.size(_absolute(first))
+    return braces.expand(text)
 
 
 def _is_glob(url: str) -> bool:

@@ -10,14 +10,16 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
 
-from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
+from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.storage import backend
-from wdsload.storage.backend import Reply, Upload
+from wdsload.storage.backend import RejectedError, Reply, Upload
+from wdsload.storage.content_encoding import is_gzip
 from wdsload.storage.objects import Entry, Version
 from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
 from wdsload.storage.urls import is_http, redact, scrub
 
 _MAX_REDIRECTS = 10
+_REDIRECTS_KEPT = 4096
 _UNREACHABLE = (
     urllib3.exceptions.ConnectTimeoutError,  # refusals and unknown names too
     urllib3.exceptions.SSLError,
@@ -43,19 +45,21 @@ class Http:
         self._options = options
         self._managers: dict[str | None, urllib3.PoolManager] = {}
         self._proxies: dict[tuple[str, str], str | None] = {}
+        self._redirects: dict[str, str] = {}  # where a URL last led, if to another server
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
         wanted = backend.range_header(start, stop)
-        response = self._request("GET", url, {"Range": wanted} if wanted else {})
+        headers = {"Range": wanted} if wanted else {}
+        # A first read asks the server itself, which alone knows what the URL leads to now.
+        response = self._get_again(url, headers) if pinned else self._request("GET", url, headers)
         try:
             if response.status == 416 and wanted:  # the object ends before `start`
                 _close(response)
-                total = response.headers.get("Content-Range", "").rpartition("/")[2]
-                if total.isdecimal():
-                    return backend.empty_reply(Version(int(total), ""))
                 reply = self.get(url, 0, None)
                 reply.close()
-                return backend.empty_reply(reply.version)
+                total = response.headers.get("Content-Range", "").rpartition("/")[2]
+                size = int(total) if total.isdecimal() else reply.version.size
+                return backend.empty_reply(reply.version._replace(size=size))
             _check_status(url, response)
             size = _length(response)
             if response.status == 206:
@@ -71,15 +75,15 @@ class Http:
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 raise TransientError(scrub(str(error))) from None
 
-        version = Version(size, _tag(response))
-        return Reply(version, response.status == 200, read, lambda: _close(response))
+        whole = response.status == 200
+        return Reply(_version(size, response), whole, read, lambda: _close(response))
 
     def stat(self, url: str) -> Version:
         if "?" not in url:  # a signature is good for GET only
             response = self._request("HEAD", url, {})
             _close(response)
             if response.status == 200 and _tag(response) and _length(response):
-                return Version(_length(response), _tag(response))
+                return _version(_length(response), response)
         reply = self.get(url, 0, 1)
         try:
             reply.read(1)  # frees the connection for the next request
@@ -96,24 +100,51 @@ class Http:
     def delete(self, url: str) -> None:
         raise _read_only(url)
 
-    def _request(self, method: str, url: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+    def _get_again(self, url: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+        """Goes straight to where the URL led before. The Hub limits the requests to itself."""
+        if not (address := self._redirects.get(url)):
+            return self._request("GET", url, headers)
+        response = self._request("GET", url, headers, address)
+        if response.status in (200, 206, 416):
+            return response
+        # The signature has expired, or was made for one range. So get one without naming a range.
+        _close(response)
+        response = self._request("GET", url, headers, range_only_elsewhere=True)
+        if response.status == 200 and headers and url not in self._redirects:
+            _close(response)  # the server no longer redirects
+            return self._request("GET", url, headers)
+        return response
+
+    def _request(
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        address: str | None = None,
+        range_only_elsewhere: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
         """Follows redirects. The user's headers go only to the server that the user named."""
-        address, private = url, dict(self._options.get("headers", {}))
-        headers = {"Accept-Encoding": "identity", **headers}
+        address, private = address or url, dict(self._options.get("headers", {}))
         _requesting.now = True
         try:
             if login := _login(url):
                 private = urllib3.make_headers(basic_auth=login) | private
+            if not range_only_elsewhere:
+                private |= headers
             for _ in range(_MAX_REDIRECTS + 1):
+                named = _same_server(url, address)
                 response = self._manager(address).urlopen(
                     method,
                     _without_login(address),
-                    headers=(private if _same_server(url, address) else {}) | headers,
+                    headers=(private if named else headers) | {"Accept-Encoding": "identity"},
                     redirect=False,
                     preload_content=False,
                     decode_content=False,
                 )
                 if not (location := response.get_redirect_location()):
+                    if method == "GET":
+                        useful = not named and response.status in (200, 206, 416)
+                        self._keep_redirect(url, address if useful else None)
                     return response
                 _close(response)
                 address = urljoin(address, location)
@@ -122,11 +153,20 @@ class Http:
         except ValueError:
             raise UsageError(f"{redact(url)} is not a valid URL. Check host and port.") from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
+            self._keep_redirect(url, None)
             advice = backend.CHECK_ADDRESS if isinstance(error, _UNREACHABLE) else ""
             raise TransientError(scrub(str(error)), advice=advice) from None
         finally:
             _requesting.now = False
-        raise StorageError(f"The redirects from {redact(url)} lead nowhere. Check the URL.")
+        raise RejectedError(f"The redirects from {redact(url)} lead nowhere. Check the URL.")
+
+    def _keep_redirect(self, url: str, address: str | None) -> None:
+        if address is None:
+            self._redirects.pop(url, None)
+            return
+        if len(self._redirects) >= _REDIRECTS_KEPT:
+            self._redirects.clear()
+        self._redirects[url] = address
 
     def _manager(self, url: str) -> urllib3.PoolManager:
         server = urlsplit(_without_login(url))[:2]
@@ -182,7 +222,7 @@ def _check_status(url: str, response: urllib3.BaseHTTPResponse) -> None:
     if status in (200, 206):
         return
     if status in RETRYABLE_STATUSES:
-        raise TransientError(f"HTTP {status}", retry_after=response.headers.get("Retry-After"))
+        raise TransientError(f"HTTP {status}", headers=response.headers)
     if status in (404, 410):
         raise NotFoundError(f"{redact(url)} does not exist (HTTP {status}). Check the URL.")
     if status in (401, 403, 407):
@@ -190,12 +230,16 @@ def _check_status(url: str, response: urllib3.BaseHTTPResponse) -> None:
             f"Access to {redact(url)} was refused (HTTP {status}). Check the URL and the "
             "credentials; a signed URL may have expired."
         )
-    raise StorageError(f"The server of {redact(url)} answered HTTP {status}. Check the URL.")
+    raise RejectedError(f"The server of {redact(url)} answered HTTP {status}. Check the URL.")
 
 
 def _length(response: urllib3.BaseHTTPResponse) -> int | None:
     text = response.headers.get("Content-Length", "")
     return int(text) if text.isdecimal() else None
+
+
+def _version(size: int | None, response: urllib3.BaseHTTPResponse) -> Version:
+    return Version(size, _tag(response), is_gzip(response.headers.get("Content-Encoding")))
 
 
 def _tag(response: urllib3.BaseHTTPResponse) -> str:

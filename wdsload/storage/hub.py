@@ -17,16 +17,19 @@ from wdsload.storage.urls import redact
 
 
 class Hub(Filesystems):
+    atomic_writes = True
+
     def __init__(self, options: Mapping[str, Any], policy: RetryPolicy) -> None:
         token = False if options.get("anon") else options.get("token")
         super().__init__({"token": token, "endpoint": options.get("endpoint_url")}, policy)
         headers = build_hf_headers(token=token)
         self._http = Http({**options, "headers": headers}, policy)
+        self._addresses: dict[str, str] = {}
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
-        address = self._address(url)
+        address = self._addresses.get(url) or self._addresses.setdefault(url, self._address(url))
         try:
-            return self._http.get(address, start, stop)
+            return self._http.get(address, start, stop, pinned)
         except NotFoundError:
             raise NotFoundError(f"{redact(url)} does not exist. Check the URL.") from None
         except DeniedError:
@@ -40,21 +43,27 @@ class Hub(Filesystems):
         reply.close()
         return reply.version
 
-    def _address(self, url: str) -> str:
-        hub, path = self._open(url)
-        with self._explained(url), self._one_at_a_time:
-            place = hub.resolve_path(path)  # asks the Hub once for each repository
-        if hasattr(place, "bucket_id"):
-            return f"{hub.endpoint}/buckets/{place.bucket_id}/resolve/{quote(place.path)}"
-        if not place.path_in_repo:
-            raise NotFoundError(f"{redact(url)} is a repository, not a file. Check the URL.")
-        return hf_hub_url(
-            place.repo_id,
-            place.path_in_repo,
-            repo_type=place.repo_type,
-            revision=place.revision,
-            endpoint=hub.endpoint,
-        )
+    def forget_listings(self, client: Any) -> None:
+        client.dircache.clear()  # but not which repositories exist
 
-    def _forget_listings(self, filesystem: Any) -> None:
-        filesystem.dircache.clear()
+    def _address(self, url: str) -> str:
+        def resolve(hub: Any, path: str) -> str:
+            try:
+                place = hub.resolve_path(path)  # asks the Hub once for each repository
+            except (ValueError, NotImplementedError):
+                raise NotFoundError(
+                    f"{redact(url)} names no repository. Write hf://datasets/OWNER/NAME/FOLDER."
+                ) from None
+            if hasattr(place, "bucket_id"):
+                return f"{hub.endpoint}/buckets/{place.bucket_id}/resolve/{quote(place.path)}"
+            if not place.path_in_repo:
+                raise NotFoundError(f"{redact(url)} is a repository, not a file. Check the URL.")
+            return hf_hub_url(
+                place.repo_id,
+                place.path_in_repo,
+                repo_type=place.repo_type,
+                revision=place.revision,
+                endpoint=hub.endpoint,
+            )
+
+        return str(self.call(url, resolve, self.policy.timeout))

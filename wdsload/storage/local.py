@@ -1,9 +1,12 @@
 """Local files. No descriptor outlives a call, so forks and early exits need no care."""
 
 import contextlib
+import errno
 import glob as globbing
+import hashlib
 import os
-from collections.abc import Generator, Iterator
+import sys
+from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO
 
 from wdsload.errors import DeniedError, NotFoundError, StorageError
@@ -12,6 +15,8 @@ from wdsload.storage.urls import join, local_path
 
 STREAM_CHUNK = 1 << 20
 _PARTIAL = ".wdsload-partial"
+_LONGEST_NAME = 255  # bytes, on most file systems
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # FUSE and network mounts
 
 
 class LocalFiles:
@@ -77,6 +82,16 @@ class LocalFiles:
     def glob(self, pattern: str) -> Iterator[str]:
         return globbing.iglob(local_path(pattern), recursive=True)
 
+    def sync(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            try:
+                with open(path, "r+b" if sys.platform == "win32" else "rb") as file:
+                    _fsync(file.fileno())
+            except OSError as error:
+                raise _explain("write", path, error) from None
+        for folder in {os.path.dirname(os.path.abspath(path)) for path in paths}:
+            _sync_folder(folder)
+
     def delete(self, url: str) -> None:
         try:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -96,6 +111,8 @@ class FileWriter:
     def __init__(self, url: str) -> None:
         self._path = local_path(url)
         folder, name = os.path.split(os.path.abspath(self._path))
+        if len(os.fsencode(f".{name}{_PARTIAL}")) > _LONGEST_NAME:
+            name = hashlib.sha256(os.fsencode(name)).hexdigest()
         self._partial = os.path.join(folder, f".{name}{_PARTIAL}")
         with self._explained():
             os.makedirs(folder, exist_ok=True)
@@ -112,19 +129,33 @@ class FileWriter:
 
     def finish(self) -> None:
         with self._explained():
-            self._file.close()
+            self._file.flush()
+            # After a power cut, a name that was given before the data was written is an empty file.
+            if replacing := os.path.exists(self._path):
+                _fsync(self._file.fileno())
+            self._close()
             if not self._is_ours():
                 raise StorageError(
                     f"Another process is writing {self._path} too. Run one writer at a time."
                 )
             os.replace(self._partial, self._path)
+            if replacing:
+                _sync_folder(os.path.dirname(self._partial))
 
     def abort(self) -> None:
         with contextlib.suppress(OSError):
-            self._file.close()
+            self._close()
         with contextlib.suppress(OSError):
             if self._is_ours():
                 os.remove(self._partial)
+
+    def _close(self) -> None:
+        if not self._file.closed:
+            with self._file:
+                with contextlib.suppress(OSError):  # closing tries again, and says why not
+                    self._file.flush()
+                # On exFAT, macOS gives a file its inode number only with its first bytes.
+                self._identity = os.fstat(self._file.fileno())
 
     def _is_ours(self) -> bool:
         try:
@@ -138,6 +169,28 @@ class FileWriter:
             yield
         except OSError as error:
             raise _explain("write", self._path, error) from None
+
+
+def _fsync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # its fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def _sync_folder(path: str) -> None:
+    with contextlib.suppress(OSError):  # Windows cannot open a folder
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            _fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _file_path(url: str) -> str:

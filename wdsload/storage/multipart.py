@@ -55,7 +55,7 @@ class MultipartUpload:
         self._pool.close()
         if self._id is None:
             return
-        brief = RetryPolicy({"retries": 3, "backoff": self._policy.backoff}, set())
+        brief = RetryPolicy({"retries": 3, "backoff": self._policy.backoff})
         try:
             with contextlib.suppress(NotFoundError):
                 brief.run(self._url, self._abort_once)

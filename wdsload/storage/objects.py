@@ -14,6 +14,7 @@ class Entry(NamedTuple):
 class Version(NamedTuple):
     size: int | None  # None where a web server does not tell
     tag: str  # an ETag, a generation or a time of change; empty where there is none
+    gzipped: bool = False  # sent with Content-Encoding: gzip; `size` is then the compressed one
 
 
 class Writer(Protocol):
@@ -48,7 +49,7 @@ class Pins:
 
 def wrong_size(url: str, actual: int, stated: int) -> DamageError:
     cause = (
-        f"It is cut short at byte {actual}" if actual < stated else "It was replaced or added to"
+        f"It is cut short at byte {actual}" if actual < stated else "It was replaced or extended"
     )
     return DamageError(
         f"{redact(url)} has {actual} bytes, but its index says {stated}. {cause}: "

@@ -1,17 +1,23 @@
 """Reads that survive faults, on any back end. One `Remote` serves one process."""
 
 import contextlib
+import json
 import threading
 from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING
 
 from wdsload.errors import StorageError
 from wdsload.storage.backend import Backend, require
-from wdsload.storage.objects import Pins, Version
-from wdsload.storage.retry import Attempts, RetryPolicy, TransientError
+from wdsload.storage.content_encoding import inflated, must_inflate
+from wdsload.storage.objects import Entry, Pins, Version
+from wdsload.storage.retry import Attempts, RetryPolicy, Servers, TransientError
 from wdsload.storage.settings import Options, family
 from wdsload.storage.spool import Spool
 from wdsload.storage.urls import redact, scheme
 from wdsload.threads import Pool
+
+if TYPE_CHECKING:
+    from wdsload.storage.chunks import ChunkFolder
 
 FIRST_PIECE = 2 << 20
 PIECE = 4 << 20
@@ -23,27 +29,55 @@ class _RangeIgnored(Exception):
 
 
 class Remote:
-    def __init__(self, options: Options, pins: Pins, reached: set[str]) -> None:
+    def __init__(
+        self, options: Options, pins: Pins, servers: Servers, cache: "ChunkFolder | None"
+    ) -> None:
+        self.cache = cache
         self._options = options
         self._pins = pins
-        self._reached = reached
+        self._servers = servers
         self._backends: dict[str, Backend] = {}
         self._spool = Spool()
+        self._answer: Callable[[str, str, Callable[[], bytes]], bytes] = lambda _, __, ask: ask()
+        if cache:
+            from wdsload.storage.offline import LastAnswers
+
+            self._answer = LastAnswers(cache, options, servers).get
 
     def backend(self, url: str) -> Backend:
         name = family(scheme(url))
         if name not in self._backends:
             options = self._options.of(name)
-            made = _backend_class(name, url)(options, RetryPolicy(options, self._reached))
+            made = _backend_class(name, url)(options, RetryPolicy(options, self._servers))
             self._backends.setdefault(name, made)
         return self._backends[name]
 
     def stat(self, url: str, cancel: threading.Event | None = None) -> Version:
         backend = self.backend(url)
-        return backend.policy.run(url, lambda: backend.stat(url), cancel)
+
+        def ask() -> bytes:
+            return json.dumps(backend.policy.run(url, lambda: backend.stat(url), cancel)).encode()
+
+        return Version(*json.loads(self._answer("version", url, ask)))
+
+    def list(self, folder: str, starts_with: str, recursive: bool) -> list[Entry]:
+        def ask() -> bytes:
+            entries = self.backend(folder).list(folder, starts_with, recursive)
+            return json.dumps([(url[len(folder) :], size) for url, size in entries]).encode()
+
+        names = json.loads(self._answer(f"list {recursive} {starts_with}", folder, ask))
+        return [Entry(folder + name, size) for name, size in names]
+
+    def read_all(self, url: str) -> bytes:
+        def ask() -> bytes:
+            return b"".join(self._fetch(url, 0, None, None, Pins(), None, small=True))
+
+        return self._answer("content", url, ask)
 
     def pin(self, url: str, size: int | None, cancel: threading.Event | None = None) -> Version:
         version = self._pins.get(url) or self.stat(url, cancel)
+        if must_inflate(url, version, size):
+            version = Version(None, version.tag)
         self._pins.check(url, version, size)
         return version
 
@@ -90,8 +124,9 @@ class Remote:
         size: int | None,
         pins: Pins,
         cancel: threading.Event | None,
+        small: bool = False,
     ) -> Generator[bytes, None, None]:
-        """After a fault, asks again from the first missing byte."""
+        """After a failure, asks again from the first missing byte."""
         backend = self.backend(url)
         attempts = Attempts(backend.policy, url, cancel)
         position = start
@@ -99,7 +134,16 @@ class Remote:
             attempts.check_cancelled()
             asked_from = position
             try:
-                with contextlib.closing(backend.get(url, position, stop, pins.get(url))) as reply:
+                with contextlib.ExitStack() as replies:
+                    reply = backend.get(url, position, stop, pins.get(url))
+                    replies.callback(reply.close)
+                    if must_inflate(url, reply.version, size, small):
+                        if stop is not None:
+                            raise _RangeIgnored
+                        if not reply.whole:
+                            reply = backend.get(url, 0, None, pins.get(url))
+                            replies.callback(reply.close)
+                        reply = inflated(url, reply, small)
                     pins.check(url, reply.version, size)
                     total = reply.version.size
                     end = min((n for n in (stop, total) if n is not None), default=None)
@@ -124,8 +168,8 @@ class Remote:
                     return
                 if position == asked_from:
                     raise TransientError(f"the reply ended at byte {position}")
-            except TransientError as fault:
-                attempts.failed(fault)
+            except TransientError as error:
+                attempts.failed(error)
                 _check_resumable(url, pins.get(url), position - start)
 
 
@@ -178,6 +222,14 @@ def _backend_class(name: str, url: str) -> Callable[..., Backend]:
 
         return Hub
     require("fsspec", url)
+    if name == "gs":
+        from wdsload.storage.gcs import Gcs
+
+        return Gcs
+    if name == "az":
+        from wdsload.storage.azure import Azure
+
+        return Azure
     from wdsload.storage.filesystems import Filesystems
 
     return Filesystems

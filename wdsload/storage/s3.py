@@ -14,7 +14,8 @@ from botocore.parsers import ResponseParserError
 
 from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
 from wdsload.storage import backend
-from wdsload.storage.backend import Reply, Upload
+from wdsload.storage.backend import RejectedError, Reply, Upload
+from wdsload.storage.content_encoding import is_gzip
 from wdsload.storage.multipart import MultipartUpload
 from wdsload.storage.objects import Entry, Version
 from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
@@ -28,6 +29,7 @@ _RETRYABLE_CODES = {
     "IncompleteBody",
     "OperationAborted",
 }
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")
 _NO_CREDENTIALS = (
     exceptions.NoCredentialsError,
     exceptions.CredentialRetrievalError,
@@ -40,8 +42,8 @@ _LOG_IN = (
 )
 
 
-class _Refusal(StorageError):
-    """A refusal that the caller may be able to get round."""
+class _S3Rejection(RejectedError):
+    """Carries S3's error code."""
 
     code = ""
 
@@ -59,7 +61,7 @@ class S3:
         wanted = backend.range_header(start, stop)
         try:
             answer = self.call("get_object", url, **({"Range": wanted} if wanted else {}))
-        except _Refusal as refusal:
+        except _S3Rejection as refusal:
             if refusal.code != "InvalidRange":
                 raise
             return backend.empty_reply(self._head(url))
@@ -73,18 +75,20 @@ class S3:
             except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError) as error:
                 raise TransientError(scrub(str(error))) from None
 
-        return Reply(Version(size, answer.get("ETag", "")), not ranged, read, body.close)
+        return Reply(_version(size, answer), not ranged, read, body.close)
 
     def stat(self, url: str) -> Version:
         try:
             return self._head(url)
-        except (_Refusal, DeniedError):  # only the reply to a GET says why, e.g. an expired token
+        except (_S3Rejection, DeniedError):  # only the reply to a GET says why
             reply = self.get(url, 0, 1)
             reply.close()
             return reply.version
 
     def list(self, folder: str, starts_with: str, recursive: bool) -> list[Entry]:
-        prefix = _split(folder)[1]
+        bucket, prefix = _split(folder)
+        if bucket.endswith(_DIRECTORY_BUCKETS):  # they take only prefixes that end in a slash
+            starts_with = ""
         request = {"Prefix": prefix + starts_with} | ({} if recursive else {"Delimiter": "/"})
         entries: list[Entry] = []
         while True:
@@ -120,7 +124,7 @@ class S3:
 
     def _head(self, url: str) -> Version:
         answer = self.call("head_object", url)
-        return Version(answer.get("ContentLength"), answer.get("ETag", ""))
+        return _version(answer.get("ContentLength"), answer)
 
     @contextlib.contextmanager
     def _connection(self, url: str) -> Iterator[Any]:
@@ -189,6 +193,10 @@ def _service_models() -> Any:
     return botocore.session.Session().get_component("data_loader")
 
 
+def _version(size: int | None, answer: Mapping[str, Any]) -> Version:
+    return Version(size, answer.get("ETag", ""), is_gzip(answer.get("ContentEncoding")))
+
+
 def _split(url: str) -> tuple[str, str]:
     bucket, _, key = url.partition("://")[2].partition("/")
     if "@" in bucket or redact(url) != url:
@@ -207,7 +215,7 @@ def _explain(url: str, response: Mapping[str, Any]) -> Exception:
     if status == 500 and "html" in headers.get("content-type", ""):  # botocore's word for a bad 200
         return TransientError("the answer is a web page", advice=backend.CHECK_ADDRESS)
     if status in RETRYABLE_STATUSES or code in _RETRYABLE_CODES:
-        return TransientError(answer, retry_after=headers.get("retry-after"))
+        return TransientError(answer, headers=headers)
     if code == "NoSuchBucket":
         return NotFoundError(f"The bucket of {url} does not exist. Check name and endpoint.")
     if status == 404:
@@ -218,7 +226,7 @@ def _explain(url: str, response: Mapping[str, Any]) -> Exception:
             "the right to list the bucket, a missing object is refused too."
         )
     message = scrub(str(response.get("Error", {}).get("Message") or "no reason given"))
-    refusal = _Refusal(
+    refusal = _S3Rejection(
         f"The request for {url} failed ({answer}): {message}. Check the endpoint and the region."
     )
     refusal.code = code

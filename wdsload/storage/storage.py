@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from wdsload.arguments import parse_size
@@ -16,12 +16,11 @@ from wdsload.storage.backend import Upload
 from wdsload.storage.local import FileWriter, LocalFiles
 from wdsload.storage.objects import Entry, Pins, Writer, ends_early
 from wdsload.storage.remote import FIRST_PIECE, Remote, read_ahead
-from wdsload.storage.retry import RetryPolicy
+from wdsload.storage.retry import RetryPolicy, Servers
 from wdsload.storage.settings import Options
 
 if TYPE_CHECKING:
     from wdsload.storage.cache import CachedObject
-    from wdsload.storage.chunks import ChunkFolder
 
 _PIPE_TIMEOUTS = 10  # a command may be retrying by itself
 
@@ -47,14 +46,13 @@ class Storage:
         self._cache_size = None if cache_size is None else parse_size("cache_size", cache_size)
         self._pins = Pins()
         self._local = LocalFiles(self._pins)
-        self._reached: set[str] = set()
+        self._servers = Servers()
         self._uncacheable: set[str] = set()
         # By process id: a connection or a lock inherited over a fork must never be used.
         self._remotes: dict[int, Remote] = {}
-        self._folders: dict[int, ChunkFolder] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_remotes": {}, "_folders": {}}
+        return self.__dict__ | {"_remotes": {}}
 
     def read(
         self,
@@ -87,7 +85,7 @@ class Storage:
         if urls.is_local(url):
             yield from self._local.stream(url, size)
         elif urls.is_pipe(url):
-            timeout = RetryPolicy(self._options.of("pipe"), set()).timeout
+            timeout = RetryPolicy(self._options.of("pipe")).timeout
             yield from pipe.stream(url, _PIPE_TIMEOUTS * timeout)
         elif cached := self._cached(url, size, digest, None):
             first = cached.read(0, min(FIRST_PIECE, cached.size), None)
@@ -96,12 +94,12 @@ class Storage:
             yield from self._remote(url).stream(url, size)
 
     def read_all(self, url: str) -> bytes:
-        """A small object as it is now: neither pinned nor cached."""
+        """A small object as it is now: not pinned, and from the cache only if offline."""
         if urls.is_local(url):
             return self._local.read_all(url)
         if urls.is_pipe(url):
             return b"".join(self.stream(url))
-        return b"".join(self._remote(url).read_unpinned(url))
+        return self._remote(url).read_all(url)
 
     def size(self, url: str) -> int:
         if urls.is_local(url):
@@ -115,12 +113,12 @@ class Storage:
         if urls.is_local(prefix):
             return self._local.list(prefix)
         folder = prefix.removesuffix("/") + "/"
-        return sorted(self._remote(prefix).backend(prefix).list(folder, "", False))
+        return sorted(self._remote(prefix).list(folder, "", False))
 
     def glob(self, pattern: str) -> builtins.list[str]:
         if urls.is_local(pattern):
             return sorted(self._local.glob(pattern))
-        return globs.match(pattern, self._remote(pattern).backend(pattern))
+        return globs.match(pattern, self._remote(pattern))
 
     @contextlib.contextmanager
     def create(self, url: str) -> Iterator[Writer]:
@@ -135,6 +133,10 @@ class Storage:
             upload.abort()
             raise
         self._unpin(url)
+
+    def sync(self, urls_to_keep: Iterable[str]) -> None:
+        """Makes local files and their names survive a power cut. A bucket does that by itself."""
+        self._local.sync([urls.local_path(url) for url in urls_to_keep if urls.is_local(url)])
 
     def delete(self, url: str) -> None:
         if urls.is_local(url):
@@ -156,7 +158,12 @@ class Storage:
                 f"{urls.redact(url)} can only be read from front to back. Use a path or a URL here."
             )
         if (pid := os.getpid()) not in self._remotes:
-            self._remotes.setdefault(pid, Remote(self._options, self._pins, self._reached))
+            cache = None
+            if self._cache_dir is not None:
+                from wdsload.storage.chunks import ChunkFolder
+
+                cache = ChunkFolder(self._cache_dir, self._cache_size)
+            self._remotes.setdefault(pid, Remote(self._options, self._pins, self._servers, cache))
         return self._remotes[pid]
 
     def _fetch(
@@ -172,14 +179,13 @@ class Storage:
     def _cached(
         self, url: str, size: int | None, digest: str | None, cancel: threading.Event | None
     ) -> "CachedObject | None":
-        if self._cache_dir is None:
+        remote = self._remote(url)
+        if remote.cache is None:
             return None
         from wdsload.storage.cache import CachedObject
-        from wdsload.storage.chunks import ChunkFolder
 
         # The server's version comes before the digest: otherwise a damaged shard, once cached,
         # would outlive its repair.
-        remote = self._remote(url)
         version = remote.pin(url, size, cancel)
         total = size if version.size is None else version.size
         if total is None or not (version.tag or digest):
@@ -187,12 +193,10 @@ class Storage:
                 self._uncacheable.add(urls.origin(url))
                 _log.warning("Not caching %s: it gives no size or version.", urls.origin(url))
             return None
-        if (pid := os.getpid()) not in self._folders:
-            self._folders.setdefault(pid, ChunkFolder(self._cache_dir, self._cache_size))
         # With a digest the query is not needed, so a URL that is signed anew still hits.
         name = urls.redact(url) if digest else url
         return CachedObject(
-            folder=self._folders[pid],
+            folder=remote.cache,
             url=url,
             identity=repr((name, int(total), version.tag, digest)),
             size=int(total),

@@ -1,5 +1,35 @@
-"""A shim for tools that expect one; the metadata lives in pyproject.toml."""
+"""Builds the C kernel. If that fails, the install goes on without it. See docs/kernel.md."""
 
-from setuptools import setup
+import os
+import sys
+import sysconfig
+from glob import glob
 
-setup()
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCES = "wdsload/codecs/jpeg/c"
+# Buffers joined the stable ABI in Python 3.11, and free-threaded builds have no such ABI.
+STABLE_ABI = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+class BuildKernel(build_ext):
+    def build_extension(self, extension):
+        if self.compiler.compiler_type != "msvc":
+            extension.extra_compile_args = ["-std=c11", "-O3", "-fvisibility=hidden"]
+        super().build_extension(extension)
+
+
+kernel = Extension(
+    "wdsload.codecs.jpeg._kernel",
+    sources=sorted(glob(f"{SOURCES}/*.c")),
+    depends=sorted(glob(f"{SOURCES}/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+    py_limited_api=STABLE_ABI,
+    optional=os.environ.get("WDSLOAD_KERNEL") not in ("on", "portable"),
+)
+setup(
+    ext_modules=[kernel],
+    cmdclass={"build_ext": BuildKernel},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
+)

@@ -12,7 +12,7 @@ def find_entry_points(jpeg: bytes) -> bytes:
     """
     if not can_find_entry_points():
         return b""
-    points: bytes = kernel.native.find_entry_points(jpeg)
+    points: bytes = kernel.native.find_entry_points(jpeg, kernel.instructions() == "avx2")
     return points
 
 

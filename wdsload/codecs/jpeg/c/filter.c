@@ -1,0 +1,84 @@
+// The weights of Pillow's antialiased filters. They are worked out in integers, since floating
+// point rounds differently from one CPU and compiler to the next.
+#include "kernel.h"
+
+enum { FRACTION_BITS = 16, UNIT = 1 << FRACTION_BITS };
+
+// The filter's height at `distance` from its centre. Both are in UNITs.
+INLINE int64_t height_at(int64_t distance, int kind) {
+    if (kind == BILINEAR)
+        return UNIT - distance;
+    int64_t square = distance * distance >> FRACTION_BITS;
+    int64_t cube = square * distance >> FRACTION_BITS;
+    if (distance < UNIT)
+        return (3 * cube - 5 * square) / 2 + UNIT;
+    return (5 * square - cube) / 2 - 4 * distance + 2 * UNIT;
+}
+
+// Places are measured so that a source pixel is 2 * size wide, and an output pixel 2 * length.
+typedef struct {
+    int64_t length, size, reach;
+    int64_t to_units; // times 2^30
+    int kind;
+} Grid;
+
+INLINE int64_t height_of_pixel(const Grid *grid, int64_t pixel, int64_t centre) {
+    int64_t distance = (2 * pixel + 1) * grid->size - centre;
+    return height_at(MAX(distance, -distance) * grid->to_units >> 30, grid->kind);
+}
+
+// Rounds the running sum, and not each weight, so that they add up to exactly one.
+static void fill_weights(const Grid *grid, int64_t centre, int first, int count, int16_t *weights) {
+    int64_t total = 0, sum = 0, given = 0;
+    for (int tap = 0; tap < count; tap++)
+        total += height_of_pixel(grid, first + tap, centre);
+    int64_t share = (INT64_C(1) << (46 + WEIGHT_BITS)) / total;
+    for (int tap = 0; tap < count; tap++) {
+        sum += height_of_pixel(grid, first + tap, centre);
+        int64_t due = (sum * share + (INT64_C(1) << 45)) >> 46;
+        weights[tap] = (int16_t)(due - given);
+        given = due;
+    }
+}
+
+// `free_filter` must follow, even if this fails for lack of memory.
+bool build_filter(Filter *filter, Span span, int kind) {
+    Grid grid = {.length = span.stop - span.start, .size = span.size};
+    grid.kind = grid.length == grid.size ? BILINEAR : kind; // which then has a single tap
+    int64_t unit = 2 * MAX(grid.length, grid.size);
+    grid.reach = grid.kind == BICUBIC ? 2 * unit : unit;
+    grid.to_units = (INT64_C(1) << (30 + FRACTION_BITS)) / unit;
+
+    // The vector code takes two taps or groups of four, and four outputs at a time.
+    int taps = (int)MIN((grid.reach + grid.size - 1) / grid.size, grid.length);
+    *filter = (Filter){.outputs = span.high - span.low, .start = span.stop, .stop = span.start};
+    filter->taps = taps <= 2 ? 2 : 4 * divide_up(taps, 4);
+    size_t room = (size_t)filter->outputs + 3;
+    filter->first = calloc(room, sizeof(int));
+    filter->count = calloc(room, sizeof(int));
+    filter->weights = calloc(room, (size_t)filter->taps * sizeof(int16_t));
+    if (!filter->first || !filter->count || !filter->weights)
+        return false;
+
+    for (int output = 0; output < filter->outputs; output++) {
+        int64_t place = span.flip ? span.high - 1 - output : span.low + output;
+        int64_t centre = (2 * place + 1) * grid.length;
+        int first = (int)(MAX(centre - grid.reach + grid.size, 0) / (2 * grid.size));
+        int last = (int)MIN((centre + grid.reach + grid.size - 1) / (2 * grid.size), grid.length);
+        int16_t *weights = filter->weights + (size_t)output * (size_t)filter->taps;
+        fill_weights(&grid, centre, first, last - first, weights);
+        filter->first[output] = span.start + first;
+        filter->count[output] = last - first;
+        filter->start = MIN(filter->start, span.start + first);
+        filter->stop = MAX(filter->stop, span.start + last);
+    }
+    for (int output = 0; output < filter->outputs; output++)
+        filter->first[output] -= filter->start;
+    return true;
+}
+
+void free_filter(Filter *filter) {
+    free(filter->first);
+    free(filter->count);
+    free(filter->weights);
+}

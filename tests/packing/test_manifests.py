@@ -176,7 +176,6 @@ def test_one_file_with_several_captions_and_loose_quotes(manifest, out):
         ("m.csv", "", "is empty"),
         ("m.csv", "image,label\n", "No samples"),
         ("m.csv", "a,b\nx,y\n", "names files"),
-        ("m.csv", b"PK\x03\x04", "spreadsheet"),
         ("m.jsonl", JSONL + "{'a': 1}\n", "line 3: it is not JSON"),
         ("m.jsonl", JSONL + "3\n", "line 3: it is not an object"),
         ("m.parquet", "junk", "cannot be read as Parquet"),

@@ -7,7 +7,7 @@ import pytest
 import torch
 import webdataset
 
-from tests.packing.files import classes, contents, index, jpeg, opened, picture, samples, tree
+from tests.packing.files import classes, index, jpeg, opened, picture, samples, tree
 from wdsload import ShardWriter, WdsloadError, pack
 from wdsload.codecs.encode import encode_field
 from wdsload.format import open_catalog

@@ -27,19 +27,17 @@ _HEAD_LINES = 200
 
 def read_delimited(path: str, encoding: str | None) -> Table:
     notes: list[str] = []
-    encoding = find_encoding(path, encoding, notes)
+    encoding = encoding or find_encoding(path, notes)
     csv.field_size_limit(max(csv.field_size_limit(), 10**8))
-    with open(path, encoding=encoding) as file:
-        head = list(islice(text_lines(file), _HEAD_LINES))
+    head = list(islice(text_lines(path, encoding), _HEAD_LINES))
     separator = _find_separator(head)
     header_line, header = _find_header(path, list(_cells(head, separator)))
     names = column_names(path, header)
 
     def parsed(quotes: bool) -> Iterator[tuple[int, list[str]]]:
-        with open(path, encoding=encoding) as file:
-            lines = islice(text_lines(file), header_line, None)
-            for line, cells in _cells(lines, separator, quotes):
-                yield header_line + line, cells
+        lines = islice(text_lines(path, encoding), header_line, None)
+        for line, cells in _cells(lines, separator, quotes):
+            yield header_line + line, cells
 
     # Tab-separated files are often written with no quoting, and a quote is then just a character.
     quotes = separator != "\t" or not any(_swallowed(c, names, "\t") for _, c in parsed(True))

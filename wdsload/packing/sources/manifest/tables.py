@@ -1,11 +1,12 @@
 """A manifest's rows, whatever its format. JSON Lines and Parquet are read here too."""
 
-import codecs
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, TextIO
+from typing import Any, BinaryIO
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from wdsload.errors import UsageError
 from wdsload.packing.records import Bad
@@ -13,13 +14,8 @@ from wdsload.packing.sources.names import field_word
 
 Row = tuple[str, dict[str, Any]]  # where it stands, and its cells by column; None is an empty cell
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_BETWEEN = re.compile(r"\}\n\{")  # two objects of a document with no comma between them
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 @dataclass
@@ -46,42 +42,42 @@ def column_names(where: str, given: list[str]) -> list[str]:
     return names
 
 
-def find_encoding(path: str, given: str | None, notes: list[str]) -> str:
+def find_encoding(path: str, notes: list[str]) -> str:
     with open(path, "rb") as file:
-        head = file.read(200)
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UsageError(f"{path} is a spreadsheet or an archive. Save it as CSV, or unpack it.")
-    marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-    if not marked and 4 * head.count(0) > len(head):
-        marked = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    for encoding in [given or marked] if given or marked else ["utf-8", "cp1252"]:
-        try:
-            with open(path, encoding=encoding) as text:
-                while text.read(1 << 20):
-                    pass
-        except LookupError:
-            raise UsageError(f"{given!r} is not an encoding. Try utf-8 or cp1252.") from None
-        except UnicodeError:
-            continue
-        if encoding == "cp1252" and not given:
-            notes.append(
-                f"{path} is not UTF-8, and was read as Windows-1252. If not, use --encoding."
-            )
-        return str(encoding)
-    raise UsageError(
-        f"{path} is not {given or marked or 'UTF-8'} text. Save it as UTF-8, or name its "
-        "encoding with --encoding."
-    )
+        blocks = iter(lambda: _block(file), b"")
+        sample = next((block for block in blocks if not block.isascii() or 0 in block), b"")
+    # The library's own ranking is for prose, and takes short UTF-8 tables for Windows-1252.
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=99)
+    encoding = min(matches, key=_rank).encoding if matches else "utf_8"
+    if encoding == "cp1252":
+        notes.append(f"{path} is not UTF-8, and was read as Windows-1252. If not, use --encoding.")
+    return encoding
 
 
-def text_lines(file: TextIO) -> Iterator[str]:
+def _rank(match: CharsetMatch) -> tuple[bool, ...]:
+    return "\0" in str(match).rstrip("\0"), match.encoding != "utf_8", match.encoding != "cp1252"
+
+
+def _block(file: BinaryIO) -> bytes:
+    """A megabyte or so that does not end inside a character."""
+    block = bytearray(file.read(1 << 20))
+    while not block[-2:].isascii() and (more := file.read(4)):
+        block += more
+    return bytes(block)
+
+
+def text_lines(path: str, encoding: str) -> Iterator[str]:
     """Without byte order marks, which joined files have in the middle, or DOS's end mark."""
-    return (line.lstrip("\ufeff").rstrip("\x1a\0") for line in file)
+    try:
+        with open(path, encoding=encoding) as file:
+            yield from (line.lstrip("\ufeff").rstrip("\x1a\0") for line in file)
+    except (LookupError, UnicodeError):
+        raise UsageError(f"{path} is not {encoding} text. Name its encoding: --encoding.") from None
 
 
 def read_json_lines(path: str, encoding: str | None) -> Table:
     notes: list[str] = []
-    encoding = find_encoding(path, encoding, notes)
+    encoding = encoding or find_encoding(path, notes)
     names: dict[tuple[str, ...], list[str]] = {}
 
     def row(where: str, value: Any) -> Row | Bad:
@@ -92,37 +88,20 @@ def read_json_lines(path: str, encoding: str | None) -> Table:
         return where, dict(zip(names[given], value.values(), strict=True))
 
     def rows(_: bool) -> Iterator[Row | Bad]:
-        with open(path, encoding=encoding) as file:
-            stripped = enumerate((line.strip() for line in text_lines(file)), 1)
-            lines = ((n, line) for n, line in stripped if line and not line.startswith(("#", "//")))
-            first = next(lines, None)
-            if first and (first[1].startswith("[") or first[1] == "{"):
-                text = "\n".join(line for _, line in chain([first], lines))
-                for number, value in enumerate(_whole_values(path, text), 1):
-                    yield row(f"{path}, item {number}", value)
-                return
-            for number, line in chain([first] if first else [], lines):
-                where = f"{path}, line {number}"
-                try:
-                    yield row(where, json.loads(line.removesuffix(","), strict=False))
-                except json.JSONDecodeError as error:
-                    yield Bad(where, f"it is not JSON: {error.msg} at column {error.colno}")
+        stripped = enumerate((line.strip() for line in text_lines(path, encoding)), 1)
+        lines = ((n, line) for n, line in stripped if line and not line.startswith(("#", "//")))
+        for number, text in lines:
+            if text.startswith("[") or text == "{":  # a document over many lines
+                text = "\n".join([text, *(line for _, line in lines)])
+            where = f"{path}, line {number}"
+            try:
+                values = json.loads(f"[{_BETWEEN.sub('},{', text).rstrip(',')}]", strict=False)
+            except json.JSONDecodeError as error:
+                yield Bad(where, f"it is not JSON: {error.msg}")
+                continue
+            yield from (row(where, v) for v in (values[0] if text[0] == "[" else values))
 
     return Table("JSON Lines", rows, notes=notes)
-
-
-def _whole_values(path: str, text: str) -> Iterator[Any]:
-    """The items of an array, or objects that each take several lines."""
-    decoder, at = json.JSONDecoder(strict=False), 0
-    while at < len(text):
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except json.JSONDecodeError as error:
-            near = text[max(0, error.pos - 30) : error.pos + 30]
-            raise UsageError(f"{path} is not JSON: {error.msg}, near {near!r}. Mend it.") from None
-        yield from value if isinstance(value, list) else [value]
-        while at < len(text) and text[at] in " ,\n":
-            at += 1
 
 
 def read_parquet(path: str) -> Table:

@@ -1,5 +1,11 @@
+import csv
+import datetime
+import gzip
+import io
 import json
+import random
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -63,6 +69,13 @@ VARIANTS |= {
     "trailing separators.csv": CSV.replace("\n", ",,\n"),
     "header again.csv": CSV.replace("010", CSV.splitlines()[0] + "\n010"),
     "formula ids.csv": CSV.replace("007", '="007"'),
+    "zipped.csv.gz": gzip.compress(CSV.encode("utf-16")),
+    "zipped.jsonl.gz": gzip.compress(JSONL.encode()),
+    "wrapped.json": json.dumps({"data": ROWS}),
+    "wrapped with more.json": json.dumps({"version": 2, "rows": ROWS}, indent=1),
+    "pandas split.json": json.dumps({"columns": [*ROWS[0]], "data": [[*r.values()] for r in ROWS]}),
+    "space after a quote.csv": CSV.replace('b"', 'b" '),
+    "wide title.csv": "Pets of 2024,made in June,by hand,for a test,do not edit\n" + CSV,
     "array.json": json.dumps(ROWS, indent=2),
     "indented.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
 }
@@ -116,6 +129,10 @@ def test_each_file_column_is_a_field(src, out):
         ("age", ["NA", "12"], "json", [{"age": None}, {"age": 12}]),
         ("ok", ["TRUE", "false"], "json", [{"ok": True}, {"ok": False}]),
         ("n", ["1,234", "2"], "json", [{"n": "1,234"}, {"n": "2"}]),
+        ("python", ["3.9", "3.10"], "json", [{"python": "3.9"}, {"python": "3.10"}]),
+        ("version", ["3.10", "3.11"], "json", [{"version": "3.10"}, {"version": "3.11"}]),
+        ("price", ["3.10", "3.11"], "json", [{"price": 3.1}, {"price": 3.11}]),
+        ("score", ["0.50", "0.7"], "json", [{"score": 0.5}, {"score": 0.7}]),
         ("id", ["5", "5"], "json", [{"id": 5}, {"id": 5}]),
         ("label", ["0.5", "1"], "json", [{"label": 0.5}, {"label": 1.0}]),
         ("label", ["10.0", "2.0"], "cls", [10, 2]),
@@ -132,6 +149,8 @@ def test_a_column_has_one_type(manifest, out, column, cells, field, expected):
         ("dog;1;1|Dog.;2;2", "'Dog.' and 'dog' look alike"),
         ("a;#DIV/0!;1|b;2;2", "line 2 has '#DIV/0!'"),
         ("a;1.200;1.234,5|b;2;2", "mark in 1.200"),
+        ("a;3.9;1|b;3.10;2", "3.10 may be a version"),
+        ("a;see im/b.jpg now;1|b;c;2", "mentions the file im/b.jpg"),
         (";1;1|;2;2", "label is empty in every row"),
     ],
 )
@@ -176,8 +195,19 @@ def test_one_file_with_several_captions_and_loose_quotes(manifest, out):
         ("m.csv", "", "is empty"),
         ("m.csv", "image,label\n", "No samples"),
         ("m.csv", "a,b\nx,y\n", "names files"),
+        ("m.csv", b"PK\x03\x04", "spreadsheet"),
         ("m.jsonl", JSONL + "{'a': 1}\n", "line 3: it is not JSON"),
         ("m.jsonl", JSONL + "3\n", "line 3: it is not an object"),
+        ("m.jsonl", JSONL + '{"image": "im/b.jpg", "image": "im/é.jpg"}', "line 3: .* two values"),
+        ("m.jsonl", JSONL + '{"a": %s}' % ("[" * 900 + "]" * 900), "line 3: .* nested more than"),
+        ("m.json", "[" * 10**5, "nested more than 200"),
+        ("m.json", json.dumps(ROWS, indent=1).replace('"cat"', "cat"), "line 12: it is not JSON"),
+        ("m.json", json.dumps({"train": ROWS, "val": ROWS}), "several lists of rows: train, val"),
+        ("m.csv", 'id,text\n1,"open\n2,b\n3,c\n', "line 2: a quote opens"),
+        ("m.csv", 'id,text\n1,a\n2,"cut sho', "line 3: a quote opens"),
+        ("m.csv", "image,label\nIMG_1,cat\nim/b.jpg,dog\nim/b.jpg,dog\n", "line 2: .*IMG_1"),
+        ("m.csv.gz", gzip.compress(CSV.encode())[:-12], "Cannot read"),
+        ("m.xlsx", "junk", "cannot be read as a spreadsheet"),
         ("m.parquet", "junk", "cannot be read as Parquet"),
     ],
 )
@@ -197,3 +227,165 @@ def test_skipped_rows_are_reported(manifest, out):
     assert samples(out) == EXPECTED and summary.skipped == 1
     _, row = (out / "wds-pack.skipped.csv").read_text(encoding="utf-8").splitlines()
     assert "line 4" in row and "gone.jpg" in row
+
+
+def test_a_spreadsheet(manifest, out):
+    book = openpyxl.Workbook()
+    for row in [["Pets"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)]:
+        book.active.append(row)
+    book.create_sheet("Notes").append(["more"])
+    book.save(path := manifest("", "m.xlsx"))
+    summary = pack(path, out)
+    assert samples(out) == EXPECTED
+    assert "It also has: Notes" in summary.notes[0] and summary.inputs.total() == 5
+
+
+def test_times_in_nanoseconds(manifest, out):
+    noon = int(datetime.datetime(2024, 5, 1, 12, tzinfo=datetime.timezone.utc).timestamp()) * 10**9
+    times = {
+        "at": pa.array([noon + 7], pa.timestamp("ns")),
+        "day": pa.array([noon], "timestamp[ns]"),
+    }
+    times["all"] = pa.array([[noon + 7]], pa.list_(pa.timestamp("ns")))
+    pq.write_table(pa.table({"image": ["im/b.jpg"], **times}), path := manifest("", "m.parquet"))
+    pack(path, out)
+    exact = "2024-05-01 12:00:00.000000007"
+    expected = {"all": [exact], "at": exact, "day": "2024-05-01 12:00:00"}
+    assert json.loads(samples(out)["im/b"]["json"]) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "im/a, c.xyz 3\nim/b.jpg 0\nim/é.jpg 1\n",
+        "path label\nim/a, c.xyz  3\nim/b.jpg   0\nim/é.jpg   1\n",
+        "im/a, c.xyz\t3\nim/b.jpg\t0\nim/é.jpg\t1\n",
+        'image,label\n"im/a, c.xyz",3\nim/b.jpg,0\nim/é.jpg,1\n',
+    ],
+)
+def test_a_list_of_paths_and_labels_keeps_its_first_row(manifest, src, out, text):
+    tree(src, {"im/a, c.xyz": "new"})
+    pack(manifest(text, "train.txt"), out)
+    labels = {key: sample["cls"] for key, sample in samples(out).items()}
+    assert labels == {"im/a, c": b"3", "im/b": b"0", "im/é": b"1"}
+
+
+@pytest.mark.parametrize("name", ["m.jsonl", "m.parquet", "embedded.parquet"])
+def test_a_list_of_images_gives_numbered_fields(manifest, src, out, name):
+    tree(src, {"0.jpg": jpeg(0), "1.jpg": jpeg(1)})
+    first, second = (jpeg(0), jpeg(1)) if "embedded" in name else ("0.jpg", "1.jpg")
+    lists = [[first, second], [], [None, first]]
+    rows = [{"id": n, "images": images, "text": "hi"} for n, images in enumerate(lists)]
+    path = manifest("".join(json.dumps(row, default=str) + "\n" for row in rows), name)
+    if name.endswith("parquet"):
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    pack(path, out)
+    assert samples(out) == {
+        "0": {"0.jpg": jpeg(0), "1.jpg": jpeg(1), "txt": b"hi"},
+        "1": {"txt": b"hi"},
+        "2": {"1.jpg": jpeg(0), "txt": b"hi"},
+    }
+
+
+def test_bytes_are_never_stored_as_their_repr(manifest, out):
+    table = pa.table({"text": ["a"], "extra": [{"thumbnail": b"\xff"}]})
+    pq.write_table(table, path := manifest("", "m.parquet"))
+    with pytest.raises(WdsloadError, match="row 1: a column has bytes"):
+        pack(path, out)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('id\ttext\n1\t"Dusk" in oils\n2\tb\n', ['"Dusk" in oils', "b"]),
+        ('id,text\n1,"Dusk" in oils\n2,"a, b"\n', ['"Dusk" in oils', "a, b"]),
+        ('id\ttext\n1\t"Hello"\n2\tb\n', ['"Hello"', "b"]),
+        ('id\ttext\n1\t"a\n2\tb\n3\tc"\n', ['"a', "b", 'c"']),
+        ('id|text\n1|"a\n2|b\n', ['"a', "b"]),
+        ('"id"\t"text"\n1\t"Hello"\n', ["Hello"]),
+        ("text\n#sun\nb, c\nd, e\n", ["#sun", "b, c", "d, e"]),
+        ("text,note\n#sun,\nb,c\n", ["#sun", "b"]),
+        (",text,label\na,hello,x\n12,b,y\n", ["hello", "b"]),
+    ],
+)
+def test_text_stays_as_it_stands(manifest, out, text, expected):
+    pack(manifest(text), out, shuffle=False)
+    assert [sample["txt"].decode() for sample in samples(out).values()] == expected
+
+
+def test_the_summary_accounts_for_every_line(manifest, src, out):
+    tree(src, {"#1.jpg": "x"})
+    text = 'Pets\n\nimage,caption\n#1.jpg\n# checked\nim/b.jpg,"two\nlines"\nimage,caption\n'
+    summary = pack(manifest(text), out)
+    assert summary.samples == 2 and "line 5 was taken for a comment" in " ".join(summary.notes)
+    assert summary.inputs == {
+        "lines above the table": 1,
+        "blank lines": 1,
+        "lines of column names": 2,
+        "lines of samples": 3,
+        "lines of comments": 1,
+    }
+
+
+PIECES = [
+    "a dog",
+    '"',
+    '"Dusk"',
+    "#",
+    ",",
+    ";",
+    "|",
+    "'",
+    "\\",
+    "é",
+    "猫",
+    "NA",
+    "007",
+    "3.10",
+    " ",
+]
+
+
+def saved(rows, form, rng):
+    """As a program that writes this format properly would save the rows, and in how many lines."""
+    text = io.StringIO()
+    if form == "jsonl":
+        text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    elif form == "unquoted":
+        text.writelines("\t".join(cells) + "\n" for cells in [rows[0], *(r.values() for r in rows)])
+    else:
+        quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        writer = csv.DictWriter(text, rows[0], delimiter=form, quoting=quoting, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    data = text.getvalue().replace("\n", rng.choice(["\n", "\r\n"]))
+    return data.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])), data.count("\n")
+
+
+@pytest.mark.parametrize("form", [",", ";", "\t", "unquoted", "jsonl"])
+def test_random_manifests_give_their_rows(src, tmp_path, form):
+    names = ["a.jpg", "#b.jpg", "c, d.heic", "e.xyz"]
+    tree(src, {name: name for name in names})
+    for seed in range(20):
+        rng = random.Random(f"{form}{seed}")
+        pieces = PIECES + ["\n", "\t"] * (form != "unquoted")
+        columns = rng.sample(["id", "caption", "note", "image"], 4)[: rng.randint(3, 4)]
+        columns += [name for name in ("id", "caption") if name not in columns]
+
+        def text(rng=rng, pieces=pieces):
+            return "".join(rng.choices(pieces, k=rng.randint(1, 4))).strip() or "x"
+
+        cells = [
+            {"id": f"{n:03}", "caption": text(), "note": "n" + text(), "image": rng.choice(names)}
+            for n in range(rng.randint(8, 20))
+        ]
+        rows = [{name: row[name] for name in columns} for row in cells]
+        data, lines = saved(rows, form, rng)
+        path = tree(src, {(name := "m.jsonl" if form == "jsonl" else "m.csv"): data}) / name
+        summary = pack(path, out := tmp_path / str(seed), shuffle=False)
+        assert summary.inputs.total() == lines, seed
+        for row, (key, sample) in zip(rows, samples(out).items(), strict=True):
+            found = {"id": key, "caption": sample.pop("txt").decode()}
+            found |= json.loads(sample.pop("json", "{}"))
+            found |= zip(["image"], map(bytes.decode, sample.values()), strict=False)
+            assert found == row, seed

@@ -122,7 +122,7 @@ def main(source: str, dest: str, **options: Any) -> None:
     SOURCE is one of:
       photos/                     class folders, or files that share a stem
       'scenes/{key}/{field}.png'  a path pattern
-      scans.csv                   a CSV, TSV, JSON Lines or Parquet manifest
+      scans.csv                   a manifest: CSV, JSON Lines, Parquet or a spreadsheet
       'old/{000..099}.tar'        tar shards, local or in a bucket
     """
     from wdsload.packing import pack  # here, so that --help is quick
@@ -155,6 +155,9 @@ def _print(summary: "Summary", dry_run: bool, seconds: float) -> None:
         for name, count in sorted(summary.fields.items())
     ]
     lines = [f"Source   {summary.source[0]}", *(f"       {line}" for line in summary.source[1:])]
+    if summary.inputs:
+        inputs = (f"{what}: {count:,}" for what, count in summary.inputs.most_common())
+        lines.append(f"Input    {'; '.join(inputs)}")
     lines.append(f"Fields   {_some(fields, 20)}")
     if summary.classes:
         numbered = [f"{number} {name}" for number, name in enumerate(summary.classes)]

@@ -95,6 +95,7 @@ class Packer:
         identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
         job = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
         summary = Summary(self._source.description, classes=classes, examples=trial.examples)
+        summary.inputs = +self._source.inputs
         parts = self._lay_out(found, trial, identity, job, summary)
         if settings.dry_run:
             summary.fields = trial.fields or found.fields

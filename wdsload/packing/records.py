@@ -34,7 +34,7 @@ class Bad(NamedTuple):
 
     def error(self) -> SampleError:
         return SampleError(
-            f"{self.origin}: {self.reason.rstrip('.')}. Mend it, or use --skip-bad "
+            f"{self.origin}: {self.reason.rstrip('.')}. Correct that, or use --skip-bad "
             "(skip_bad=True) to leave such samples out and list them in a report."
         )
 
@@ -47,6 +47,7 @@ class RecordSource:
     splits: list[str] = field(default_factory=list)
     repeated_keys: Literal["refuse", "rename"] = "refuse"
     notes: list[str] = field(default_factory=list)  # warnings; may grow while listing
+    inputs: Counter[str] = field(default_factory=Counter)  # each line or file, by what it was
     folders: list[str] = field(default_factory=list)  # packing into these would change the source
     tree: str | None = None  # and so would packing anywhere under this
 

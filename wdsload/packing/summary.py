@@ -31,6 +31,7 @@ class Summary:
     fields: Counter[str] = field(default_factory=Counter)  # how many samples have each
     classes: list[str] | None = None
     examples: list[str] = field(default_factory=list)  # the first few samples
+    inputs: Counter[str] = field(default_factory=Counter)  # each line or file, by what it was
     skipped: int = 0
     report: str | None = None  # where the skipped samples are listed
     notes: list[str] = field(default_factory=list)
@@ -102,4 +103,6 @@ def notes_on(counts: Counter[str], summary: Summary) -> list[str]:
         f"Images that an EXIF tag says to turn or mirror: {counts['oriented']:,}. They load as "
         "stored; pack with --upright to turn them.": counts["oriented"],
     }
+    others = sorted(counts.keys() - {"dropped", "untiled", "oriented"})  # these word themselves
+    notes |= {f"{event}: {counts[event]:,}.": counts[event] for event in others}
     return [note for note, count in notes.items() if count]

@@ -1,7 +1,6 @@
 """Telling what kind of source was named."""
 
 import os
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +14,9 @@ from wdsload.packing.sources.patterns import is_pattern, open_pattern
 from wdsload.packing.sources.python import open_python
 from wdsload.packing.sources.shards import open_shards
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, redact
+from wdsload.tables import is_table
 
 LAYOUTS = ("auto", "classes", "stems")
-_MANIFEST = re.compile(r".+\.(csv|tsv|tab|txt|jsonl|ndjson|json|parquet|pq)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str
     for url in filter(is_local, urls):
         if not os.path.exists(url):
             raise NotFoundError(f"{url} does not exist. Check the path.")
-    if all(_MANIFEST.fullmatch(basename(url)) and basename(url) != INDEX_NAME for url in urls):
+    if all(is_table(url) and basename(url) != INDEX_NAME for url in urls):
         if remote := [url for url in urls if not is_local(url)]:
             raise UsageError(f"{redact(remote[0])}: a manifest must be local. Download it first.")
         if all(map(os.path.isfile, urls)):
@@ -109,8 +108,6 @@ def _check_is_shard(url: str) -> None:
     name = basename(url)
     if not is_local(url) or is_pipe(url) or is_shard_name(name) or name == INDEX_NAME:
         return
-    if name.lower().endswith((".xlsx", ".xls", ".ods")):
-        raise UsageError(f"{url} is a spreadsheet. Save it as CSV (UTF-8), and pack that.")
     if not _holds_shards(url):
         raise UsageError(
             f"{url} is neither a manifest nor a shard. Name one folder of files, or a pattern in "

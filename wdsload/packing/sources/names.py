@@ -10,8 +10,6 @@ _JUNK = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "__pycache__", "
 _JUNK |= {"lost+found", "$recycle.bin", "system volume information"}
 _SPELLINGS = {"jpeg": "jpg", "jpe": "jpg", "jfif": "jpg"}
 _COMPRESSED = {"gz", "bz2", "xz", "zst"}
-_DATA_EXTENSIONS = {"npy", "npz", "pt", "pth", "pkl", "pickle", "nii", "gz", "dcm", "h5", "mat"}
-_DATA_EXTENSIONS |= {"wav", "mp3", "flac", "ogg", "mp4", "avi", "mov", "webm", "txt", "json", "xml"}
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 NO_EXTENSION = "bin"
 
@@ -67,10 +65,3 @@ def stems_and_fields(names: Sequence[str]) -> list[tuple[str, str]]:
         if word in words:
             parts[number] = base, f"{word.lower()}.{extension}"
     return parts
-
-
-def names_a_file(text: str) -> bool:
-    """Whether this looks like the path of a data file, whether or not there is one."""
-    extension = text[-12:].rpartition(".")[2].lower()
-    known = extension in IMAGE_EXTENSIONS or extension in _DATA_EXTENSIONS
-    return known and "." in text[1:] and "://" not in text and "\n" not in text

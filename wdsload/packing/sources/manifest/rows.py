@@ -1,23 +1,26 @@
-"""Manifests: a row for each sample."""
+"""Making a record of each row of a manifest."""
 
 import json
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
-from wdsload.packing.sources.manifest.cells import Column
-from wdsload.packing.sources.manifest.delimited import read_delimited
-from wdsload.packing.sources.manifest.roles import find_column, find_columns, local_path
-from wdsload.packing.sources.manifest.tables import Table, read_json_lines, read_parquet
+from wdsload.packing.sources.manifest.roles import (
+    ManifestColumn,
+    find_column,
+    find_columns,
+    local_path,
+)
 from wdsload.packing.sources.names import NO_EXTENSION, split_extension
+from wdsload.tables import BadRow, read_table
 
 _FILE_ROLES = ("file", "optional-file")
-_PLAIN_STEMS = ("", "image", "img", "photo", "audio", "video", "name")
 _SIGNATURES = {
     "jpg": rb"\xff\xd8\xff",
     "png": rb"\x89PNG",
@@ -30,6 +33,11 @@ _SIGNATURES = {
     "ogg": rb"OggS",
     "mp3": rb"ID3",
 }
+_WEAK_SIGNATURES = {  # other formats begin alike, so a file's own extension comes first
+    "m4a": rb"....ftypM4A",
+    "mp4": rb"....ftyp(isom|iso2|mp4|avc1)",
+    "webm": rb"\x1aE\xdf\xa3.{0,40}webm",
+}
 
 
 def open_manifest(
@@ -38,13 +46,16 @@ def open_manifest(
     root: str | None,
     encoding: str | None,
     group_by: str | None,
+    splits: list[str] | None = None,
 ) -> RecordSource:
-    tables = [_read_table(path, encoding) for path in paths]
+    """`splits` has the split of each manifest, if their names say so."""
+    tables = [read_table(path, encoding) for path in paths]
     if len({table.all_text for table in tables}) > 1:
         raise UsageError("The manifests are of different formats. Pack one, and append the next.")
     roots = [os.path.abspath(root or os.path.dirname(path)) for path in paths]
-    notes = [note for table in tables for note in table.notes]
+    notes: list[str] = []
     columns = find_columns(tables, roles, roots[0], notes)
+    notes[:0] = [note for table in tables for note in table.warnings.values()][:20]
     maker = _RecordMaker(columns, None if group_by is None else find_column(columns, group_by))
     if columns and not maker.files and not roles and "text" not in maker.single:
         raise UsageError(
@@ -54,79 +65,98 @@ def open_manifest(
         )
 
     def records() -> Iterator[Record | Bad]:
-        for table, folder in zip(tables, roots, strict=True):
-            for row in table.rows(True):
+        for number, table in enumerate(tables):
+            split = splits[number] if splits else None
+            for row in table.rows():
                 try:
-                    yield row if isinstance(row, Bad) else maker.record(*row, folder)
+                    if isinstance(row, BadRow):
+                        raise SampleError(row.reason)
+                    yield maker.record(*row, roots[number], split)
                 except SampleError as error:
                     yield Bad(row[0], str(error))
+            source.inputs += table.inputs
 
     more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     label = maker.single.get("label")
-    return RecordSource(
+    classes = [table.class_names.get(label.name) if label else None for table in tables]
+    if any(names != classes[0] for names in classes):
+        raise UsageError("The manifests number their classes differently. Pack them one by one.")
+    source = RecordSource(
         [f"{paths[0]}{more}: {tables[0].kind}", *map(maker.describe, columns.values())],
         records(),
-        tables[0].class_names.get(label.name) if label else None,
+        classes[0],
+        list(dict.fromkeys(splits or ())),
         repeated_keys="refuse" if "key" in maker.single else "rename",
         notes=notes,
     )
-
-
-def _read_table(path: str, encoding: str | None) -> Table:
-    extension = split_extension(path)[1]
-    if extension in ("parquet", "pq"):
-        return read_parquet(path)
-    if extension in ("jsonl", "ndjson", "json"):
-        return read_json_lines(path, encoding)
-    return read_delimited(path, encoding)
+    return source
 
 
 class _RecordMaker:
-    def __init__(self, columns: Mapping[str, Column], group: Column | None) -> None:
+    def __init__(self, columns: Mapping[str, ManifestColumn], group: ManifestColumn | None) -> None:
         # Sorted, so that the order of the columns makes no difference.
         ordered = [columns[name] for name in sorted(columns)]
         self.files = [column for column in ordered if column.role in _FILE_ROLES]
         self.single = {column.role: column for column in ordered}
-        self._values = [column for column in ordered if column.role == "value" and column.examples]
+        self._values = [
+            column for column in ordered if column.role == "value" and column.type.examples
+        ]
         self._group = group
-        stems = [column.stem for column in self.files]
         self._prefixes = {
-            column.name: (stem if stem and stems.count(stem) == 1 else column.name) + "."
-            for column, stem in zip(self.files, stems, strict=True)
+            (column.name, of_list): self._prefix(column, of_list)
+            for column in self.files
+            for of_list in (False, True)
         }
-        if len(stems) == 1 and stems[0] in _PLAIN_STEMS:
-            self._prefixes = {self.files[0].name: ""}
 
-    def describe(self, column: Column) -> str:
+    def _prefix(self, column: ManifestColumn, of_list: bool) -> str:
+        if len(self.files) == 1 and column.is_plain(of_list):
+            return ""
+        stem = column.stem(of_list)
+        shared = any(other.stem(of_list) == stem for other in self.files if other is not column)
+        return f"{column.name if shared or not stem else stem}."
+
+    def describe(self, column: ManifestColumn) -> str:
         if column.role in _FILE_ROLES:
-            examples = [os.path.basename(str(cell)) for cell in column.examples[:1]]
-            extension = split_extension(examples[0].strip())[1] if examples else "*"
-            meaning = f"files, as the field {self._prefixes[column.name]}{extension}"
+            cell = column.type.examples[0] if column.type.examples else None
+            items = _items(cell)
+            first = next(filter(None, [cell] if items is None else items), None)
+            extension = split_extension(first.strip())[1] if isinstance(first, str) else "*"
+            prefix = self._prefixes[column.name, items is not None]
+            if items is None:
+                meaning = f"files, as the field {prefix}{extension}"
+            else:
+                meaning = f"lists of files, as the fields {prefix}0.{extension} and so on"
         else:
             meaning = {
                 "key": "the key",
-                "label": f"class {'numbers' if column.whole_numbers else 'names'}, as cls",
+                "label": f"class {'numbers' if column.type.whole_numbers else 'names'}, as cls",
                 "text": "text, as the field txt",
-                "value": f"{'numbers' if column.numbers else 'values'}, in the field json",
+                "value": f"{'numbers' if column.type.numbers else 'values'}, in the field json",
                 "skip": "left out",
             }[column.role]
         return f"  column {column.name}: {meaning}"
 
-    def record(self, where: str, cells: Mapping[str, Any], root: str) -> Record:
+    def record(self, where: str, cells: Mapping[str, Any], root: str, split: str | None) -> Record:
         fields: dict[str, bytes | File] = {}
         key = label = None
         for column in self.files:
             if column.role == "optional-file" and cells.get(column.name) in (None, ""):
                 continue
-            name, extension, content = _file(_needed(cells, column), root)
-            fields[self._prefixes[column.name] + extension] = content
-            key = key or name
+            cell = cells.get(column.name)
+            items = _items(cell)
+            prefix = self._prefixes[column.name, items is not None]
+            for position, item in enumerate([_needed(cells, column)] if items is None else items):
+                if item is not None:  # interleaved documents have gaps where their text goes
+                    name, extension, content = _file(item, root)
+                    number = "" if items is None else f"{position}."
+                    _add(fields, prefix + number + extension, content)
+                    key = key or name
         if found := self.single.get("key"):
             key = _text(_needed(cells, found))
         if found := self.single.get("label"):
-            if (value := found.value(_needed(cells, found))) is None:
+            if (value := found.type.value(_needed(cells, found))) is None:
                 raise SampleError(f"it has no label in the column {found.name}")
-            if found.whole_numbers:
+            if found.type.whole_numbers:
                 _add(fields, "cls", b"%d" % value)
             else:
                 label = _text(value)
@@ -134,15 +164,17 @@ class _RecordMaker:
             text = cells.get(found.name)
             _add(fields, "txt", ("" if text is None else str(text)).encode("utf-8", "replace"))
         if self._values:
-            values = {column.name: column.value(cells.get(column.name)) for column in self._values}
-            _add(fields, "json", json.dumps(values, default=str, sort_keys=True).encode())
+            values = {
+                column.name: column.type.value(cells.get(column.name)) for column in self._values
+            }
+            _add(fields, "json", json.dumps(values, default=_as_json, sort_keys=True).encode())
         if not fields and label is None:
             raise SampleError("it has no fields")
         group = _text(_needed(cells, self._group)).casefold() if self._group else None
-        return Record(key and escape_key(key), fields, where, label, group)
+        return Record(key and escape_key(key), fields, where, label, group, split)
 
 
-def _needed(cells: Mapping[str, Any], column: Column) -> Any:
+def _needed(cells: Mapping[str, Any], column: ManifestColumn) -> Any:
     cell = cells.get(column.name)
     if cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()):
         start = next((other for other in cells.values() if isinstance(other, str)), "")
@@ -159,7 +191,25 @@ def _text(cell: Any) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _add(fields: dict[str, bytes | File], name: str, data: bytes) -> None:
+def _items(cell: Any) -> list[Any] | None:
+    """The items of a list, which a CSV cell holds as JSON."""
+    if (isinstance(cell, str) and cell.startswith('["') and cell.endswith('"]')) or cell == "[]":
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(cell))
+    return cell if isinstance(cell, list) else None
+
+
+def _as_json(value: Any) -> str:
+    """Dates, decimals and the like become text."""
+    if isinstance(value, bytes):
+        raise SampleError(
+            "a column has bytes inside its values, which JSON cannot hold. Give them a column of "
+            "their own, or leave that one out with --column NAME=skip"
+        )
+    return str(value)
+
+
+def _add(fields: dict[str, bytes | File], name: str, data: bytes | File) -> None:
     if name in fields:
         raise UsageError(f"Two columns would both be the field {name!r}. Rename the files' column.")
     fields[name] = data
@@ -170,7 +220,8 @@ def _file(cell: Any, root: str) -> tuple[str | None, str, bytes | File]:
     path, data = (cell.get("path"), cell.get("bytes")) if isinstance(cell, dict) else (cell, cell)
     if isinstance(data, bytes):
         name, extension = split_extension(path) if isinstance(path, str) else (None, NO_EXTENSION)
-        known = (kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL))
+        signatures = _SIGNATURES | (_WEAK_SIGNATURES if extension == NO_EXTENSION else {})
+        known = (kind for kind, start in signatures.items() if re.match(start, data, re.DOTALL))
         return name or None, next(known, extension), data
     if not isinstance(path, str):
         raise SampleError(f"{path!r} is not a path")

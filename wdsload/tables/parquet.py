@@ -1,0 +1,97 @@
+"""Parquet, which may hold the contents of files as Hugging Face stores them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wdsload.errors import UsageError
+from wdsload.tables.table import BadRow, Row, Table
+
+
+class Parquet(Table):
+    kind = "Parquet"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        with self._explained():
+            schema = pq.read_schema(path)
+        titles = [name for name in schema.names if not name.startswith("__index_level_")]
+        self._names = dict(zip(titles, self.name_columns(path, titles), strict=True))
+        self.embedded = [self._names[t] for t in titles if _holds_files(schema.field(t).type)]
+        with suppress(KeyError, TypeError, ValueError):
+            features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+            self.class_names = {
+                self._names[title]: feature["names"]
+                for title, feature in features.items()
+                if "names" in feature
+            }
+
+    def rows(self, with_files: bool = True) -> Iterator[Row | BadRow]:
+        wanted = [t for t, name in self._names.items() if with_files or name not in self.embedded]
+        names = [self._names[title] for title in wanted]
+        size = 64 if with_files and self.embedded else 4096
+        number = 0
+        with (
+            self._explained(),
+            pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as file,
+        ):
+            for batch in file.iter_batches(size, columns=wanted, use_threads=False):
+                columns = [_values(batch.column(title)) for title in wanted]
+                for row in range(batch.num_rows):
+                    number += 1
+                    cells = {name: cells[row] for name, cells in zip(names, columns, strict=True)}
+                    yield f"{self.path}, row {number}", cells
+        self.inputs["rows of samples"] = number
+
+    def to_arrow(self) -> pa.Table:
+        with self._explained():
+            return pq.read_table(self.path, columns=list(self._names), partitioning=None)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
+            raise UsageError(
+                f"{self.path} cannot be read as Parquet ({error}). Write or copy it again."
+            ) from None
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _holds_files(kind: Any) -> bool:
+    if _is_list(kind) or pa.types.is_dictionary(kind):
+        return _holds_files(kind.value_type)
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return "binary" in str(kind).partition("<")[0]
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """Python's times end at microseconds, so those that need nanoseconds become text."""
+    if "[ns" in str(column.type):
+        try:
+            column = column.cast(_without_nanoseconds(column.type, as_text=False))
+        except pa.ArrowInvalid:
+            column = column.cast(_without_nanoseconds(column.type, as_text=True))
+    return list(column.to_pylist())
+
+
+def _without_nanoseconds(kind: Any, as_text: bool) -> Any:
+    if _is_list(kind):
+        return pa.large_list(_without_nanoseconds(kind.value_type, as_text))
+    if pa.types.is_struct(kind):
+        return pa.struct([f.with_type(_without_nanoseconds(f.type, as_text)) for f in kind])
+    if getattr(kind, "unit", None) != "ns":
+        return kind
+    if as_text:
+        return pa.string()
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")

@@ -1,0 +1,59 @@
+"""A table's rows, whatever its format."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from wdsload.errors import UsageError
+
+Row = tuple[str, dict[str, Any]]  # where it stands, and its cells by column; None is an empty cell
+
+_DATA_FILE = re.compile(
+    r"\.(jpe?g|jpe|jfif|a?png|webp|bmp|gif|tiff?|avif|hei[cf]|p[pgbn]m|jp2|j2k|tga|ico|pcx|qoi|exr"
+    r"|img|image|np[yz]|pth?|pkl|pickle|nii|nrrd|mha|gz|dcm|h5|mat|txt|json|xml"
+    r"|wav|mp3|flac|ogg|opus|m4a|aac|aiff?|sph|mp4|m4v|avi|mov|webm|mkv|mpe?g)$",
+    re.IGNORECASE,
+)
+
+
+class BadRow(NamedTuple):
+    where: str
+    reason: str
+
+
+class Table:
+    """Each format gives `rows`, which may be called again and again and holds little in memory."""
+
+    kind = ""  # for a summary, such as "text separated by commas"
+    all_text = False  # numbers have to be recognised
+    decimal_comma = False  # may occur, since the comma does not separate cells
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.titles: dict[str, str] = {}  # each column's name as it is written
+        self.embedded: list[str] = []  # the columns that hold the contents of files
+        self.class_names: dict[str, list[str]] = {}
+        self.inputs = Counter[str]()  # what each line was taken for, after a pass over the rows
+        self.warnings: dict[str, str] = {}  # the first of each kind
+
+    def rows(self, with_files: bool = True) -> Iterator[Row | BadRow]:
+        raise NotImplementedError
+
+    def name_columns(self, where: str, titles: Sequence[str]) -> list[str]:
+        names = [column_name(title) for title in titles]
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise UsageError(f"{where} has the column {repeated[0]!r} twice. Rename one.")
+        self.titles = dict(zip(names, titles, strict=True)) | self.titles
+        return names
+
+
+def column_name(title: str) -> str:
+    """Letter case, spaces and punctuation make no difference: `Patient ID` is `patient_id`."""
+    return re.sub(r"[^\w-]+", "_", title.lower()).strip("_").replace("-", "_")
+
+
+def names_a_file(text: str) -> bool:
+    """Whether this looks like the path of a data file, whether or not there is one."""
+    found = _DATA_FILE.search(text, max(1, len(text) - 8))
+    return bool(found) and "://" not in text and "\n" not in text

@@ -2,22 +2,19 @@
 
 import io
 import math
+import sys
+import zipfile
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsload.codecs.limits import Limits, refuse_pickle, too_large
 from wdsload.errors import SampleError
 
 NPY_MAGIC = b"\x93NUMPY"
-
-
-def refuse_pickle(what: str) -> SampleError:
-    return SampleError(
-        f"{what} can run code when it is loaded, so it was not unpickled. If you trust this "
-        "data, pass allow_pickle=True."
-    )
 
 
 def view_npy(data: bytes | memoryview, allow_pickle: bool = False) -> NDArray[Any]:
@@ -50,20 +47,50 @@ def owned(array: NDArray[Any]) -> NDArray[Any]:
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
 
 
-def load_npz(data: bytes, allow_pickle: bool, max_size: int) -> dict[str, NDArray[Any]]:
-    import zipfile
+def decode_npy(data: bytes, limits: Limits) -> NDArray[Any]:
+    return owned(view_npy(data, limits.allow_pickle))
 
+
+def decode_npz(data: bytes, limits: Limits) -> dict[str, NDArray[Any]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > max_size:
-            raise too_large(max_size)
+        if sum(member.file_size for member in archive.infolist()) > limits.max_member_size:
+            raise too_large(limits.max_member_size)
         return {
-            name.removesuffix(".npy"): owned(view_npy(archive.read(name), allow_pickle))
+            name.removesuffix(".npy"): decode_npy(archive.read(name), limits)
             for name in archive.namelist()
         }
 
 
-def too_large(max_size: int) -> SampleError:
-    return SampleError(
-        f"it inflates to more than {max_size:,} bytes. If it really is that large, raise "
-        "max_member_size."
-    )
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")  # no tensor exists before torch is imported
+    return isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def to_array(value: Any) -> NDArray[Any]:
+    if is_tensor(value):
+        if str(value.dtype) == "torch.bfloat16":
+            raise ValueError("NumPy has no bfloat16. Call .float(), or use a .pth field")
+        value = value.numpy(force=True)
+    array = np.asarray(value)
+    if array.dtype.hasobject or isinstance(value, str):
+        raise ValueError("it is not an array of numbers")
+    return array
+
+
+def encode_npy(value: Any) -> bytes:
+    stream = io.BytesIO()
+    # C order, so that a crop of the stored array is a few contiguous stretches.
+    np.lib.format.write_array(stream, np.asarray(to_array(value), order="C"), allow_pickle=False)
+    return stream.getvalue()
+
+
+def encode_npz(value: Any) -> bytes:
+    if not isinstance(value, Mapping):
+        raise ValueError("it takes a dict of arrays")
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in value.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            member.create_system = 3  # the same on Windows
+            archive.writestr(member, encode_npy(array), zipfile.ZIP_DEFLATED)
+    return stream.getvalue()

@@ -1,6 +1,7 @@
 """Encoded images to pixels. The content picks the codec; EXIF orientation is not applied."""
 
 import io
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,24 +9,18 @@ from numpy.typing import NDArray
 
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg, lost_data
+from wdsload.codecs.limits import MAX_PIXELS as MAX_PIXELS
+from wdsload.codecs.limits import check_pixels as check_pixels
 from wdsload.errors import SampleError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MAX_PIXELS = 178_956_970  # where Pillow stops too
+ORIENTATION_TAG = 0x0112
 IMAGE_EXTENSIONS = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "bmp", "gif", "tif", "tiff", "avif"}
     | {"ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "tga", "ico", "pcx", "qoi", "img", "image"}
 )
-
-
-def check_pixels(width: int, height: int, max_pixels: int) -> None:
-    if width * height > max_pixels:
-        raise SampleError(
-            f"the image declares {width:,} x {height:,} pixels, above the limit of "
-            f"{max_pixels:,}. If it really is that large, raise max_pixels."
-        )
 
 
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS, load: bool = True) -> "Image":
@@ -92,3 +87,17 @@ def stored_values(image: "Image") -> NDArray[Any]:
     elif image.mode == "1":
         values = (values != 0).astype(np.uint8)
     return values.reshape(image.height, image.width, -1)
+
+
+def orientation(data: bytes) -> int:
+    """The EXIF orientation, 1 to 8. 1, which is upright, if there is no readable tag."""
+    from PIL import Image
+
+    # Packing asks this of every image, and opening a JPEG takes longer than copying it.
+    if (header := read_header(data)) and data.find(b"Exif", 0, header.scan_offset) < 0:
+        return 1
+    tags = Image.Exif()
+    with suppress(Exception):
+        tags.load(Image.open(io.BytesIO(data)).info["exif"])
+        return int(tags[ORIENTATION_TAG]) if 1 <= tags[ORIENTATION_TAG] <= 8 else 1
+    return 1

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from wdsload.codecs.images import decode_image
+from wdsload.codecs.images import decode_image, orientation
 from wdsload.errors import SampleError, UsageError
-from wdsload.packing.convert.exif import orientation
 from wdsload.packing.convert.image_conversion import ImageOptions, convert_images
-from wdsload.packing.convert.pickles import pickles_to_npy
+from wdsload.packing.convert.to_npy import pickles_to_npy
 from wdsload.packing.samples import encode_sample, legal_key
 from wdsload.packing.sources.names import is_image
 from wdsload.packing.user_code import describe, load_function

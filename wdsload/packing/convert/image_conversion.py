@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from wdsload.codecs.images import open_image
+from wdsload.codecs.images import ORIENTATION_TAG, open_image, orientation
 from wdsload.errors import SampleError, UsageError
-from wdsload.packing.convert.exif import ORIENTATION_TAG, orientation
 from wdsload.packing.convert.tiles import add_tiles, restart_interval
 from wdsload.packing.sources.names import is_image
 

@@ -1,20 +1,16 @@
 """Pickles and torch files to `.npy`, which loads without running code and can be cropped."""
 
-import gzip
-import io
-import pickle
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from wdsload.codecs.encode import encode_field, is_tensor
+from wdsload.codecs.arrays import is_tensor
+from wdsload.codecs.decode import decode_field
+from wdsload.codecs.encode import encode_field
+from wdsload.codecs.limits import Limits, PickleRefusedError
 from wdsload.errors import SampleError, UsageError
 from wdsload.packing.sources.names import field_word
-
-_PICKLES = ("pkl", "pickle", "pyd")
-_TORCH = ("pt", "pth")
 
 
 def pickles_to_npy(fields: dict[str, bytes], allow_pickle: bool) -> dict[str, bytes]:
@@ -22,8 +18,8 @@ def pickles_to_npy(fields: dict[str, bytes], allow_pickle: bool) -> dict[str, by
     for name, data in fields.items():
         *path, extension = name.removesuffix(".gz").split(".")
         parts = [(name, data)]
-        if extension in _PICKLES + _TORCH:
-            parts = list(_flatten(path, _load(name, extension, data, allow_pickle)))
+        if extension in ("pkl", "pickle", "pyd", "pt", "pth"):
+            parts = list(_flatten(path, _load(name, data, allow_pickle)))
         for new_name, new_data in parts:
             if new_name in converted:
                 raise SampleError(f"converting it gives the field {new_name!r} twice")
@@ -31,26 +27,15 @@ def pickles_to_npy(fields: dict[str, bytes], allow_pickle: bool) -> dict[str, by
     return converted
 
 
-def _load(name: str, extension: str, data: bytes, allow_pickle: bool) -> Any:
-    refusal = UsageError(
-        f"The field {name!r} is a pickle, and loading one can run any code. If you trust the "
-        "files, add --allow-pickle (allow_pickle=True)."
-    )
-    if extension in _PICKLES and not allow_pickle:
-        raise refusal
+def _load(name: str, data: bytes, allow_pickle: bool) -> Any:
     try:
-        data = gzip.decompress(data) if name.endswith(".gz") else data
-    except (OSError, EOFError, zlib.error) as error:
-        raise SampleError(f"the field {name!r} does not inflate: {error}") from None
-    try:
-        if extension in _PICKLES and not data.startswith(b"PK"):  # torch.save writes a zip
-            return pickle.loads(data, encoding="latin1")  # arrays from Python 2 need it
-        import torch
-
-        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=not allow_pickle)
+        return decode_field(name, data, Limits(allow_pickle))
+    except PickleRefusedError:
+        raise UsageError(
+            f"The field {name!r} is a pickle, and loading one can run any code. If you trust the "
+            "files, add --allow-pickle (allow_pickle=True)."
+        ) from None
     except Exception as error:
-        if not allow_pickle and "Unsupported global" in str(error):
-            raise refusal from None
         cause = str(error).partition("\n")[0]
         raise SampleError(f"{name!r} does not load: {type(error).__name__}: {cause}") from error
 

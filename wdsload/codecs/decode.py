@@ -5,13 +5,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.extensions import extension_of as extension_of
-from wdsload.codecs.images import decode_image, open_image
+from wdsload.codecs.images import (
+    decode_image,
+    decode_stored,
+    is_animation,
+    is_deep_grey,
+    read_image,
+    warn_of_lost_frames,
+)
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.limits import Limits as Limits
 from wdsload.codecs.limits import inflate as inflate
+from wdsload.codecs.tiff import TiffStack
 from wdsload.errors import SampleError
 
 Handler = Callable[[str, Any], Any]
@@ -26,6 +35,9 @@ for _mode in ("l", "rgb", "rgba"):
     for _prefix, _container in (("", "numpy"), ("torch", "torch")):
         IMAGE_SPECS[f"{_prefix}{_mode}"] = (_container, _mode.upper(), True)
         IMAGE_SPECS[f"{_prefix}{_mode}8"] = (_container, _mode.upper(), False)
+
+STORED = "stored"  # our own spec: an image's values as they are in the file
+SPECS = (*IMAGE_SPECS, STORED)
 
 
 def decode_field(
@@ -46,30 +58,53 @@ def decode_field(
 
 
 def _decode_as(spec: str, data: bytes, max_pixels: int) -> Any:
+    from PIL import Image
+
+    if spec == STORED:
+        return _tensor(decode_stored(data, max_pixels))
     container, mode, floats = IMAGE_SPECS[spec]
     if mode == "RGB" and read_header(data):
         pixels = decode_image(data, max_pixels)
         if container == "pil":
-            from PIL import Image
-
             picture = Image.fromarray(pixels)
             picture.info = Image.open(io.BytesIO(data)).info  # EXIF, for those who apply it
             return picture
     else:
-        image = open_image(data, max_pixels)
-        if image.mode.startswith(("I", "F")) and np.asarray(image).max() > 255:
-            raise SampleError(
-                f'the image is deeper than 8 bits, and "{spec}" would clip it. Call decode() '
-                "with no spec to keep its values."
-            )
+        image = read_image(data, max_pixels)
+        if isinstance(image, TiffStack) or is_deep_grey(image):
+            image = Image.fromarray(_eight_bits(decode_image(data, max_pixels), spec))
+        elif is_animation(image):
+            warn_of_lost_frames()
         image = image.convert(mode)
         if container == "pil":
             return image
         pixels = np.array(image)
     if floats:
         pixels = pixels.astype(np.float32) / 255.0
-    if container == "numpy":
-        return pixels
+    return pixels if container == "numpy" else _tensor(pixels, contiguous=True)
+
+
+def _eight_bits(values: NDArray[Any], spec: str) -> NDArray[np.uint8]:
+    """Grey or RGB values as a picture, if they are one: whole numbers to 255, or floats to 1."""
+    low, high = values.min(), values.max()
+    if values.dtype.kind == "f" and low >= 0 and high <= 1:
+        values = np.rint(values * 255)
+    elif not (low >= 0 and high <= 255 and np.array_equal(values, np.rint(values))):
+        raise SampleError(
+            f'the image holds {values.dtype} values from {low} to {high}, and "{spec}" would clip '
+            "them to 8 bits. Call decode() with no spec to keep them."
+        )
+    if values.shape[2] not in (1, 3):
+        raise SampleError(
+            f'the image has {values.shape[2]} bands or pages, and "{spec}" would drop some. Call '
+            "decode() with no spec to keep them."
+        )
+    return (values[..., 0] if values.shape[2] == 1 else values).astype(np.uint8)
+
+
+def _tensor(pixels: NDArray[Any], contiguous: bool = False) -> Any:
     import torch
 
-    return torch.from_numpy(pixels.transpose(2, 0, 1).copy() if pixels.ndim == 3 else pixels)
+    if pixels.ndim == 3:
+        pixels = pixels.transpose(2, 0, 1)
+    return torch.from_numpy(pixels.copy() if contiguous else pixels)

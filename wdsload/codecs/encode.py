@@ -34,6 +34,8 @@ def encode_field(field: str, value: Any) -> bytes:
         )
     try:
         return (encoder or encode_text)(value)
+    except UsageError:
+        raise
     except ImportError as error:
         raise UsageError(f"The field {field!r} needs: pip install {error.name}") from None
     except Exception as error:

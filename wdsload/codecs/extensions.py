@@ -1,13 +1,12 @@
 """The one table of extensions. To add a format, write its functions and give it a row here."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from wdsload.codecs import arrays, images, pickles, text
+from wdsload.codecs import arrays, images, nifti, pickles, text
 from wdsload.codecs.image_encoding import encode_image
-from wdsload.codecs.limits import Limits
+from wdsload.codecs.limits import Limits, check_depth
 
 
 class Codec(NamedTuple):
@@ -39,7 +38,9 @@ def _as_webdataset(extension: str) -> Codec:
     def decode(data: bytes, limits: Limits) -> Any:
         from webdataset.autodecode import basichandlers
 
-        return basichandlers(extension, data)
+        value = basichandlers(extension, data)
+        check_depth(value)
+        return value
 
     def encode(value: Any) -> bytes:
         from webdataset.writer import default_handlers
@@ -50,20 +51,19 @@ def _as_webdataset(extension: str) -> Codec:
 
 
 _ROWS = {
-    "cls cls2 index inx": Codec(lambda data, _: int(data), text.encode_integer),
-    "class count": Codec(None, text.encode_integer),
-    "id": Codec(lambda data, _: int(data), text.encode_identifier),
-    "txt text transcript": Codec(lambda data, _: data.decode(), text.encode_text),
-    "html htm": Codec(None, text.encode_text),
-    "json jsn": Codec(lambda data, _: json.loads(data), text.encode_json),
+    "cls cls2 index inx": Codec(text.decode_integer, text.encode_integer),
+    "class count": Codec(text.decode_integer_or_bytes, text.encode_integer),
+    "id": Codec(text.decode_identifier, text.encode_identifier),
+    "txt text transcript": Codec(text.decode_text, text.encode_text),
+    "html htm": Codec(text.decode_html, text.encode_text),
+    "json jsn": Codec(text.decode_json, text.encode_json),
     "npy": Codec(arrays.decode_npy, arrays.encode_npy, "array"),
+    "nii": Codec(nifti.decode_nifti, None, "volume"),
     "npz": Codec(arrays.decode_npz, arrays.encode_npz),
     "pt pth": Codec(pickles.decode_torch, pickles.encode_torch),
     "pkl pickle pyd": Codec(pickles.decode_pickle, pickles.encode_pickle),
-    "ten tb": _as_webdataset("ten"),
-    "tenbin": _as_webdataset("ten")._replace(decode=None),
-    "mp msg": _as_webdataset("mp"),
-    "msgpack": _as_webdataset("mp")._replace(decode=None),
+    "ten tb tenbin": _as_webdataset("ten"),
+    "mp msg msgpack": _as_webdataset("mp"),
     "cbor": _as_webdataset("cbor"),
     "jpg jpeg img image": _image("JPEG", quality=95),
     "png": _image("PNG"),

@@ -1,17 +1,23 @@
-"""Encoded images to pixels. The content picks the codec; EXIF orientation is not applied."""
+"""Encoded images to pixels. The content picks the codec; EXIF orientation is not applied.
+
+`decode_image` gives a picture, for a model to look at. `decode_stored` gives the file's own values.
+"""
 
 import io
+import struct
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsload.codecs import tiff
+from wdsload.codecs.failures import damaged, unsupported, warn_once
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg, lost_data
 from wdsload.codecs.limits import MAX_PIXELS as MAX_PIXELS
 from wdsload.codecs.limits import check_pixels as check_pixels
-from wdsload.errors import SampleError
+from wdsload.errors import SampleError, WdsloadError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,82 +28,246 @@ IMAGE_EXTENSIONS = frozenset(
     | {"ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "tga", "ico", "pcx", "qoi", "img", "image"}
 )
 
+_PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
+_PNG_TAIL = 1 << 14  # some programs write EXIF after the pixels
+_SIGNS_OF_ORIENTATION = (b"Exif", b"eXIf", b"type exif", b"tiff:Orientation", b"com.adobe.xmp")
+_SIGNS_OF_NO_SUPPORT = ("support", "not available", "unknown raw mode", "unimplemented")
+_CONVERT = "Convert it to PNG or JPEG, and pack again."
+
+
+def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
+    """H x W x 3 uint8 RGB. What is no picture keeps its values: deep grey, bands and stacks."""
+    if header := read_header(data):
+        check_pixels(header.width, header.height, max_pixels)
+        if (pixels := decode_jpeg(data, header)) is not None:
+            return pixels
+    image = read_image(data, max_pixels)
+    if isinstance(image, tiff.TiffStack):
+        if not image.is_deep_colour:
+            return _for_torch(image.read())
+        _warn_of_lost_depth()
+        return (image.read()[..., :3] >> 8).astype(np.uint8)
+    if is_deep_grey(image):
+        return stored_values(image)
+    if is_deep_colour(image, data):
+        _warn_of_lost_depth()
+    if is_animation(image):
+        warn_of_lost_frames()
+    if image.mode == "P" and "transparency" in image.info:  # Pillow warns on the direct way
+        image = image.convert("RGBA")
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def warn_of_lost_frames() -> None:
+    warn_once("Of an animated image, only the first frame is decoded. To use all, store a video.")
+
+
+def _warn_of_lost_depth() -> None:
+    warn_once(
+        "A colour image has more than 8 bits a channel, and is decoded at 8. To keep its values, "
+        'use decode("stored"), or name it in the masks= of transform().'
+    )
+
+
+def decode_stored(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
+    """H x W x C values as stored: a palette's indices, alpha, and every bit."""
+    image = read_image(data, max_pixels)
+    if isinstance(image, tiff.TiffStack):
+        return _for_torch(image.read())
+    if is_deep_colour(image, data):
+        return _for_torch(deep_colour_values(data, image))
+    if is_animation(image):
+        warn_of_lost_frames()
+    return stored_values(image)
+
+
+def check_image(data: bytes) -> None:
+    """Raises what decoding would, without its warnings."""
+    if read_header(data):
+        decode_image(data)
+    elif isinstance(image := read_image(data, MAX_PIXELS), tiff.TiffStack):
+        image.read()
+
+
+def image_size(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[int, int]:
+    """Height and width, from the header."""
+    image = read_image(data, max_pixels, load=False)
+    return image.size if isinstance(image, tiff.TiffStack) else image.size[::-1]
+
+
+def read_image(data: bytes, max_pixels: int, load: bool = True) -> "Image | tiff.TiffStack":
+    """From whichever library reads this file rightly."""
+    if data.startswith(tiff.TIFF_MAGIC):
+        try:
+            image: Any = open_image(data, max_pixels, load=False)
+        except _UnknownImageError:
+            return tiff.TiffStack(data, max_pixels)
+        if not tiff.pillow_reads(image):
+            return tiff.TiffStack(data, max_pixels)
+    return open_image(data, max_pixels, load)
+
+
+class _UnknownImageError(SampleError):
+    pass
+
 
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS, load: bool = True) -> "Image":
     """A Pillow image in the mode in which it was stored. Without `load`, only its header."""
-    from PIL import Image, ImageFile, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
-    if header := read_header(data):
-        check_pixels(header.width, header.height, max_pixels)
     try:
-        image = Image.open(io.BytesIO(data))
-        check_pixels(image.width, image.height, max_pixels)
-        if not load:
-            return image
-        # Other libraries switch this on for the whole process, and Pillow then fills in grey.
-        if ImageFile.LOAD_TRUNCATED_IMAGES and _lacks_its_end(data, image.format):
-            raise OSError("image file is truncated")
-        if header and (cause := lost_data(data, header)):
-            raise OSError(cause)
-        image.load()
+        try:
+            return _open(data, max_pixels, load)
+        except (ValueError, SyntaxError, UnidentifiedImageError):
+            # Pillow refuses a PNG for its metadata, such as an editor's megabytes of history.
+            if (bare := _without_png_metadata(data)) == data:
+                raise
+            return _open(bare, max_pixels, load)
     except UnidentifiedImageError:
-        raise SampleError(
-            f"this is no image that Pillow knows: it starts with {data[:12]!r}. "
-            "Replace the file, and pack again."
+        raise _UnknownImageError(
+            f"this is no image, or one whose format is not supported: it starts with {data[:12]!r}."
+            f" {_CONVERT}"
         ) from None
     except Image.DecompressionBombError as error:
         raise SampleError(
             f"the image has too many pixels ({error}) If it really is that large, raise both "
             "max_pixels and PIL.Image.MAX_IMAGE_PIXELS."
         ) from None
-    except SampleError:
+    except (WdsloadError, MemoryError):
         raise
     except Exception as error:  # Pillow's codecs raise many kinds
-        raise SampleError(
-            f"the image is damaged ({error}). Replace the file, and pack again."
-        ) from error
-    return image
+        said = str(error).lower()
+        if isinstance(error, NotImplementedError) or any(s in said for s in _SIGNS_OF_NO_SUPPORT):
+            raise unsupported(f"this kind of image ({error})", _CONVERT) from error
+        raise damaged("image", error) from error
 
 
-def _lacks_its_end(data: bytes, kind: str | None) -> bool:
-    if kind in ("JPEG", "MPO"):
-        return data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda")
-    return kind == "PNG" and data.rfind(b"IEND") < 0
+def _open(data: bytes, max_pixels: int, load: bool) -> "Image":
+    from PIL import Image, ImageFile
 
-
-def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
-    """H x W x 3 uint8 RGB. Images deeper than 8 bits keep their values, in one channel."""
     if header := read_header(data):
         check_pixels(header.width, header.height, max_pixels)
-        if (pixels := decode_jpeg(data, header)) is not None:
-            return pixels
-    image = open_image(data, max_pixels)
-    if image.mode.startswith(("I", "F")):
-        return stored_values(image)
-    if image.mode == "P" and "transparency" in image.info:  # Pillow warns on the direct way
-        image = image.convert("RGBA")
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    stream = io.BytesIO(data)
+    image: Any = Image.open(stream)
+    check_pixels(image.width, image.height, max_pixels)
+    if load:
+        is_jpeg = image.format in ("JPEG", "MPO")
+        if is_jpeg:  # libjpeg cannot pause in the middle of arithmetic coding
+            image.decodermaxblock = len(data)
+        # Other libraries switch this on for the whole process, and Pillow then fills in grey.
+        if ImageFile.LOAD_TRUNCATED_IMAGES:
+            _refuse_truncation(image, stream, data, is_jpeg)
+        if header and (cause := lost_data(data, header)):
+            raise OSError(cause)
+        image.load()
+    return image  # type: ignore[no-any-return]
+
+
+def _refuse_truncation(image: Any, stream: io.BytesIO, data: bytes, is_jpeg: bool) -> None:
+    truncated = OSError("image file is truncated")
+
+    def read_or_raise(size: int) -> bytes:
+        if chunk := stream.read(size):
+            return chunk
+        raise truncated
+
+    if is_jpeg and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
+        raise truncated
+    if image.format == "PNG" and data.rfind(b"IEND") < 0:
+        raise truncated
+    if image.format in ("BMP", "GIF", "PCX", "PPM", "TGA", "TIFF"):
+        image.load_read = read_or_raise  # Pillow's hook for the bytes that it feeds a decoder
+
+
+def _without_png_metadata(data: bytes) -> bytes:
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, at = [data[:8]], 8
+    while at + 8 <= len(data):
+        size, name = struct.unpack_from(">I4s", data, at)
+        if name not in _PNG_METADATA:
+            kept.append(data[at : at + 12 + size])
+        at += 12 + size
+    return b"".join(kept)
+
+
+def is_animation(image: "Image") -> bool:
+    # The further pictures of a TIFF that Pillow reads, or of a camera's JPEG, are previews.
+    return image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False)
+
+
+def is_deep_grey(image: "Image") -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def is_deep_colour(image: Any, data: bytes) -> bool:
+    """Whether the file has more bits than the 8 a channel that Pillow gives of it."""
+    if is_deep_grey(image):
+        return False
+    if image.format == "PNG":
+        return data[24] > 8
+    if image.format == "TIFF":
+        return bool(max(image.tag_v2.get(tiff.BITS, (1,))) > 8)
+    if image.format == "PPM" and image.mode == "RGB":  # magic, width, height, largest value
+        lines = (line.partition(b"#")[0] for line in data[:4096].splitlines())
+        return int(b" ".join(lines).split()[3]) > 255
+    if image.format == "JPEG2000":  # the first component's precision, in the SIZ segment
+        return data[data.find(b"\xff\x4f\xff\x51") + 42] & 0x7F > 7
+    return image.format == "AVIF" and bool(data[data.find(b"av1C") + 6] & 0x40)
+
+
+def deep_colour_values(data: bytes, image: "Image") -> NDArray[Any]:
+    import cv2
+
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None or values.dtype != np.uint16 or values.shape[1::-1] != image.size:
+        raise unsupported(f"keeping every bit of this {image.format} image", "Store it as .npy.")
+    if values.ndim == 2:
+        return values[..., None]
+    if image.format == "PNG" and data[25] == 4:  # grey and alpha, which OpenCV spreads over four
+        return values[..., 2:]
+    return values[..., [2, 1, 0, 3][: len(image.getbands())]]
 
 
 def stored_values(image: "Image") -> NDArray[Any]:
-    """H x W x C values as stored: palette indices, not colours, and no clipping."""
     values = np.array(image)
-    if image.mode.startswith("I"):  # torch can do little with uint16
-        values = values.astype(np.int32)
-    elif image.mode == "1":
-        values = (values != 0).astype(np.uint8)
-    return values.reshape(image.height, image.width, -1)
+    if image.mode == "1":
+        values = values != 0
+    return _for_torch(values.reshape(image.height, image.width, -1))
+
+
+def _for_torch(values: NDArray[Any]) -> NDArray[Any]:
+    """In a type that torch can compute with, which its wider unsigned types are not."""
+    kind, size = values.dtype.kind, values.dtype.itemsize
+    dtype = values.dtype.newbyteorder("=")
+    if kind == "b":
+        dtype = np.dtype(np.uint8)
+    elif kind in "iu" and size == 2:
+        dtype = np.dtype(np.int32)
+    elif kind == "u" and size == 4:
+        dtype = np.dtype(np.int64)
+    return np.ascontiguousarray(values, dtype)
 
 
 def orientation(data: bytes) -> int:
     """The EXIF orientation, 1 to 8. 1, which is upright, if there is no readable tag."""
+    # Packing asks this of every image, and opening one takes longer than copying it.
+    head, is_late = data, False
+    if header := read_header(data):
+        head = data[: header.scan_offset]
+    elif data.startswith(b"\x89PNG"):
+        head, is_late = data[: data.find(b"IDAT")], b"eXIf" in data[-_PNG_TAIL:]
+    if head is data or is_late or any(map(head.__contains__, _SIGNS_OF_ORIENTATION)):
+        with suppress(SampleError):
+            return orientation_of(open_image(data, load=is_late))
+    return 1
+
+
+def orientation_of(image: "Image") -> int:
     from PIL import Image
 
-    # Packing asks this of every image, and opening a JPEG takes longer than copying it.
-    if (header := read_header(data)) and data.find(b"Exif", 0, header.scan_offset) < 0:
-        return 1
-    tags = Image.Exif()
-    with suppress(Exception):
-        tags.load(Image.open(io.BytesIO(data)).info["exif"])
-        return int(tags[ORIENTATION_TAG]) if 1 <= tags[ORIENTATION_TAG] <= 8 else 1
+    with suppress(Exception):  # cameras write all kinds of broken EXIF
+        # Pillow turns a TIFF as it loads it. PNG's own getexif() would load the pixels.
+        turn = 1 if image.format == "TIFF" else Image.Image.getexif(image)[ORIENTATION_TAG]
+        return int(turn) if 1 <= turn <= 8 else 1
     return 1

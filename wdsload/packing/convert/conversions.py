@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from wdsload.codecs.images import decode_image, orientation
+from wdsload.codecs.failures import in_field
+from wdsload.codecs.images import check_image, orientation
 from wdsload.errors import SampleError, UsageError
 from wdsload.packing.convert.image_conversion import ImageOptions, convert_images
-from wdsload.packing.convert.to_npy import pickles_to_npy
+from wdsload.packing.convert.to_npy import convert_to_npy
 from wdsload.packing.samples import encode_sample, legal_key
 from wdsload.packing.sources.names import is_image
 from wdsload.packing.user_code import describe, load_function
@@ -84,7 +85,7 @@ def _apply(function: Callable[..., Any], key: str, fields: Fields) -> list[tuple
 
 def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fields:
     if how.to_npy:
-        fields = pickles_to_npy(fields, how.allow_pickle)
+        fields = convert_to_npy(fields, how.allow_pickle)
     if how.images.changes:
         fields = convert_images(fields, how.images, events)
     for name, data in fields.items():
@@ -95,8 +96,6 @@ def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fiel
         if orientation(data) != 1:
             events.append("oriented")
         if how.check_images:
-            try:
-                decode_image(data)
-            except SampleError as error:
-                raise SampleError(f"in {name!r}, {error}") from None
+            with in_field(name):
+                check_image(data)
     return fields

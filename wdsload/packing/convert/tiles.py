@@ -4,8 +4,9 @@ import math
 import shutil
 import subprocess
 
-from wdsload.codecs.images import MAX_PIXELS, check_pixels, decode_image
+from wdsload.codecs.images import decode_image
 from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.limits import MAX_PIXELS, check_pixels
 from wdsload.errors import UsageError
 
 _INSTALL = (
@@ -28,8 +29,8 @@ def restart_interval(width: int, mcu_width: int) -> int:
     return min(divisors, key=lambda count: abs(math.log(count * mcu_width / target)))
 
 
-def add_tiles(data: bytes) -> bytes | None:
-    """The same pixels and metadata, tiled. None for a sound JPEG that jpegtran does not take."""
+def add_tiles(data: bytes, events: list[str]) -> bytes:
+    """The same pixels and metadata, tiled. A sound JPEG that jpegtran does not take is copied."""
     if header := read_header(data):
         check_pixels(header.width, header.height, MAX_PIXELS)
         interval = restart_interval(header.width, header.mcu_width)
@@ -45,10 +46,13 @@ def add_tiles(data: bytes) -> bytes | None:
                     f"{command[0]} writes progressive files, as mozjpeg's does. Tiles need the "
                     f"jpegtran of libjpeg-turbo. {_INSTALL}"
                 )
+            if data.find(b"MPF\0", 0, header.scan_offset) > 0:  # it lists the pictures that follow
+                events.append("frames")
             return run.stdout
     # After a warning, jpegtran's output may be a cut file filled up with grey. This raises then.
     decode_image(data)
-    return None
+    events.append("untiled")
+    return data
 
 
 def _jpegtran() -> str:

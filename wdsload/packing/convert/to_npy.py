@@ -1,4 +1,4 @@
-"""Pickles and torch files to `.npy`, which loads without running code and can be cropped."""
+"""Pickles, torch files and NIfTI to `.npy`, which loads without running code and can be cropped."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,36 +8,47 @@ import numpy as np
 from wdsload.codecs.arrays import is_tensor
 from wdsload.codecs.decode import decode_field
 from wdsload.codecs.encode import encode_field
-from wdsload.codecs.limits import Limits, PickleRefusedError
+from wdsload.codecs.failures import in_field
+from wdsload.codecs.limits import Limits, PickleRefusedError, inflate
+from wdsload.codecs.nifti import decode_nifti, nifti_affine
 from wdsload.errors import SampleError, UsageError
+from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.packing.sources.names import field_word
 
+_PICKLED = ("pkl", "pickle", "pyd", "pt", "pth")
+_LARGEST_GROWTH = 20  # of a file that is above the loader's default limit when decoded
 
-def pickles_to_npy(fields: dict[str, bytes], allow_pickle: bool) -> dict[str, bytes]:
+
+def convert_to_npy(fields: dict[str, bytes], allow_pickle: bool) -> dict[str, bytes]:
     converted: dict[str, bytes] = {}
     for name, data in fields.items():
-        *path, extension = name.removesuffix(".gz").split(".")
-        parts = [(name, data)]
-        if extension in ("pkl", "pickle", "pyd", "pt", "pth"):
-            parts = list(_flatten(path, _load(name, data, allow_pickle)))
-        for new_name, new_data in parts:
-            if new_name in converted:
-                raise SampleError(f"converting it gives the field {new_name!r} twice")
-            converted[new_name] = new_data
+        with in_field(name):
+            for new_name, new_data in _parts(name, data, allow_pickle):
+                if new_name in converted:
+                    raise SampleError(f"converting the sample gives the field {new_name!r} twice.")
+                converted[new_name] = new_data
     return converted
 
 
-def _load(name: str, data: bytes, allow_pickle: bool) -> Any:
-    try:
-        return decode_field(name, data, Limits(allow_pickle))
-    except PickleRefusedError:
-        raise UsageError(
-            f"The field {name!r} is a pickle, and loading one can run any code. If you trust the "
-            "files, add --allow-pickle (allow_pickle=True)."
-        ) from None
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise SampleError(f"{name!r} does not load: {type(error).__name__}: {cause}") from error
+def _parts(name: str, data: bytes, allow_pickle: bool) -> Iterator[tuple[str, bytes]]:
+    *path, extension = name.removesuffix(".gz").split(".")
+    size = max(MAX_MEMBER_SIZE, _LARGEST_GROWTH * len(data))
+    limits = Limits(allow_pickle, max_member_size=size)
+    if extension == "nii":
+        _, data = inflate(name, data, limits)
+        yield from _flatten(path, decode_nifti(data, limits))
+        yield from _flatten([*path, "affine"], nifti_affine(data))
+    elif extension in _PICKLED:
+        try:
+            value = decode_field(name, data, limits)
+        except PickleRefusedError:
+            raise UsageError(
+                "it is a pickle, and loading one can run any code. If you trust the files, add "
+                "--allow-pickle (allow_pickle=True)."
+            ) from None
+        yield from _flatten(path, value)
+    else:
+        yield name, data
 
 
 def _flatten(path: list[str], value: Any) -> Iterator[tuple[str, bytes]]:

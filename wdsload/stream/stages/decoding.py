@@ -1,11 +1,14 @@
 """The stage behind decode()."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Any
 
-from wdsload.codecs.decode import IMAGE_SPECS, Handler, Limits, decode_field
-from wdsload.errors import SampleError, UsageError
+from wdsload.codecs.decode import SPECS, Handler, decode_field
+from wdsload.codecs.failures import field_error
+from wdsload.codecs.limits import Limits
+from wdsload.errors import UsageError
 from wdsload.stream.stages.base import (
     DECODING,
     Context,
@@ -13,7 +16,8 @@ from wdsload.stream.stages.base import (
     alternatives,
     not_a_dict,
 )
-from wdsload.stream.stages.running import describe
+
+_log = logging.getLogger("wdsload")
 
 
 class Decode(Stage):
@@ -25,13 +29,13 @@ class Decode(Stage):
         self, specs: Sequence[str | Handler], only: str | Sequence[str] | None, limits: Limits
     ) -> None:
         for spec in specs:
-            if not callable(spec) and not (isinstance(spec, str) and spec in IMAGE_SPECS):
+            if not callable(spec) and not (isinstance(spec, str) and spec in SPECS):
                 raise UsageError(
-                    f"decode() takes handler functions and the image specs {sorted(IMAGE_SPECS)}, "
-                    f"not {spec!r}."
+                    f"decode() takes handler functions and the specs {sorted(SPECS)}, not {spec!r}."
                 )
         self._specs = tuple(specs)
         self._only = only.replace(";", " ").split() if isinstance(only, str) else only
+        self._checks_only = bool(self._only)
         self._limits = limits
         self._left: set[str] = set()
 
@@ -44,6 +48,8 @@ class Decode(Stage):
     def __call__(self, value: Any, context: Context) -> Any:
         if not isinstance(value, dict):
             raise not_a_dict(value)
+        if self._checks_only:
+            self._check_only(value)
         for field, data in value.items():
             if type(data) is not bytes or field.startswith("__") or field in self._left:
                 continue
@@ -51,5 +57,15 @@ class Decode(Stage):
                 try:
                     value[field] = decode_field(field, data, self._limits, self._specs)
                 except Exception as error:
-                    raise SampleError(f"field {field!r}: {describe(error)}") from error
+                    raise field_error(field, error) from error
         return value
+
+    def _check_only(self, sample: dict[str, Any]) -> None:
+        self._checks_only = False
+        if not any(field in sample for field in self._only or ()):
+            _log.warning(
+                "decode(only=%r) matches no field of the first sample, which has %r. Check the "
+                "spelling: a field's name is all that follows the key, as in 'seg.png'.",
+                self._only,
+                [field for field in sample if not str(field).startswith("__")],
+            )

@@ -1,0 +1,150 @@
+"""TIFF that Pillow would misread: stacks, many bands and most number types. tifffile reads it."""
+
+import io
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsload.codecs.failures import damaged, import_extra, unsupported, warn_once
+from wdsload.codecs.limits import check_claim, check_pixels
+from wdsload.errors import WdsloadError
+
+if TYPE_CHECKING:
+    from PIL.TiffImagePlugin import TiffImageFile
+
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_SUBFILE_TYPE, BITS, _COMPRESSION, _PHOTOMETRIC, _ORIENTATION = 254, 258, 259, 262, 274
+_BANDS, _PLANAR, _NUMBER_TYPE, _DEPTH = 277, 284, 339, 32997
+_PREVIEW_OR_MASK = 0b101
+_UNSIGNED, _RGB, _PALETTE = 1, 2, 3
+# None, CCITT, LZW, JPEG, Deflate, PackBits, LZMA and Zstandard.
+_PILLOW_COMPRESSIONS = {1, 2, 3, 4, 5, 6, 7, 8, 32771, 32773, 32946, 34925, 50000}
+_PIXEL_BYTES = 4  # what Pillow takes for a pixel, and so what max_pixels allows for
+
+
+def pillow_reads(image: "TiffImageFile") -> bool:
+    """Whether Pillow gives this file's own values, and all of them."""
+    tags = image.tag_v2
+    bits, number_type = max(tags.get(BITS, (1,))), max(tags.get(_NUMBER_TYPE, (_UNSIGNED,)))
+    compression = tags.get(_COMPRESSION, 1)
+    misread = (
+        compression not in _PILLOW_COMPRESSIONS
+        or tags.get(_BANDS, 1) > len(image.getbands())
+        or "X" in image.mode
+        or tags.get(_DEPTH, 1) > 1
+        or (bits > 8 and tags.get(_PLANAR, 1) == 2 and (compression == 1 or image.mode[0] == "R"))
+        or (bits == 8 and number_type != _UNSIGNED)
+        or (bits == 32 and number_type == _UNSIGNED)
+        # libtiff swaps the bytes, and Pillow swaps them again.
+        or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != 1)
+    )
+    return not misread and not _has_more_pages(image)
+
+
+def _has_more_pages(image: "TiffImageFile") -> bool:
+    if not image.is_animated:
+        return False
+    try:
+        for page in range(image.n_frames):
+            image.seek(page)
+            # A preview must not be first, and nothing but previews and masks may follow.
+            if bool(image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK) == (page == 0):
+                return True
+        image.seek(0)
+    except Exception:  # a page that Pillow cannot hold
+        return True
+    return False
+
+
+class TiffStack:
+    """The full-size pages of a file, as one H x W x C array: page by page, band by band."""
+
+    def __init__(self, data: bytes, max_pixels: int) -> None:
+        tifffile = import_extra("tifffile", "tiff", "A TIFF of this kind")
+        with _as_sample_error():
+            file = tifffile.TiffFile(io.BytesIO(data))
+            pages = list(file.pages)
+            # tifffile stops quietly at a link that leads out of the file.
+            link = struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset)
+            if link[0] >= len(data):
+                raise ValueError("it ends before its last page")
+            pages = [page for page in pages if not page.subfiletype & _PREVIEW_OR_MASK] or pages
+            first = pages[0]
+            self._pages = [p for p in pages if (p.shaped, p.dtype) == (first.shaped, first.dtype)]
+            if first.dtype is None:
+                raise unsupported("this TIFF's number type", "Convert the file, and pack again.")
+            _, depth, height, width, _ = first.shaped
+            check_pixels(width, height, max_pixels)
+            for page in self._pages:
+                # Each tile is decoded whole, and may be larger than the image.
+                values = max(len(self._pages) * math.prod(page.shaped), math.prod(page.chunks))
+                size = values * page.dtype.itemsize
+                check_claim(size, _PIXEL_BYTES * max_pixels, "bytes of pixels", "max_pixels")
+                if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(
+                    data
+                ):
+                    raise ValueError("it ends before its pixels do")
+            tag = first.tags.get(_ORIENTATION)
+            self._orientation = int(tag.value) if tag else 1
+        self.pages = len(self._pages) * depth
+        self.bands = self.pages * first.samplesperpixel
+        self.bits = 8 * first.dtype.itemsize
+        self.has_other_pages = len(self._pages) < len(pages)
+        self.is_palette = first.photometric == _PALETTE
+        self.is_deep_colour = (
+            (first.photometric, first.dtype, self.pages) == (_RGB, np.uint16, 1)
+            and len(first.extrasamples) == first.samplesperpixel - 3
+            and 0 not in first.extrasamples  # a band that is no alpha, such as infrared
+        )
+        self.size = (width, height) if 5 <= self._orientation <= 8 else (height, width)
+
+    def read(self) -> NDArray[Any]:
+        if self.has_other_pages:
+            warn_once(
+                "A TIFF has pages of different sizes or types. Only those like its first page are "
+                "decoded. Pack the others as fields of their own."
+            )
+        with _as_sample_error():
+            stack = np.stack([page.asarray(squeeze=False, maxworkers=1) for page in self._pages])
+        # From page, separate band, depth, row, column, interleaved band.
+        values = stack.transpose(3, 4, 0, 2, 1, 5).reshape(*stack.shape[3:5], -1)
+        return turned(values, self._orientation)  # as Pillow turns every TIFF
+
+
+def turned(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """H x W x C values upright, from the way that an EXIF orientation says they are stored."""
+    if 5 <= orientation <= 8:
+        values = values.swapaxes(0, 1)
+    down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
+    return values[:: -1 if down else 1, :: -1 if across else 1]
+
+
+@contextmanager
+def _as_sample_error() -> Iterator[None]:
+    try:
+        yield
+    except (WdsloadError, MemoryError):
+        raise
+    except Exception as error:
+        if "imagecodecs" in str(error):
+            import_extra("imagecodecs", "tiff", "This TIFF's compression")
+        if isinstance(error, NotImplementedError | ImportError) or "support" in str(error):
+            raise unsupported(f"this TIFF ({error})", "Convert it, and pack again.") from error
+        raise damaged("image", error) from error
+
+
+def encode_tiff(values: NDArray[Any], is_colour: bool = False) -> bytes:
+    """H x W x C values of any number type, as one page of bands."""
+    tifffile = import_extra("tifffile", "tiff", f"Writing {values.dtype} bands as a TIFF")
+    stream = io.BytesIO()
+    layout = {"planarconfig": "contig"} if values.shape[2] > 1 else {}
+    values = values if layout else values[..., 0]
+    photometric = "rgb" if is_colour else "minisblack"
+    tifffile.imwrite(stream, values, photometric=photometric, metadata=None, **layout)
+    return stream.getvalue()

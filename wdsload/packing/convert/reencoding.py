@@ -1,0 +1,201 @@
+"""Shrinking, turning and encoding one image, and checking what the result has lost."""
+
+import io
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsload.codecs import images
+from wdsload.codecs.failures import unsupported
+from wdsload.codecs.image_encoding import encode_deep_png, is_transparent, orientation_exif
+from wdsload.codecs.limits import MAX_PIXELS
+from wdsload.codecs.tiff import TiffStack, encode_tiff, turned
+from wdsload.packing.convert.tiles import restart_interval
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+FORMATS = {"jpg": "JPEG", "png": "PNG", "webp": "WEBP"}
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tiff"}
+_LOSSY = ("jpg", "webp")
+_QUALITY = 90
+_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF orientation to Pillow's Transpose
+
+
+class Traits(NamedTuple):
+    """What a file holds beyond one plain 8-bit picture. A result must keep each, or say so."""
+
+    depth: bool
+    bands: bool  # that are not colours
+    frames: bool
+    transparency: bool
+    palette: bool
+    orientation: bool
+
+
+class SourceImage:
+    def __init__(self, data: bytes, load: bool = True) -> None:
+        self.data = data
+        self.image = image = images.read_image(data, MAX_PIXELS, load)
+        if isinstance(image, TiffStack):
+            self.size, self.orientation = image.size[::-1], 1
+            self.extension: str | None = "tiff"
+            self.is_stack = image.pages > 1 or image.has_other_pages or image.is_palette
+            self.is_picture = False
+            self.traits = Traits(
+                image.bits > 8,
+                image.bands > 1 and not image.is_deep_colour,
+                self.is_stack,
+                *[False] * 3,
+            )
+            return
+        self.size, self.orientation = image.size, images.orientation_of(image)
+        self.extension = _EXTENSIONS.get(image.format or "")
+        self.is_stack = images.is_animation(image)
+        self.is_picture = not images.is_deep_grey(image)
+        self.traits = Traits(
+            depth=images.is_deep_grey(image) or images.is_deep_colour(image, data),
+            bands=False,
+            frames=self.is_stack or image.format == "MPO",
+            transparency=is_transparent(image) if load else image.has_transparency_data,
+            palette=image.mode == "P",
+            orientation=self.orientation != 1,
+        )
+
+    def looks_like_labels(self) -> bool:
+        if isinstance(self.image, TiffStack):
+            return self.image.bands == 1
+        few_values = len(self.image.getbands()) == 1 or self.image.getcolors(256)
+        return self.extension != "jpg" and bool(few_values)
+
+
+class Target(NamedTuple):
+    size: tuple[int, int]  # before the turn
+    turn: int  # the EXIF orientation to apply to the pixels
+    extension: str | None
+    quality: int | None
+    is_mask: bool
+    tile: bool
+
+    def moves(self, source: SourceImage) -> bool:
+        return self.size != source.size or self.turn != 1
+
+    def differs_from(self, source: SourceImage) -> bool:
+        extension = self.extension or source.extension
+        asked = extension != source.extension or bool(self.quality and extension in _LOSSY)
+        return self.moves(source) or (asked and source.is_picture and not self.is_mask)
+
+
+def reencode(
+    name: str, source: SourceImage, target: Target, events: list[str]
+) -> tuple[str, bytes]:
+    """The new field's name and bytes. Adds to `events` each trait that the image lost."""
+    image = source.image
+    is_lossless = target.is_mask or not source.is_picture
+    if isinstance(image, TiffStack):
+        extension, data = "tiff", encode_tiff(_moved(image.read(), target), image.is_deep_colour)
+    elif _keeps_deep_colour(source, image, target):
+        values = _moved(images.deep_colour_values(source.data, image), target)
+        extension = "tiff" if (target.extension or source.extension) == "tiff" else "png"
+        if extension == "png" and values.shape[2] == 2:  # OpenCV writes no grey with alpha
+            values = values[..., [0, 0, 0, 1]]
+        data = encode_tiff(values, True) if extension == "tiff" else encode_deep_png(values)
+    else:
+        extension = target.extension or source.extension or "png"
+        if is_lossless:
+            extension = "tiff" if image.mode in ("I", "F") else "png"
+        data = _with_pillow(image, source.orientation, target, extension)
+
+    result = SourceImage(data, load=False)
+    for trait, had, has in zip(Traits._fields, source.traits, result.traits, strict=True):
+        if not had or has or (trait == "orientation" and target.turn != 1):
+            continue
+        if trait == "bands" or (target.is_mask and trait in ("depth", "palette")):
+            raise unsupported(f"keeping the {trait} of this image", "Pack it with no conversion.")
+        events.append(trait)
+    # A PNG called .jpg stays in the field that its neighbours have.
+    renamed = extension != source.extension or (target.extension and not is_lossless)
+    prefix, dot, old_extension = name.rpartition(".")
+    return prefix + dot + (extension if renamed else old_extension), data
+
+
+def _keeps_deep_colour(source: SourceImage, image: "Image", target: Target) -> bool:
+    wanted = target.is_mask or target.extension not in _LOSSY
+    is_colour = source.is_picture and image.format in ("PNG", "PPM", "TIFF")
+    return wanted and is_colour and source.traits.depth and image.mode != "CMYK"
+
+
+def _with_pillow(image: "Image", orientation: int, target: Target, extension: str) -> bytes:
+    from PIL import Image
+
+    options: dict[str, Any] = {}
+    if orientation != 1 and target.turn == 1:
+        options["exif"] = orientation_exif(orientation)
+    if image.mode in ("RGB", "RGBA") and (profile := image.info.get("icc_profile")):
+        options["icc_profile"] = profile
+    is_deep = images.is_deep_grey(image)
+    if (target.is_mask or is_deep) and "transparency" in image.info:
+        options["transparency"] = image.info["transparency"]
+    if image.mode.startswith("I;16"):  # Pillow resamples 16 bits on another grid, or not at all
+        image = Image.fromarray(np.asarray(image).astype(np.int32))
+    if target.is_mask:
+        image = image.resize(target.size, Image.Resampling.NEAREST)
+    elif is_deep:
+        image = image.resize(target.size, Image.Resampling.BILINEAR)
+    else:
+        image = _blendable(image, extension).resize(target.size, Image.Resampling.LANCZOS)
+    if is_deep and extension == "png":
+        image = image.convert("I;16")
+    if target.turn != 1:
+        image = image.transpose(Image.Transpose(_TURNS[target.turn]))
+    if extension in _LOSSY:
+        options["quality"] = target.quality or _QUALITY
+    if extension == "jpg" and target.tile:
+        mcu_width = 8 if image.mode == "L" else 16  # Pillow subsamples colour 4:2:0
+        options["restart_marker_blocks"] = restart_interval(image.width, mcu_width)
+    image.info = {}  # Pillow would write some of it again, XMP's copy of the orientation too
+    stream = io.BytesIO()
+    try:
+        image.save(stream, FORMATS.get(extension, "TIFF"), **options)
+    except (OSError, ValueError) as error:
+        what = f"this image as a {extension} ({error})"
+        raise unsupported(what, "Choose another --image-format.") from None
+    return stream.getvalue()
+
+
+def _blendable(image: "Image", extension: str) -> "Image":
+    """In a mode whose values can be averaged, and that the format can hold."""
+    from PIL import Image
+
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = image.convert(mode + "A")
+        if extension != "jpg":
+            return image
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def _moved(values: NDArray[Any], target: Target) -> NDArray[Any]:
+    """H x W x C values of any type, resized on the grid that Pillow gives the other images."""
+    from PIL import Image
+
+    def nearest(length: int, new_length: int) -> NDArray[Any]:
+        places = Image.fromarray(np.arange(length, dtype=np.int32)[None])
+        return np.asarray(places.resize((new_length, 1), Image.Resampling.NEAREST))[0]
+
+    def blended(band: NDArray[Any]) -> NDArray[Any]:
+        image = Image.fromarray(band.astype(np.float32))
+        return np.asarray(image.resize(target.size, Image.Resampling.BILINEAR), np.float64)
+
+    height, width, _ = values.shape
+    if target.is_mask or values.dtype.kind not in "iuf":
+        values = values[nearest(height, target.size[1])][:, nearest(width, target.size[0])]
+    elif (width, height) != target.size:
+        bands = np.stack([blended(band) for band in values.transpose(2, 0, 1)], axis=2)
+        if values.dtype.kind != "f":
+            bands = np.rint(bands).clip(values.min(), values.max())
+        values = bands.astype(values.dtype)
+    return turned(values, target.turn)

@@ -7,6 +7,7 @@ from PIL import Image
 
 from tests.cli.commands import run
 from tests.format.shards import tar_bytes, write_dataset, write_tar
+from wdsload.commands import extraction
 from wdsload.format import escape_key
 
 NAMES = ["dog/a", "Track 2.0 (clean)", "v1.2/1.2.840.0", "100%"]
@@ -41,7 +42,7 @@ def test_extract_writes_nothing_outside_and_loses_nothing(tmp_path):
     (tmp_path / "a.tar").write_bytes(tar_bytes([(name, name.encode()) for name in names]))
     text = run("extract", tmp_path / "a.tar", tmp_path / "deep/out")
     assert "not safe as a path" in text
-    assert "occurs again" in text
+    assert "is taken" in text
     written = files(tmp_path / "deep/out")
     assert len(files(tmp_path)) == len(written) + 1
     expected = set(names) - {"..\\u.txt"}  # which has no key, by the naming rule
@@ -100,3 +101,29 @@ def test_preview_shows_masks_and_deep_images_and_marks_bad_ones(tmp_path):
 def test_preview_without_images_lists_the_fields(tmp_path):
     write_dataset(tmp_path, SAMPLES)
     assert "The fields are: txt" in run("preview", tmp_path, "-o", tmp_path / "a.png", status=1)
+
+
+def test_names_that_a_file_system_takes_for_one_are_both_kept(tmp_path, monkeypatch):
+    write_dataset(tmp_path / "in", [("A", {"txt": b"1"}), ("a", {"txt": b"2"})])
+    run("extract", tmp_path / "in", tmp_path / "here")
+    assert sorted(files(tmp_path / "here").values()) == [b"1", b"2"]
+    # As on macOS: every spelling leads to the same file.
+    monkeypatch.setattr(extraction, "join", lambda folder, name: os.path.join(folder, name.lower()))
+    run("extract", tmp_path / "in", tmp_path / "folding")
+    assert files(tmp_path / "folding") == {"a.txt": b"1", "a~2.txt": b"2"}
+
+
+def test_names_that_windows_refuses_are_escaped(tmp_path, monkeypatch):
+    monkeypatch.setattr(extraction, "_WINDOWS", True)
+    keys = ["c:/why?", "aux", "nul/console"]
+    write_dataset(tmp_path / "in", [(key, {"txt": b""}) for key in keys])
+    run("extract", tmp_path / "in", tmp_path / "out")
+    assert set(files(tmp_path / "out")) == {"c%3A/why%3F.txt", "%61ux.txt", "%6Eul/console.txt"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="whole paths have a lower limit there")
+def test_a_long_name_is_written_or_named_in_the_error(tmp_path):
+    write_dataset(tmp_path / "in", [("k" * 245, {"txt": b"1"}), ("m" * 300, {"txt": b"2"})])
+    text = run("extract", tmp_path / "in", tmp_path / "out", status=1)
+    assert "m" * 300 in text and "too long" in text
+    assert files(tmp_path / "out") == {"k" * 245 + ".txt": b"1"}

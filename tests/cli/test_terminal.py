@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import click
 import psutil
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 import wdsload
 from tests.cli.commands import run
 from tests.format.shards import make_samples, tar_bytes, write_dataset
+from wdsload.cli.main import main
 from wdsload.cli.terminal import reports_errors, storage_options
 
 NASTY = "[red]:smile:[/]\x1b]0;x\x07\x9b2J\r\u202e\n"
@@ -66,6 +68,23 @@ def test_storage_options_and_ctrl_c():
     result = CliRunner().invoke(command, [f"--storage-option={pair}" for pair in pairs])
     assert (result.exit_code, result.output) == (130, "Interrupted.\n")
     assert list(seen.values()) == [True, "http://h/?a=b", {"A": "b"}, 3, "007", "1e5"]
+
+
+def test_an_unforeseen_error_is_still_a_message():
+    command = click.command("divide")(reports_errors(lambda: 1 / 0))
+    result = CliRunner().invoke(command, catch_exceptions=False)
+    assert result.exit_code == 1
+    assert "ZeroDivisionError" in result.output and "WDSLOAD_TRACEBACK=1" in result.output
+
+
+def test_patterns_reach_us_unexpanded_on_windows(tmp_path, monkeypatch, capsys):
+    write_dataset(tmp_path, [("a*", {"x": b""}), ("b", {"x": b""})])
+    (tmp_path / "also-a-match").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["wdsload", "extract", ".", "out", "--key", "a*"])
+    main(standalone_mode=False)
+    assert "Wrote 1 sample" in capsys.readouterr().out
 
 
 def test_info_does_not_import_torch(tmp_path):

@@ -156,3 +156,14 @@ def test_index_refuses_damage_an_unfinished_pack_and_a_pipe(tmp_path):
     (tmp_path / "wds-pack.journal").touch()
     assert "--resume" in run("index", tmp_path, status=1)
     assert "cannot be indexed" in run("index", "pipe:cat a.tar", status=1)
+
+
+def test_counts_only_needs_counts_and_gives_way_to_a_full_index(tmp_path):
+    write_tar(tmp_path / "0.tar", A)
+    assert "without --counts-only" in run("index", tmp_path, "--counts-only", status=1)
+    (tmp_path / "0_stats.json").write_text('{"successes": 6}', encoding="utf-8")
+    assert "6 samples in 1 shard" in run("index", tmp_path, "--counts-only")
+    assert catalog(tmp_path).counted_by == "shardindex.json"
+    run("index", tmp_path)
+    assert catalog(tmp_path).seekable
+    assert "full index already" in run("index", tmp_path, "--counts-only", status=1)

@@ -86,12 +86,12 @@ def test_index_makes_lost_ones_again_but_not_from_a_damaged_shard(tmp_path):
     assert files_in(tmp_path) == before
 
 
-def test_force_keeps_those_of_unchanged_shards_only(tmp_path):
+def test_force_keeps_those_of_unchanged_shards_only(tmp_path, caplog):
     write_dataset(tmp_path, A, B, builders=[Keys])
     write_tar(tmp_path / "part-1.tar", A)
     build_index(tmp_path, Storage(), force=True)
     assert [len(shard.attachments) for shard in catalog(tmp_path).shards] == [1, 0]
-    assert list(files_in(tmp_path / ".wdsload")) == ["part-0.keys.txt"]
+    assert "no longer lists 1 file" in caplog.text and "part-1.keys.txt" in caplog.text
 
 
 @pytest.mark.parametrize("indexed", [False, True])

@@ -112,7 +112,7 @@ def test_remote_ones_take_few_requests_and_are_cached(tmp_path):
             assert sum(map(count_points, blocks)) == 600
             return sum((method, path) == ("GET", f"/{FILE}") for method, path, _ in web.requests)
 
-        assert gets(Storage()) == 3  # for 20 blocks: the file has three windows
+        assert gets(Storage()) == 2  # for 20 blocks: the first window, and then the rest
         assert gets(Storage(cache_dir=tmp_path / "cache")) >= 1
         assert gets(Storage(cache_dir=tmp_path / "cache")) == 0
 

@@ -2,13 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.cli.commands import run
 from tests.format.shards import make_samples, members_of, read, scan, tar_bytes, write_dataset
 from tests.storage.web import WebServer
 from tools.bucket import Bucket
-from wdsload.errors import DeniedError, NotFoundError
+from wdsload.errors import DamageError, DeniedError, NotFoundError
 from wdsload.format import open_catalog
 from wdsload.storage import Storage
 
@@ -53,6 +54,54 @@ def test_counts_and_gaps_without_listing(web):
     assert (catalog.counts.tolist(), catalog.sizes.tolist()) == ([3], [len(TAR)])
     with pytest.raises(NotFoundError, match=r"d/1\.tar"):
         open_catalog(f"{web.url}/d/{{0..1}}.tar", Storage())
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [(400, {}, b"bad request"), (405, {}, b""), (200, {}, b"\n<!DOCTYPE html><p>Welcome</p>")],
+)
+def test_an_optional_file_that_cannot_be_had_is_absent(web, answer, caplog):
+    url = web.put("d/0.tar", TAR)
+    web.intercept = lambda request: None if request.path in web.files else answer
+    assert scan(url) == A
+    web.put("d/sizes.json", b'{"0.tar": 3}')
+    assert open_catalog(f"{web.url}/d", Storage()).counts.tolist() == [3]
+    assert not caplog.records
+    web.put("d/shardindex.json", b'{"wdsload": {"version": 1}, "shardlist": [')
+    with pytest.raises(DamageError, match=r"shardindex\.json is damaged"):
+        scan(url)
+
+
+def many_shards(web, counted_by):
+    for i in range(250):
+        web.put(f"d/{i:03d}.tar", bytes(10240 + 512 * i))
+        if counted_by == "img2dataset":
+            web.put(f"d/{i:03d}_stats.json", b'{"successes": 3}')
+    if counted_by == "sizes.json":
+        web.put("d/sizes.json", json.dumps({f"{i:03d}.tar": 3 for i in range(250)}).encode())
+    return f"{web.url}/d/{{000..249}}.tar"
+
+
+def test_sizes_can_wait_until_their_shards_are_wanted(web, caplog):
+    catalog = open_catalog(many_shards(web, "sizes.json"), Storage(), lazy_sizes=True)
+    assert len(web.requests) < 25
+    web.requests.clear()
+    assert catalog.true_sizes(np.array([100, 100, 0])).tolist() == [61440, 61440, 10240]
+    assert (len(web.requests), caplog.text) == (1, "")
+    assert catalog.true_sizes().tolist() == [10240 + 512 * i for i in range(250)]
+
+
+def test_counts_that_must_be_gathered_can_be_gathered_once(web, tmp_path, caplog):
+    source = many_shards(web, "img2dataset")
+    slow = open_catalog(source, Storage(), lazy_sizes=True)
+    (hint,) = caplog.records
+    assert "wdsload index --counts-only" in hint.message
+    assert "750 samples in 250" in run("index", source, "--counts-only", "--output", tmp_path)
+    web.requests.clear()
+    quick = open_catalog(tmp_path, Storage())
+    assert not web.requests
+    assert quick.fingerprint == slow.fingerprint  # so saved states still load
+    assert quick.sizes.tolist() == [10240 + 512 * i for i in range(250)]
 
 
 def test_a_read_only_source_is_indexed_elsewhere(web, tmp_path):

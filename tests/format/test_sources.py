@@ -113,16 +113,6 @@ def test_energon_shards_in_a_subfolder(tmp_path):
         assert scan(tmp_path / form) == A
 
 
-def test_timm_splits_are_not_mixed(tmp_path):
-    write_tar(tmp_path / "x-train-00.tar", A)
-    write_tar(tmp_path / "x-val-00.tar", B)
-    info = timm(train={"x-train-00.tar": 3}, val={"x-val-00.tar": 2})
-    (tmp_path / "_info.json").write_text(json.dumps(info))
-    with pytest.raises(UsageError, match=r"splits train, val.*x-train-\*\.tar"):
-        catalog(tmp_path)
-    assert catalog(tmp_path / "x-val-*.tar").counts.tolist() == [2]
-
-
 @pytest.mark.parametrize("text", ["{", "[1]", '{"0.tar": -1}', '{"0.tar": 1.5}', '{"0.tar": {}}'])
 def test_a_strange_count_file_is_ignored_with_a_warning(tmp_path, caplog, text):
     write_tar(tmp_path / "0.tar", A)
@@ -142,6 +132,20 @@ def test_an_index_cannot_name_a_command(tmp_path, document):
     (tmp_path / "x.json").write_text(json.dumps(document))
     with pytest.raises(UsageError, match="Only files"):
         catalog(tmp_path / "x.json")
+
+
+@pytest.mark.parametrize("count", [10**8, 10**15])
+@pytest.mark.parametrize("name", ["sizes.json", "0_stats.json", "shardindex.json"])
+def test_a_count_that_cannot_be_true_is_refused(tmp_path, name, count):
+    write_tar(tmp_path / "0.tar", A)
+    document = {
+        "sizes.json": {"0.tar": count},
+        "0_stats.json": {"successes": count},
+        "shardindex.json": {"shardlist": [{"url": "0.tar", "nsamples": count}]},
+    }[name]
+    (tmp_path / name).write_text(json.dumps(document), encoding="utf-8")
+    with pytest.raises(DamageError, match=rf"0\.tar is said to hold {count:,} samples"):
+        catalog(tmp_path)
 
 
 def test_the_index_may_be_reformatted_but_not_edited(data):

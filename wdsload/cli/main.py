@@ -9,10 +9,16 @@ from wdsload.cli.info import info
 from wdsload.cli.ls import ls
 from wdsload.cli.preview import preview
 from wdsload.cli.profile import profile
+from wdsload.cli.terminal import Unexpanded
 from wdsload.cli.verify import verify
 
 
+class _Commands(Unexpanded, click.Group):
+    pass
+
+
 @click.group(
+    cls=_Commands,
     commands=[info, ls, verify, index, extract, preview, profile],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

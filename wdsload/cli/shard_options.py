@@ -45,7 +45,7 @@ def open_source(
     source: tuple[str, ...], storage_options: dict[str, Any], max_member_size: int
 ) -> tuple[Catalog, ShardReader]:
     storage = Storage(storage_options)
-    return open_catalog(source, storage), ShardReader(storage, max_member_size)
+    return open_catalog(source, storage, all_splits=True), ShardReader(storage, max_member_size)
 
 
 def counted(number: int, noun: str) -> str:

@@ -33,6 +33,13 @@ error_console = Console(markup=False, emoji=False, highlight=False, soft_wrap=Tr
 _HIDDEN = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction marks, surrogates, line breaks
 
 
+class Unexpanded(click.Command):
+    """On Windows, click expands even a quoted pattern, and `%NAME%` in a URL. This stops it."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        return super().main(*args, **{"windows_expand_args": False, **options})
+
+
 def clean(text: object) -> str:
     """The text with every character that could steer a terminal written as an escape."""
     text = str(text)
@@ -106,7 +113,7 @@ def _clean_lines(text: object) -> str:
 
 
 def reports_errors(command: Callable[P, R]) -> Callable[P, R]:
-    """Turns expected failures into a short message and an exit status."""
+    """Turns failures into a short message and an exit status."""
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -128,6 +135,20 @@ def reports_errors(command: Callable[P, R]) -> Callable[P, R]:
             sys.exit(130)
         except (WdsloadError, OSError) as error:
             error_console.print(f"Error: {_clean_lines(error)}", style="red")
+            sys.exit(1)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except MemoryError:
+            error_console.print("Error: Out of memory. Fewer --jobs may help.", style="red")
+            sys.exit(1)
+        except Exception as error:
+            if os.environ.get("WDSLOAD_TRACEBACK"):
+                raise
+            error_console.print(
+                f"Error: {type(error).__name__}: {_clean_lines(error)}\nThis is probably a bug in "
+                "wdsload. Set WDSLOAD_TRACEBACK=1 to see where it happened.",
+                style="red",
+            )
             sys.exit(1)
         finally:
             logging.getLogger("wdsload").removeHandler(handler)

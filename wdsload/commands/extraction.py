@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
@@ -13,6 +15,10 @@ from wdsload.format.naming import escape_key, unescape_key
 from wdsload.format.shard import Sample, fields_of
 from wdsload.format.shard_reader import ShardReader
 from wdsload.storage import Storage, is_local, is_pipe, join, local_path, redact
+
+_WINDOWS = os.name == "nt"
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\\\x00-\x1f]')
+_DEVICE = re.compile(r"(?:^|(?<=/))(?=(?:con|prn|aux|nul|com\d|lpt\d)[./]).", re.IGNORECASE)
 
 _log = logging.getLogger("wdsload")
 
@@ -45,22 +51,29 @@ class Extractor:
         self._storage = storage
         self._local = is_local(dest)
         self._dest = os.path.realpath(os.path.expanduser(local_path(dest))) if self._local else dest
-        self._written: set[str] = set()
+        self._written: dict[str, list[str]] = {}  # names, by what a file system may reduce them to
         self._warned: set[str] = set()
         if not overwrite and self._is_occupied():
             raise UsageError(f"{redact(dest)} is not empty. Choose another, or add --overwrite.")
 
     def write(self, sample: Sample) -> None:
-        fields = fields_of(sample)
-        stem = self._free_stem(self._safe_stem(sample["__key__"], fields), fields)
-        for field, data in fields.items():
-            url = join(self._dest, f"{stem}.{field}")
+        key, fields = sample["__key__"], fields_of(sample)
+        stem, copy = self._safe_stem(key, fields), 1
+        names = self._names(stem, fields)
+        while any(map(self._is_taken, names)):
+            copy += 1
+            names = self._names(f"{stem}~{copy}", fields)
+        if copy > 1:
+            self._warn_once("repeat", f"The name {stem!r} is taken; writing '{stem}~{copy}'.")
+        for name, data in zip(names, fields.values(), strict=True):
+            url = join(self._dest, name)
             if self._local and not _inside(os.path.realpath(url), self._dest):
                 raise UsageError(
                     f"{url} would land outside {self._dest}. Extract to an empty folder."
                 )
             with self._storage.create(url) as file:
                 file.write(data)
+            self._written.setdefault(_folded(name), []).append(name)
             self.files += 1
         self.samples += 1
 
@@ -76,29 +89,46 @@ class Extractor:
         unsafe = (
             name.startswith("/")
             or ".." in folders
-            or any(char in name for char in ("\0\\:" if os.name == "nt" else "\0"))
+            or "\0" in name
             or any(f"{last}.{field}" in (".", "..") for field in fields)
         )
         if not unsafe:
             return stem
-        stem = escape_key(name).replace(":", "%3A")
+        stem = escape_key(name)
         self._warn_once("unsafe", f"The name {name!r} is not safe as a path; writing {stem!r}.")
         return stem
 
-    def _free_stem(self, stem: str, fields: Collection[str]) -> str:
-        free, copy = stem, 1
-        while any(os.path.normcase(f"{free}.{field}") in self._written for field in fields):
-            copy += 1
-            free = f"{stem}~{copy}"
-        if copy > 1:
-            self._warn_once("repeat", f"The key {stem!r} occurs again; writing {free!r}.")
-        self._written.update(os.path.normcase(f"{free}.{field}") for field in fields)
-        return free
+    def _names(self, stem: str, fields: Iterable[str]) -> list[str]:
+        names = [f"{stem}.{field}" for field in fields]
+        if not (_WINDOWS and self._local):
+            return names
+        safe = [_DEVICE.sub(_escaped, _NOT_ON_WINDOWS.sub(_escaped, name)) for name in names]
+        if safe != names:
+            self._warn_once("windows", f"Windows refuses a name in {names}; writing {safe}.")
+        return safe
+
+    def _is_taken(self, name: str) -> bool:
+        """On macOS and Windows, `A.jpg` and `a.jpg` are usually one file."""
+        alike = self._written.get(_folded(name), [])
+        if name in alike or not alike or not self._local:
+            return name in alike
+        path = join(self._dest, name)
+        return os.path.exists(path) and any(
+            os.path.samefile(path, join(self._dest, other)) for other in alike
+        )
 
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned:
             self._warned.add(kind)
             _log.warning("%s Others like it are treated the same way.", text)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return f"%{ord(match[0]):02X}"
 
 
 def _inside(path: str, folder: str) -> bool:

@@ -12,11 +12,19 @@ from wdsload.commands.index_task import IndexTask, index_shard
 from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
 from wdsload.format import Attachment, Builder, Catalog, Shard
 from wdsload.format.attachments import FOLDER
-from wdsload.format.discovery import is_index_file, may_be_folder, source_urls
-from wdsload.format.folder import Folder, for_each_url
+from wdsload.format.discovery import is_index_file, may_be_folder, open_catalog, source_urls
+from wdsload.format.folder import Folder
 from wdsload.format.shard import MAX_MEMBER_SIZE
-from wdsload.format.shard_index import INDEX_NAME, read_index, shard_to_entry, write_index
+from wdsload.format.shard_index import (
+    COUNTS_ONLY,
+    INDEX_NAME,
+    read_index,
+    shard_to_entry,
+    write_counts,
+    write_index,
+)
 from wdsload.format.sidecar import SUFFIX, sidecar_name
+from wdsload.format.sizes import for_each_url
 from wdsload.processes import backend_for_parsing, connect_to_ray, run_tasks, usable_cores
 from wdsload.storage import Storage, basename, expand, is_pipe, join, parent, redact
 
@@ -91,9 +99,9 @@ def build_index(
             other_sizes={k: n for k, n in folder.stated_sizes.items() if k not in dropped},
             attachments=attachments,
             builders=builders,
+            has_splits=_has_splits(folder, list(shards)),
         )
-        for url in _attachment_urls(known) - _attachment_urls(shards):
-            storage.delete(url)
+        _report_dropped(known, shards, builders, storage)
     journal.delete()
     return Indexed(
         folder.url,
@@ -101,6 +109,33 @@ def build_index(
         kept=len(shards) - len(fresh),
         extended=len(tasks) - len(fresh),
         resumed=len(tasks) - len(to_run),
+    )
+
+
+def index_counts(source: Any, storage: Storage, output: str | None, force: bool) -> Indexed:
+    """Gathers another tool's counts, and the shards' sizes, into one file. No shard is read."""
+    urls, homes = _find_shards(source, storage)
+    folder = Folder(_output_folder(output, homes, storage), storage)
+    if _old_index(folder, force):
+        raise UsageError(f"{redact(folder.url)} has a full index already, with the counts in it.")
+    if folder.index and not force:  # an earlier run's, perhaps for other shards
+        urls = list(dict.fromkeys([*(shard.url for shard in folder.index.shards), *urls]))
+    catalog = open_catalog(urls, storage)
+    if uncounted := [shard.url for shard in catalog.shards if shard.samples is None]:
+        raise UsageError(
+            f"No file beside {redact(uncounted[0])} gives its number of samples. Run `wdsload "
+            "index` without --counts-only, which reads the shards."
+        )
+    write_counts(storage, folder.url, catalog.shards, _has_splits(folder, urls))
+    return Indexed(folder.url, list(catalog.shards), kept=0, extended=0, resumed=0)
+
+
+def _has_splits(folder: Folder, urls: list[str]) -> bool:
+    """Whether a reader of the whole folder must first look at what its splits leave out."""
+    splits = folder.splits
+    return bool(
+        splits
+        and (splits.excluded_samples or list(splits.among(urls).values()) not in ([], [urls]))
     )
 
 
@@ -172,8 +207,25 @@ def _was_finished(task: IndexTask, journal: IndexJournal, stored: _StoredAttachm
     )
 
 
-def _attachment_urls(shards: dict[str, Shard]) -> set[str]:
-    return {each.url for shard in shards.values() for each in shard.attachments if each.size}
+def _report_dropped(
+    before: dict[str, Shard],
+    after: dict[str, Shard],
+    builders: Sequence[type[Builder]],
+    storage: Storage,
+) -> None:
+    """Deletes the stale files that can be made again. Others may hold a user's own work."""
+    listed = {each.url for shard in after.values() for each in shard.attachments if each.size}
+    remade = {builder.name for builder in builders}
+    dropped = [a for s in before.values() for a in s.attachments if a.size and a.url not in listed]
+    for attachment in dropped:
+        if attachment.name in remade:
+            storage.delete(attachment.url)
+    if others := [attachment.url for attachment in dropped if attachment.name not in remade]:
+        _log.warning(
+            "The index no longer lists %d file(s) that are missing or whose shard has changed, "
+            "such as %s.",
+            *(len(others), redact(others[0])),
+        )
 
 
 def _gone(
@@ -237,7 +289,7 @@ def _old_index(folder: Folder, force: bool) -> Catalog | None:
             return None
         raise
     if old and old.shards and not old.shards[0].sidecar:
-        if force:
+        if force or old.extra == COUNTS_ONLY:
             return None
         raise UsageError(
             f"{redact(join(folder.url, INDEX_NAME))} is another tool's index. Replace it with "

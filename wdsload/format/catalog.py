@@ -1,6 +1,6 @@
 """What is known about a dataset before any shard is read."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,9 @@ class Catalog:
     extra: Any = None
     counted_by: str | None = None  # the names of the files that gave the counts
     attachments: tuple[Attachment, ...] = ()  # of whole datasets; shards have their own
+    has_splits: bool = False  # its index spans splits that timm or Energon defines
+    # Set only if `sizes` are estimates: the true sizes of the shards with these numbers.
+    measure: Callable[[NDArray[np.int64]], NDArray[np.int64]] | None = None
 
     @classmethod
     def of(cls, shards: Sequence[Shard], **facts: Any) -> "Catalog":
@@ -43,6 +46,11 @@ class Catalog:
         """The shards that have one of these base names."""
         found = (i for i, text in enumerate(self.identities) if text.rpartition(":")[0] in names)
         return [self.shards[i] for i in found]
+
+    def true_sizes(self, numbers: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+        """Of these shards, or of all. Where `sizes` are estimates, each takes one request."""
+        numbers = np.arange(len(self.sizes)) if numbers is None else numbers
+        return self.measure(numbers) if self.measure else self.sizes[numbers]
 
     @property
     def digests(self) -> list[str]:

@@ -9,20 +9,30 @@ from typing import Any
 from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.format.attachments import FOLDER
 from wdsload.format.catalog import Catalog
-from wdsload.format.folder import JOURNAL_NAME, Folder, for_each_url
+from wdsload.format.folder import JOURNAL_NAME, Folder
 from wdsload.format.naming import is_shard_name
 from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, read_index
 from wdsload.format.sidecar import SUFFIX
+from wdsload.format.sizes import for_each_url, with_sizes
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, parent, redact
 
 _log = logging.getLogger("wdsload")
 
 
-def open_catalog(source: Any, storage: Storage) -> Catalog:
-    urls = source_urls(source, storage)
+def open_catalog(
+    source: Any, storage: Storage, *, all_splits: bool = False, lazy_sizes: bool = False
+) -> Catalog:
+    """A folder that timm or Energon divides into splits is refused, unless `all_splits`.
+
+    With `lazy_sizes`, sizes that would take a request each are estimated: see `Catalog.measure`.
+    """
+    return with_sizes(_open(source_urls(source, storage), storage, all_splits), storage, lazy_sizes)
+
+
+def _open(urls: list[str], storage: Storage, all_splits: bool) -> Catalog:
     candidates = [url for url in dict.fromkeys(urls) if is_index_file(url) or may_be_folder(url)]
-    opened = for_each_url(lambda url: _open_dataset(url, storage), candidates)
+    opened = for_each_url(lambda url: _open_dataset(url, storage, all_splits), candidates)
     datasets = {url: dataset for url, dataset in zip(candidates, opened, strict=True) if dataset}
     if len(urls) == 1 and datasets:
         return datasets[urls[0]]
@@ -32,9 +42,7 @@ def open_catalog(source: Any, storage: Storage) -> Catalog:
         if url not in datasets and not is_pipe(url):
             by_folder[redact(parent(url))].append(url)  # each may have a signature of its own
     groups = {parent(members[0]): members for members in by_folder.values()}
-    parts = for_each_url(
-        lambda url: _describe(Folder(url, storage), groups[url], storage), [*groups]
-    )
+    parts = for_each_url(lambda url: _describe(Folder(url, storage), groups[url]), [*groups])
     described = {shard.url: shard for part in parts for shard in part.shards}
     shards: list[Shard] = []
     for url in urls:
@@ -74,17 +82,21 @@ def _is_metadata(url: str) -> bool:
     )
 
 
-def _open_dataset(url: str, storage: Storage) -> Catalog | None:
+def _open_dataset(url: str, storage: Storage, all_splits: bool) -> Catalog | None:
     """None if the URL is a single shard."""
     if is_index_file(url) and not (is_local(url) and os.path.isdir(url)):
-        return _with_sizes(read_index(storage, url), url, storage)
+        return _with_listed_sizes(read_index(storage, url), storage)
     folder = Folder(url, storage)
-    if folder.index:
-        return _with_sizes(folder.index, url, storage)
-    folder.refuse_unfinished()
-    if urls := folder.shard_urls():
-        folder.refuse_mixed_splits()
-        return _describe(folder, urls, storage)
+    if index := folder.index:
+        if all_splits or not index.has_splits:
+            return _with_listed_sizes(index, storage)
+        urls = [shard.url for shard in index.shards]
+    else:
+        folder.refuse_unfinished()
+        urls = folder.shard_urls()
+    if urls:
+        splits = None if all_splits else folder.splits
+        return _describe(folder, splits.choose(urls, url) if splits else urls)
     if not is_local(url) and not url.endswith("/"):
         try:
             storage.size(url)
@@ -94,7 +106,7 @@ def _open_dataset(url: str, storage: Storage) -> Catalog | None:
     raise folder.nothing_here()
 
 
-def _describe(folder: Folder, urls: list[str], storage: Storage) -> Catalog:
+def _describe(folder: Folder, urls: list[str]) -> Catalog:
     described = folder.describe(urls)
     shards = [described[url] for url in urls]
     index = folder.index
@@ -112,17 +124,17 @@ def _describe(folder: Folder, urls: list[str], storage: Storage) -> Catalog:
     )
     if index and indexed == len(shards):
         return replace(catalog, shuffled=index.shuffled, classes=index.classes, fields=index.fields)
-    return _with_sizes(catalog, folder.url, storage)
+    return catalog
 
 
-def _with_sizes(catalog: Catalog, url: str, storage: Storage) -> Catalog:
+def _with_listed_sizes(catalog: Catalog, storage: Storage) -> Catalog:
     """A wids index may leave the file sizes out."""
     if catalog.counts is None or catalog.sizes.all():
         return catalog
     unknown = [shard.url for shard in catalog.shards if shard.size is None]
     if not unknown:
         return catalog
-    sizes = Folder(parent(unknown[0]), storage).sizes(unknown)
+    sizes = Folder(parent(unknown[0]), storage).sizes(unknown, every=False)
     shards = [replace(shard, size=sizes.get(shard.url, shard.size)) for shard in catalog.shards]
     return Catalog.of(shards, counted_by=catalog.counted_by, attachments=catalog.attachments)
 

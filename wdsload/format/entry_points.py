@@ -25,7 +25,8 @@ ENTRY_POINTS = "__entry_points__"  # in a sample: a list of (a field's bytes, it
 NAME = "entry_points.bin"
 VERSION = 1
 CACHE_BYTES = 16 << 20
-WINDOW = 256 << 10  # a remote file is fetched in pieces of this size; one serves several blocks
+WINDOW = 256 << 10  # the file is fetched in pieces of this size; one serves about two blocks
+WINDOWS_AHEAD = 7  # when a shard is read front to back, to spare requests and seeks
 
 _PREFIX = struct.pack("<8sQ", b"WDSLDENT", VERSION)
 _CHECKSUM = struct.Struct("<Q")
@@ -111,24 +112,25 @@ class EntryPointsReader:
         self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
     ) -> list[bytes]:
         first, last = int(rows[0]), int(rows[-1])
-        table = self._read(file, _offset_of(first), _offset_of(last + 2), cancel)
-        offsets = np.frombuffer(table, "<u8")
+        read = functools.partial(self._read, file, cancel, first == last and is_local(file.url))
+        offsets = np.frombuffer(read(_offset_of(first), _offset_of(last + 2)), "<u8")
         if (offsets[1:] < offsets[:-1]).any():
             raise DamageError(f"{redact(file.url)} is damaged or out of date")
-        data = self._read(file, int(offsets[0]), int(offsets[-1]), cancel)
+        data = read(int(offsets[0]), int(offsets[-1]))
         offsets = offsets - offsets[0]
         spans = zip(offsets[rows - first].tolist(), offsets[rows - first + 1].tolist(), strict=True)
         return [data[start:stop] for start, stop in spans]
 
     def _read(
-        self, file: Attachment, start: int, stop: int, cancel: threading.Event | None
+        self, file: Attachment, cancel: threading.Event | None, alone: bool, start: int, stop: int
     ) -> bytes:
+        """With `alone`, as for random access, just these bytes; else whole windows, to keep."""
         if stop > file.size:
             raise DamageError(f"{redact(file.url)} is damaged or out of date")
         read = functools.partial(
             self._storage.read, file.url, size=file.size, digest=file.digest, cancel=cancel
         )
-        if is_local(file.url) or start == stop:
+        if alone or start == stop:
             return read(start, stop)
 
         def fetch(missing: list[int]) -> list[bytes]:
@@ -136,9 +138,12 @@ class EntryPointsReader:
             starts = ((number - missing[0]) * WINDOW for number in missing)
             return [data[at : at + WINDOW] for at in starts]
 
-        numbers = range(start // WINDOW, (stop - 1) // WINDOW + 1)
-        base = numbers[0] * WINDOW
-        return b"".join(self._windows.get(file.digest, numbers, fetch))[start - base : stop - base]
+        first, last = start // WINDOW, (stop - 1) // WINDOW
+        holds = functools.partial(self._windows.holds, file.digest)
+        ahead = WINDOWS_AHEAD if holds(last - 1) and not holds(last) else 0
+        numbers = range(first, min(last + ahead, (file.size - 1) // WINDOW) + 1)
+        data = b"".join(self._windows.get(file.digest, numbers, fetch)[: last - first + 1])
+        return data[start - first * WINDOW : stop - first * WINDOW]
 
 
 def _offset_of(row: int) -> int:

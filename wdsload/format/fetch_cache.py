@@ -47,6 +47,9 @@ class FetchCache:
             found.update(fetched)
         return [found[key] for key in keys]
 
+    def holds(self, file: str, number: int) -> bool:
+        return (file, number) in self._items
+
     def _start(self) -> None:
         self._changed = threading.Condition()
         self._items: OrderedDict[Key, Any] = OrderedDict()

@@ -1,32 +1,20 @@
 """What one folder or bucket prefix says about its shards, found with few requests."""
 
-import json
-import re
-from collections.abc import Callable, Sequence
+import codecs
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeVar
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
 from wdsload.format.catalog import Catalog
 from wdsload.format.naming import is_shard_name
-from wdsload.format.other_counts import (
-    COUNT_FILES,
-    ENERGON_NAME,
-    TIMM_NAME,
-    parse_counts,
-    stats_name,
-    timm_splits,
-)
+from wdsload.format.other_counts import COUNT_FILES, ENERGON_NAME, parse_counts, stats_name
 from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, parse_index, resolve
-from wdsload.storage import Storage, basename, expand, is_local, join, parent, redact
-from wdsload.threads import Pool
-
-R = TypeVar("R")
+from wdsload.format.sizes import REQUESTS_AT_ONCE, advise_counting_once, for_each_url
+from wdsload.format.splits import SPLIT_FILES, Splits, parse_splits
+from wdsload.storage import RejectedError, Storage, basename, expand, is_local, join, parent, redact
 
 JOURNAL_NAME = "wds-pack.journal"
-
-_REQUESTS = 16  # at once
 
 
 class Folder:
@@ -59,27 +47,23 @@ class Folder:
         return urls
 
     def refuse_unfinished(self) -> None:
-        if self._metadata[JOURNAL_NAME] is not None:
+        journal = self._metadata[JOURNAL_NAME]
+        # Some servers answer every path with a message of their own.
+        if journal is not None and (is_local(self.url) or b'"identity"' in journal):
             raise UsageError(
                 f"{redact(self.url)} is only partly packed: wds-pack is still running there, or "
                 "was stopped. Run the same wds-pack command with --resume to finish it."
             )
 
-    def refuse_mixed_splits(self) -> None:
-        data = self._metadata[TIMM_NAME]
-        if data and parse_counts(data, self.url, COUNT_FILES[TIMM_NAME]):
-            present = set(map(basename, self.shard_urls()))
-            splits = {
-                name: min(files)
-                for name, files in timm_splits(json.loads(data)).items()
-                if not present.isdisjoint(files)
-            }
-            if len(splits) > 1:
-                example = re.sub(r"\d+(?=\.tar)", "*", next(iter(splits.values())))
-                raise UsageError(
-                    f"{redact(self.url)} holds the splits {', '.join(splits)}. Choose one with a "
-                    f"pattern such as {redact(self.url).rstrip('/')}/{example}."
-                )
+    @cached_property
+    def splits(self) -> Splits | None:
+        """As timm or Energon defines them. Energon's shards are often a level down."""
+        places = [(self.url, name) for name in SPLIT_FILES]
+        if self._above:
+            places += [(self._above, name) for name in SPLIT_FILES if "/" in name]
+        files = for_each_url(self._read, [resolve(name, folder) for folder, name in places])
+        found = (parse_splits(data, *at) for at, data in zip(places, files, strict=True) if data)
+        return next(filter(None, found), None)
 
     def nothing_here(self) -> WdsloadError:
         if names := self._sub_datasets():
@@ -106,22 +90,23 @@ class Folder:
             if not self.index:
                 self.refuse_unfinished()
             counts = self._counts_of(rest)
-            sizes = self.sizes(rest, every=len(counts) == len(rest))
+            sizes = self.sizes(rest, every=False)
             shards.update({url: Shard(url, counts.get(url), sizes.get(url)) for url in rest})
         return shards
 
     def sizes(self, urls: Sequence[str], every: bool = True) -> dict[str, int]:
         """Raises for a missing shard. Unless `every`, many that cannot be listed are sampled."""
-        listing = self._listing if len(urls) > _REQUESTS else {}
+        listing = self._listing if len(urls) > REQUESTS_AT_ONCE else {}
         unknown = [url for url in urls if url not in listing]
-        if not every and not listing and len(unknown) > 4 * _REQUESTS:
-            unknown = [*unknown[: _REQUESTS - 1], unknown[-1]]
+        if not every and not listing and len(unknown) > 4 * REQUESTS_AT_ONCE:
+            unknown = [*unknown[: REQUESTS_AT_ONCE - 1], unknown[-1]]
         return listing | dict(zip(unknown, for_each_url(self._storage.size, unknown), strict=True))
 
     def _counts_of(self, urls: Sequence[str]) -> dict[str, int]:
         counts = {url: self._counts[url] for url in urls if url in self._counts}
         rest = [url for url in urls if url not in counts]
         if rest and not counts and (first := self._stats(rest[0])) is not None:
+            advise_counting_once(rest, "counts")
             found = zip(rest, [first, *for_each_url(self._stats, rest[1:])], strict=True)
             counts = {url: count for url, count in found if count is not None}
             self.counted_by.add("*_stats.json")
@@ -137,10 +122,8 @@ class Folder:
     @cached_property
     def _counts(self) -> dict[str, int]:
         files = [(self.url, name, self._metadata[name]) for name in COUNT_FILES]
-        if not any(data for _, _, data in files):  # Energon's shards are often a level down
-            above = parent(self.url)
-            if not above.endswith((":", ":/", "//")):
-                files = [(above, ENERGON_NAME, self._read(join(above, ENERGON_NAME)))]
+        if (above := self._above) and not any(data for _, _, data in files):
+            files = [(above, ENERGON_NAME, self._read(resolve(ENERGON_NAME, above)))]
         for folder, name, data in files:
             if data and (counts := parse_counts(data, join(folder, name), COUNT_FILES[name])):
                 self.counted_by.add(name)
@@ -148,13 +131,18 @@ class Folder:
                 return urls if folder == self.url else self._within(urls)
         return {}
 
+    @property
+    def _above(self) -> str | None:
+        above = parent(self.url)
+        return None if above.endswith((":", ":/", "//")) else above
+
     def _within(self, counts: dict[str, int]) -> dict[str, int]:
         return {url: n for url, n in counts.items() if url == join(self.url, basename(url))}
 
     @cached_property
     def _metadata(self) -> dict[str, bytes | None]:
         names = [JOURNAL_NAME, *COUNT_FILES]
-        found = for_each_url(self._read, [join(self.url, name) for name in names])
+        found = for_each_url(self._read, [resolve(name, self.url) for name in names])
         return dict(zip(names, found, strict=True))
 
     @cached_property
@@ -163,7 +151,7 @@ class Folder:
             return {entry.url: entry.size for entry in self._storage.list(self.url)}
         except DeniedError as error:
             self._denied = error
-        except UsageError:  # this kind of storage cannot list
+        except (UsageError, RejectedError):  # this kind of storage cannot list
             pass
         return {}
 
@@ -178,19 +166,15 @@ class Folder:
         return []
 
     def _read(self, url: str) -> bytes | None:
+        """A file that may not exist. One that a server will not give counts as absent."""
         try:
-            return self._storage.read_all(url)
-        except NotFoundError:
+            data = self._storage.read_all(url)
+        except (NotFoundError, RejectedError):
             return None
         except DeniedError as error:
             if is_local(url):
                 raise
             self._denied = error  # S3's answer for a missing object, to those who may not list
             return None
-
-
-def for_each_url(function: Callable[[str], R], urls: Sequence[str]) -> list[R]:
-    """Several at once, unless they are local."""
-    threads = 0 if len(urls) < 2 or all(map(is_local, urls)) else _REQUESTS
-    with Pool(threads, "open") as pool:
-        return list(pool.map(function, urls, ahead=4 * _REQUESTS))
+        is_web_page = data[:1000].lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"<")
+        return None if is_web_page and not is_local(url) and b'"shardlist"' not in data else data

@@ -53,7 +53,7 @@ def only_fields(selection: Selection, wanted: Callable[[str], bool]) -> Selectio
 
 
 def read_members(
-    read: ReadRange, selection: Selection, alone_from: int, limit: int, longest_gap: int | None
+    read: ReadRange, selection: Selection, alone_from: int, limit: int, longest_gap: int
 ) -> tuple[list[bytes], NDArray[np.uint64]]:
     """Each member's data and header sum, with one read for each run of neighbours.
 
@@ -65,9 +65,7 @@ def read_members(
         return [], np.empty(0, np.uint64)
     large = sizes >= min(alone_from, limit + 1)
     ends = offsets + np.where(large, 0, sizes)  # a large member's header comes with its neighbours
-    breaks = large[:-1]
-    if longest_gap is not None:
-        breaks = breaks | (offsets[1:] - ends[:-1] > longest_gap)
+    breaks = large[:-1] | (offsets[1:] - ends[:-1] > longest_gap)
     firsts = np.flatnonzero(np.concatenate([[True], breaks]))
     counts = np.diff(firsts, append=len(offsets))
     run_starts = offsets[firsts] - BLOCK

@@ -7,7 +7,6 @@ from typing import Any
 
 from wdsload.storage import redact
 
-TIMM_NAME = "_info.json"
 ENERGON_NAME = ".nv-meta/.info.json"
 
 _log = logging.getLogger("wdsload")
@@ -18,21 +17,19 @@ def stats_name(shard_name: str) -> str:
     return shard_name.removesuffix(".tar") + "_stats.json"
 
 
-def timm_splits(document: Any) -> dict[str, dict[str, int]]:
+def _timm_counts(document: Any) -> dict[str, int]:
     return {
-        name: dict(zip(split["filenames"], split["shard_lengths"], strict=True))
-        for name, split in document["splits"].items()
+        name: count
+        for split in document["splits"].values()
+        for name, count in zip(split["filenames"], split["shard_lengths"], strict=True)
     }
 
 
-def _timm_counts(document: Any) -> dict[str, int]:
-    return {name: n for split in timm_splits(document).values() for name, n in split.items()}
-
-
-# File name -> counts by shard path, in order of preference.
+# File name -> counts by shard path, in order of preference. A new name here would turn
+# uncounted datasets into counted ones, which changes their order and refuses their saved states.
 COUNT_FILES: dict[str, Callable[[Any], Any]] = {
     "sizes.json": lambda document: document,
-    TIMM_NAME: _timm_counts,
+    "_info.json": _timm_counts,
     ENERGON_NAME: lambda document: document["shard_counts"],
 }
 

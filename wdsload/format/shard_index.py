@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any, overload
 
 import numpy as np
@@ -18,6 +19,7 @@ from wdsload.storage import Storage, basename, is_local, is_pipe, join, parent, 
 INDEX_NAME = "shardindex.json"
 SIZES_NAME = "sizes.json"
 VERSION = 1
+COUNTS_ONLY = "counts only"  # the `extra` of an index that `write_counts` wrote
 
 _NONE = type(None)
 _ENTRY_TYPES: dict[str, set[type]] = {
@@ -55,6 +57,7 @@ def write_index(
     other_sizes: Mapping[str, int] | None = None,
     attachments: Iterable[Attachment] = (),
     builders: Iterable[type[Builder]] = (),
+    has_splits: bool = False,
 ) -> None:
     """Writes sizes.json, and last the index, whose presence says that the dataset is whole.
 
@@ -74,10 +77,22 @@ def write_index(
         "extra": json.loads(json.dumps(extra)),  # as it will be read back
     }
     facts["checksum"] = _checksum(facts, _columns(entries))
+    if has_splits:
+        facts["has_splits"] = True
     counts = {**(other_sizes or {}), **{basename(shard.url): shard.samples for shard in shards}}
     with storage.create(join(folder, SIZES_NAME)) as file:
         file.write(json.dumps(counts, indent=0).encode("ascii") + b"\n")
     _store(storage, folder, facts, entries, before, after)
+
+
+def write_counts(storage: Storage, folder: str, shards: Iterable[Shard], has_splits: bool) -> None:
+    """Writes a plain wids index: just each shard's count and size."""
+    entries = [
+        {"url": _relative(shard.url, folder), "nsamples": shard.samples, "filesize": shard.size}
+        for shard in shards
+    ]
+    facts = json.dumps({"has_splits": has_splits})
+    _write(storage, folder, f'"wdsload_counts": {facts}', entries)
 
 
 def set_attachments(storage: Storage, folder: str, attachments: Iterable[Attachment]) -> None:
@@ -113,17 +128,21 @@ def _store(
     facts.pop("attachments", None)
     if after:
         facts["attachments"] = to_listing(after)
-    index = (
-        '{"__kind__": "wids-shard-index-v1", "wids_version": 1,\n'
-        f'"wdsload": {json.dumps(facts)},\n'
-        '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
-    )
-    with storage.create(join(folder, INDEX_NAME)) as file:
-        file.write(index.encode("ascii"))
+    _write(storage, folder, f'"wdsload": {json.dumps(facts)}', entries)
     listed = {basename(attachment.url) for attachment in after}
     for attachment in before:
         if basename(attachment.url) not in listed:
             storage.delete(attachment.url)
+
+
+def _write(storage: Storage, folder: str, ours: str, entries: list[dict[str, Any]]) -> None:
+    index = (
+        '{"__kind__": "wids-shard-index-v1", "wids_version": 1,\n'
+        f"{ours},\n"
+        '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
+    )
+    with storage.create(join(folder, INDEX_NAME)) as file:
+        file.write(index.encode("ascii"))
 
 
 def read_index(storage: Storage, url: str) -> Catalog:
@@ -191,7 +210,8 @@ def shard_from_entry(entry: Mapping[str, Any], folder: str) -> Shard:
 
 def resolve(name: str, folder: str) -> str:
     """The URL of a file that metadata in `folder` names. It is never a command."""
-    url = name if _ABSOLUTE.match(name) else join(folder, name)
+    parts = name.split("/") if is_local(folder) else [name]  # Windows has another separator
+    url = name if _ABSOLUTE.match(name) else reduce(join, parts, folder)
     if is_pipe(name) or is_pipe(url) or not name or "\0" in name:
         raise UsageError(
             f"The metadata in {redact(folder)} names {redact(name)!r} as a shard. Only files are "
@@ -288,6 +308,7 @@ def _our_catalog(facts: Any, entries: list[dict[str, Any]], url: str) -> Catalog
         fields=facts.get("fields"),
         extra=facts.get("extra"),
         counted_by=basename(url),
+        has_splits=bool(facts.get("has_splits")),
         attachments=of_dataset(facts.get("attachments"), folder),
     )
 
@@ -306,7 +327,10 @@ def _wids_catalog(document: dict[str, Any], url: str) -> Catalog:
     _check_column("filesize", columns["filesize"], {int, _NONE})
     rows = zip(columns["url"], columns["nsamples"], columns["filesize"], strict=True)
     shards = [Shard(resolve(name, folder), count, size) for name, count, size in rows]
-    return Catalog.of(shards, counted_by=basename(url))
+    catalog = Catalog.of(shards, counted_by=basename(url))
+    if isinstance(ours := document.get("wdsload_counts"), dict):
+        catalog.extra, catalog.has_splits = COUNTS_ONLY, bool(ours.get("has_splits"))
+    return catalog
 
 
 def _check_column(name: str, values: list[Any], types: set[type]) -> None:

@@ -29,8 +29,8 @@ from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage, is_local, redact
 
 _READ_ALONE = 10**6
-# Unwanted fields are passed over where that is quicker than reading through them. In a bucket, that
-# takes a gap larger than a block, so choosing fields never adds requests to an ordinary read.
+# A longer gap between wanted members is not read through. For a bucket it is more than a block,
+# so that choosing fields adds no requests.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
 _FIRST_SCAN_BYTES = 16 << 10
 _SCAN_BYTES = 2 << 20
@@ -90,12 +90,12 @@ class ShardReader:
         limit = self.max_member_size
         local = is_local(shard.url)
         alone_from = _READ_ALONE if local else limit + 1
-        rows, gap = np.asarray(rows, np.int64), None
+        gap = _LOCAL_GAP if local else _REMOTE_GAP
+        rows = np.asarray(rows, np.int64)
         try:
             chosen = self._select(shard, rows, cancel)
             if self._wanted is not None:
                 chosen = only_fields(chosen, self._wanted.__getitem__)
-                gap = _LOCAL_GAP if local else _REMOTE_GAP
             values, header_sums = read_members(read_range, chosen, alone_from, limit, gap)
         except DamageError as error:
             return [error.with_traceback(None)] * len(rows)

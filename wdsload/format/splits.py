@@ -1,0 +1,136 @@
+"""The splits that timm and Energon define over one folder of shards, so that none are mixed."""
+
+import json
+import logging
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from braceexpand import braceexpand
+
+from wdsload.errors import UsageError
+from wdsload.format.shard_index import resolve
+from wdsload.storage import join, redact
+
+_MOST_NAMES = 5_000_000
+_MOST_PATTERNS = 8  # in a message
+_NUMBERED = re.compile(r"(.*?)(\d+)(\D*\.[a-z0-9.]+)", re.IGNORECASE)
+
+_log = logging.getLogger("wdsload")
+
+
+class Splits(NamedTuple):
+    file: str
+    parts: dict[str, set[str]]  # the URLs of each split's shards
+    complete: bool  # a shard that is in no split is to be left out
+    excluded_samples: dict[str, str]  # one example for each shard that has any
+
+    def choose(self, urls: Sequence[str], where: str) -> list[str]:
+        """Those of a folder's shards that make up its only split. Raises if there are several."""
+        found = self.among(urls)
+        if len(found) > 1:
+            choices = "".join(f"\n{name}: {_pattern(part)}" for name, part in found.items())
+            raise UsageError(
+                f"{redact(where)} holds the splits {', '.join(found)}, according to "
+                f"{redact(self.file)}. Name the shards of one:{choices}"
+            )
+        if not found or not self.complete:
+            return list(urls)
+        ((name, chosen),) = found.items()
+        if examples := [self.excluded_samples[u] for u in chosen if u in self.excluded_samples]:
+            raise UsageError(
+                f"{redact(self.file)} excludes single samples, such as {examples[0]!r}, which is "
+                f"not supported. To read them all, name the shards: {_pattern(chosen)}"
+            )
+        if left_out := len(urls) - len(chosen):
+            _log.warning(
+                "Leaving out %d of the shards in %s: %s does not put them in the split %r.",
+                *(left_out, redact(where), redact(self.file), name),
+            )
+        return chosen
+
+    def among(self, urls: Sequence[str]) -> dict[str, list[str]]:
+        """The splits that have some of these shards. Several with the same shards count as one."""
+        found: dict[str, list[str]] = {}
+        for name, part in self.parts.items():
+            if (present := [url for url in urls if url in part]) and present not in found.values():
+                found[name] = present
+        return found
+
+
+def _timm(data: bytes, folder: str, file: str) -> Splits:
+    splits = json.loads(data)["splits"].items()
+    parts = {name: {resolve(path, folder) for path in split["filenames"]} for name, split in splits}
+    return Splits(file, parts, False, {})
+
+
+def _energon(data: bytes, folder: str, file: str) -> Splits:
+    import yaml
+
+    try:
+        document: Any = json.loads(data) if file.endswith(".json") else yaml.safe_load(data)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
+    excluded = set(_expanded(document.get("exclude") or ()))
+    parts = {
+        str(name): {
+            resolve(path, folder) for path in _expanded(paths or ()) if path not in excluded
+        }
+        for name, paths in document["split_parts"].items()
+    }
+    samples = {
+        resolve(path.partition(".tar/")[0] + ".tar", folder): path
+        for path in sorted(excluded)
+        if ".tar/" in path
+    }
+    return Splits(file, parts, True, samples)
+
+
+SPLIT_FILES: dict[str, Callable[[bytes, str, str], Splits]] = {
+    "_info.json": _timm,
+    "info.json": _timm,
+    ".nv-meta/split.yaml": _energon,
+    ".nv-meta/split.json": _energon,
+}
+
+
+def parse_splits(data: bytes, folder: str, name: str) -> Splits | None:
+    """None if the file is not what its name suggests: `info.json` can be anything."""
+    file = join(folder, name)
+    try:
+        return SPLIT_FILES[name](data, folder, file)
+    except UsageError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        if name.startswith(".nv-meta"):
+            _log.warning("%s cannot be read, so its splits are not kept apart.", redact(file))
+        return None
+
+
+def _expanded(patterns: Iterable[str]) -> Iterable[str]:
+    for pattern in patterns:
+        ranges = re.findall(r"(\d+)\.\.(\d+)", pattern)
+        if math.prod(abs(int(last) - int(first)) + 1 for first, last in ranges) > _MOST_NAMES:
+            raise ValueError("a range is too long")
+        yield from braceexpand(pattern)
+
+
+def _pattern(urls: Sequence[str]) -> str:
+    """A source that names just these shards, with each run of numbers as a range."""
+
+    def run_of(item: tuple[int, str]) -> Any:
+        position, url = item
+        match = _NUMBERED.fullmatch(url)
+        return (match[1], len(match[2]), int(match[2]) - position, match[3]) if match else url
+
+    patterns = []
+    for _, items in groupby(enumerate(map(redact, urls)), run_of):
+        first, *others = (url for _, url in items)
+        if others and (start := _NUMBERED.fullmatch(first)):
+            last = others[-1][start.start(2) : start.end(2)]
+            first = f"{start[1]}{{{start[2]}..{last}}}{start[3]}"
+        patterns.append(first)
+    more = " and others" if len(patterns) > _MOST_PATTERNS else ""
+    return "::".join(patterns[:_MOST_PATTERNS]) + more

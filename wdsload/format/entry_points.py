@@ -24,7 +24,6 @@ from wdsload.storage import Storage, is_local, parent, redact
 ENTRY_POINTS = "__entry_points__"  # in a sample: a list of (a field's bytes, its entry points)
 NAME = "entry_points.bin"
 VERSION = 1
-CACHE_BYTES = 16 << 20
 WINDOW = 256 << 10  # the file is fetched in pieces of this size; one serves about two blocks
 WINDOWS_AHEAD = 7  # when a shard is read front to back, to spare requests and seeks
 
@@ -71,9 +70,10 @@ class EntryPointsFile(Builder):
 class EntryPointsReader:
     """Thread-safe. Entry points that cannot be had are left out, with one warning a dataset."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, capacity: int) -> None:
         self._storage = storage
-        self._windows = FetchCache(CACHE_BYTES, len)
+        self._windows = FetchCache(capacity, len)
+        self._ahead = min(WINDOWS_AHEAD, capacity // (4 * WINDOW))
         self._unreadable: set[str] = set()
 
     def add_to(
@@ -140,7 +140,7 @@ class EntryPointsReader:
 
         first, last = start // WINDOW, (stop - 1) // WINDOW
         holds = functools.partial(self._windows.holds, file.digest)
-        ahead = WINDOWS_AHEAD if holds(last - 1) and not holds(last) else 0
+        ahead = self._ahead if holds(last - 1) and not holds(last) else 0
         numbers = range(first, min(last + ahead, (file.size - 1) // WINDOW) + 1)
         data = b"".join(self._windows.get(file.digest, numbers, fetch)[: last - first + 1])
         return data[start - first * WINDOW : stop - first * WINDOW]

@@ -34,6 +34,7 @@ _READ_ALONE = 10**6
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
 _FIRST_SCAN_BYTES = 16 << 10
 _SCAN_BYTES = 2 << 20
+_SIDECAR_CACHE, _ENTRY_POINT_CACHE, _LEAST_CACHE = 32 << 20, 16 << 20, 1 << 20  # bytes
 _MOST_FIELDS = 10_000
 _STALE = f"{REMEDY} If it was changed on purpose, run `wdsload index --force` on the dataset."
 
@@ -58,6 +59,7 @@ class ShardReader:
 
     With `fields` (names, or patterns such as "*.jpg" and "jpg;png"), samples have only those. With
     `entry_points`, a sample whose JPEGs have them stored has them under the key ENTRY_POINTS.
+    Many readers in one process, as in a mix, should each take a `cache_share` of the usual memory.
     """
 
     def __init__(
@@ -67,12 +69,14 @@ class ShardReader:
         *,
         fields: Iterable[str] | None = None,
         entry_points: bool = False,
+        cache_share: float = 1.0,
     ) -> None:
         self.storage = storage
         self.max_member_size = max_member_size
-        self._sidecars = SidecarCache(storage)
+        self._sidecars = SidecarCache(storage, max(_LEAST_CACHE, int(_SIDECAR_CACHE * cache_share)))
         self._wanted = None if fields is None else _Wanted(fields)
-        self._entry_points = EntryPointsReader(storage) if entry_points else None
+        capacity = max(_LEAST_CACHE, int(_ENTRY_POINT_CACHE * cache_share))
+        self._entry_points = EntryPointsReader(storage, capacity) if entry_points else None
 
     def read(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None

@@ -11,7 +11,6 @@ from wdsload.format.shard import Shard, SidecarRef
 from wdsload.format.sidecar import Header, NewerVersionError, Page, parse_header, parse_page
 from wdsload.storage import Storage, redact
 
-CACHE_BYTES = 32 << 20
 SMALL_SIDECAR = 256 << 10  # comes in one request
 
 _HEADER = -1
@@ -19,7 +18,7 @@ _REMEDY = "Copy it again, or run `wdsload index --force` on the dataset."
 
 
 class SidecarCache:
-    def __init__(self, storage: Storage, capacity: int = CACHE_BYTES) -> None:
+    def __init__(self, storage: Storage, capacity: int) -> None:
         self._storage = storage
         self._cache = FetchCache(capacity, attrgetter("memory"))
 

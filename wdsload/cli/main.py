@@ -3,6 +3,7 @@
 import click
 
 from wdsload import __version__
+from wdsload.cli.columns import columns
 from wdsload.cli.extract import extract
 from wdsload.cli.index import index
 from wdsload.cli.info import info
@@ -18,8 +19,12 @@ class _Commands(Unexpanded, click.Group):
 
 
 @click.group(
+<<<<<<< Updated upstream
     cls=_Commands,
     commands=[info, ls, verify, index, extract, preview, profile],
+=======
+    commands=[info, ls, verify, index, columns, extract, preview, profile],
+>>>>>>> Stashed changes
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="wdsload")

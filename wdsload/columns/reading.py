@@ -1,0 +1,143 @@
+"""`dataset.columns`: the columns of the selected samples, gathered from the shards' files."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import TypeVar
+
+import numpy as np
+
+from wdsload.columns.arrow import Values, common_type, converted, with_nulls
+from wdsload.columns.files import ADDED, ColumnFile, files_of
+from wdsload.columns.joins import TableJoin
+from wdsload.columns.selection import Selection
+from wdsload.errors import NoSuchKeyError, UsageError
+from wdsload.format import Catalog
+from wdsload.format.fetch_cache import FetchCache
+from wdsload.storage import Storage, is_local, parent, redact
+from wdsload.threads import Pool
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CACHE_BYTES = 32 << 20
+_REQUESTS = 16  # at once, to a bucket
+
+
+class Columns(Mapping[str, Values]):
+    """Each column as a NumPy array, with a value for each sample in stored order.
+
+    A null is NaN among numbers, and None among anything else. Whole numbers with nulls become
+    floats. A column of several types, such as numbers and text, holds the Python values.
+    """
+
+    def __init__(
+        self, catalog: Catalog, storage: Storage, selection: Selection, joins: Sequence[TableJoin]
+    ) -> None:
+        self._catalog = catalog
+        self._storage = storage
+        self._selection = selection
+        self._joined = {name: join for join in joins for name in join.fields}
+        self._cache = FetchCache(_CACHE_BYTES, attrgetter("nbytes"))
+        self._added_names: dict[tuple[str, str], list[str]] = {}  # alike for a folder's shards
+
+    def __getitem__(self, name: str) -> Values:
+        return self.read(name, 0, len(self._selection))
+
+    def read(self, name: str, start: int, stop: int) -> Values:
+        """The values at these positions. It reads the files of their shards, and no others."""
+        if start >= stop:
+            return np.empty(0)
+        if join := self._joined.get(name):
+            return join.column(name, self._selection.take(np.arange(start, stop, dtype=np.int64)))
+
+        def read_part(part: tuple[int, slice]) -> tuple[slice, Values]:
+            shard, span = part
+            if stop - start == len(self._selection):
+                values = self._read_shard(name, shard)
+            else:  # its neighbours will be asked for too
+                (values,) = self._cache.get(
+                    name, [shard], lambda _: [self._read_shard(name, shard)]
+                )
+            values = values[self._selection.rows(shard, span)] if len(values) else values
+            return slice(span.start - start, span.stop - start), values
+
+        parts = self._for_each(read_part, self._selection.spans(start, stop))
+        if (values := _gathered(parts, stop - start)) is not None:
+            return values
+        if name not in self:
+            raise self._no_such_column(name)
+        return np.full(stop - start, np.nan)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __repr__(self) -> str:
+        return f"Columns({', '.join(self)})"
+
+    @cached_property
+    def _names(self) -> dict[str, None]:
+        def names_in(number: int) -> list[str]:
+            shard = self._catalog.shards[number]
+            opened = (ColumnFile(self._storage, shard, file) for file in files_of(shard)[::-1])
+            return [name for file in opened for name in file.names]
+
+        shards = range(len(self._catalog.shards))
+        stored = (name for names in self._for_each(names_in, shards) for name in names)
+        return dict.fromkeys([*stored, *self._joined])
+
+    def _read_shard(self, name: str, number: int) -> Values:
+        """Empty if no sample of the shard has this column."""
+        shard = self._catalog.shards[number]
+        attachments = files_of(shard)
+        for attachment in attachments:
+            kind = (parent(attachment.url), attachment.name)
+            if name not in self._added_names.get(kind, [name]):
+                continue
+            file = ColumnFile(self._storage, shard, attachment)
+            if ADDED.fullmatch(attachment.name):
+                self._added_names[kind] = file.names
+            if name in file.names:
+                return file.read(name)
+        if all(ADDED.fullmatch(attachment.name) for attachment in attachments):
+            raise UsageError(
+                f"There is no column {name!r}, because no columns were recorded for "
+                f"{redact(shard.url)}. Run `wdsload index` on the dataset to add them."
+            )
+        return np.empty(0)
+
+    def _for_each(self, function: Callable[[T], R], shards: Sequence[T]) -> Iterator[R]:
+        remote = len(shards) > 1 and not is_local(self._catalog.shards[0].url)
+        with Pool(_REQUESTS if remote else 0, "columns") as pool:
+            yield from pool.map(function, shards, ahead=2 * _REQUESTS)
+
+    def _no_such_column(self, name: str) -> NoSuchKeyError:
+        close = difflib.get_close_matches(str(name), list(self), 1)
+        close = close or [other for other in self if other.endswith(f".{name}")]
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        return NoSuchKeyError(
+            f"There is no column {name!r}.{hint} The columns are: {', '.join(self)}. "
+            "`wdsload columns DATA --add FILE` adds more."
+        )
+
+
+def _gathered(parts: Iterable[tuple[slice, Values]], length: int) -> Values | None:
+    """One array, of a type that holds every part. An empty part stands for nulls."""
+    result, absent = None, np.zeros(length, bool)
+    for span, values in parts:
+        if not len(values):
+            absent[span] = True
+            continue
+        if result is None:
+            result = np.zeros(length, values.dtype)
+        if (dtype := common_type(result, values)) != result.dtype:
+            result = converted(result, dtype)
+        result[span] = converted(values, result.dtype)
+    return with_nulls(result, absent) if result is not None and absent.any() else result

@@ -1,0 +1,119 @@
+"""A view: stored shards, which of their samples are kept, and what is joined to them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from threading import Event
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from wdsload.columns.arrow import from_texts
+from wdsload.columns.joins import Join, Record, TableJoin
+from wdsload.columns.matching import Keys
+from wdsload.columns.reading import Columns
+from wdsload.columns.selection import Selection, starts_of
+from wdsload.errors import UsageError
+from wdsload.format import MAX_MEMBER_SIZE, Catalog, ShardReader
+from wdsload.plan.hashing import Ints
+from wdsload.plan.lines import BLOCK_BYTES
+from wdsload.storage import Storage, is_local
+from wdsload.threads import Pool
+
+_REQUESTS = 16  # at once, to a bucket
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    location: tuple[str, ...]  # of the shards, as the user named it
+    catalog: Catalog
+    storage: Storage
+    kept: Selection | None = None  # None keeps every sample
+    joins: tuple[Join, ...] = ()
+    fields: tuple[str, ...] | None = None  # patterns for the shards' own fields; None reads all
+    arrays: dict[str, Ints] = field(default_factory=dict)  # stored with a saved view
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(starts_of(self.catalog)) if self.kept is None else self.kept
+
+    @cached_property
+    def columns(self) -> Columns:
+        tables = [join for join in self.joins if isinstance(join, TableJoin)]
+        return Columns(self.catalog, self.storage, self.selection, tables)
+
+    @cached_property
+    def field_names(self) -> list[str]:
+        """Those that the samples have."""
+        if not all(self.catalog.digests):
+            raise UsageError("This needs the dataset's index. Add one with `wdsload index`.")
+        own = self.catalog.fields
+        if own is None:
+            contents = ShardReader(self.storage).contents(self.catalog.shards[0])
+            own = list({member.field: None for _, members in contents for member in members})
+        joined = [name for join in self.joins for name in join.fields]
+        return list(dict.fromkeys([*_matching(own, self.fields), *joined]))
+
+    @property
+    def table_fields(self) -> list[str]:
+        """The fields that hold values, not bytes to decode."""
+        return [name for j in self.joins if isinstance(j, TableJoin) for name in j.fields]
+
+    @property
+    def digest(self) -> str:
+        parts = [self.catalog.fingerprint, self.selection.digest, self.fields]
+        return xxh3_64_hexdigest(
+            repr([*parts, *((j.digest, j.fields) for j in self.joins)]).encode()
+        )
+
+    def narrowed(self, positions: Ints) -> "View":
+        return replace(self, kept=self.selection.narrowed(positions), arrays={})
+
+    def add_joined(
+        self, shard: int, rows: Ints, records: list[Record], cancel: Event | None = None
+    ) -> None:
+        """Completes the samples that were read from these sorted, distinct rows of a shard."""
+        for join in self.joins:
+            join.add_fields(rows + self.selection.stored_starts[shard], records, cancel)
+
+    def keys(self) -> Iterator[str]:
+        for keys in self._keys_by_shard():
+            yield from keys
+
+    def key_array(self) -> Keys:
+        import pyarrow as pa
+
+        return pa.concat_arrays([from_texts([]), *map(from_texts, self._keys_by_shard())])
+
+    def samples(
+        self, start: int, stop: int, max_member_size: int = MAX_MEMBER_SIZE
+    ) -> Iterator[Record]:
+        """The samples at these positions, with an error in place of a bad one."""
+        reader = ShardReader(self.storage, max_member_size, fields=self.fields)
+        joined = sum(join.sample_bytes for join in self.joins)
+        for number, span in self.selection.spans(start, stop):
+            shard, rows = self.catalog.shards[number], self.selection.rows(number, span)
+            size = int(self.catalog.sizes[number]) // (shard.samples or 1) + joined
+            breaks = np.flatnonzero(np.diff(rows // max(1, BLOCK_BYTES // size))) + 1
+            for block in np.split(rows, breaks):
+                distinct, places = np.unique(block, return_inverse=True)
+                records = reader.read(shard, distinct)
+                self.add_joined(number, distinct, records)
+                yield from map(records.__getitem__, places.tolist())
+
+    def _keys_by_shard(self) -> Iterator[list[str]]:
+        reader, shards, selection = ShardReader(self.storage), self.catalog.shards, self.selection
+
+        def keys_in(part: tuple[int, slice]) -> list[str]:
+            keys = reader.keys(shards[part[0]])
+            return keys if self.kept is None else [keys[r] for r in selection.rows(*part).tolist()]
+
+        remote = len(shards) > 1 and not is_local(shards[0].url)
+        with Pool(_REQUESTS if remote else 0, "keys") as pool:
+            yield from pool.map(keys_in, selection.spans(0, len(selection)), ahead=_REQUESTS)
+
+
+def _matching(names: list[str], patterns: tuple[str, ...] | None) -> list[str]:
+    parts = [part.lower() for pattern in patterns or ["*"] for part in pattern.split(";")]
+    return [n for n in names if any(n == part or fnmatchcase(n.lower(), part) for part in parts)]

@@ -19,12 +19,8 @@ class _Commands(Unexpanded, click.Group):
 
 
 @click.group(
-<<<<<<< Updated upstream
     cls=_Commands,
-    commands=[info, ls, verify, index, extract, preview, profile],
-=======
     commands=[info, ls, verify, index, columns, extract, preview, profile],
->>>>>>> Stashed changes
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="wdsload")

@@ -1,7 +1,6 @@
 """Copies batches to a device, one ahead of the training step."""
 
 from collections.abc import Generator, Iterator
-from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from time import perf_counter
@@ -16,6 +15,8 @@ from wdsload.stream.stages.deferred import resolve
 from wdsload.stream.stages.slots import Allocate, pinned_memory, private_memory
 from wdsload.stream.stats import COPYING
 from wdsload.threads import Pool
+
+_ON_MPS = {torch.float64: torch.float32, torch.complex128: torch.complex64}  # it has no doubles
 
 
 def checked_device(device: Any) -> torch.device:
@@ -32,55 +33,82 @@ def checked_device(device: Any) -> torch.device:
 
 
 class Copier:
-    """Made as a loop starts, when "cuda" means the device that this rank has chosen."""
+    """Made as a loop starts, when "cuda" means the device that this rank has chosen.
+
+    For CUDA, a thread copies from pinned memory on a stream of its own.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._stream: Any = None
+        self._training_stream: Any = None
         self.allocate: Allocate = private_memory
         if device.type == "cuda":
             index = torch.cuda.current_device() if device.index is None else device.index
             device = torch.device("cuda", index)
             self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+            self._training_stream = torch.cuda.current_stream(device)
             self.allocate = partial(_pinned_for, device)
         self._device = device
 
     def copies(
         self, batches: Iterator[BuiltBatch], pool: Pool
     ) -> Generator[BuiltBatch, None, None]:
+        if self._device.type not in ("cuda", "cpu"):
+            pool = Pool(0, "copy")  # two threads that use Metal at once can end the process
+        elif self._stream and pool.size:
+            # A new thread starts on GPU 0, and every rank would take memory there.
+            pool.submit(torch.cuda.set_device, self._device).result()
         for batch in pool.map(lambda _: self._copy(next(batches, None)), count(), ahead=1):
             if batch is None:
                 return
             if self._stream:
+                self._training_stream = torch.cuda.current_stream(self._device)
                 resolve(batch.values, self._hand_over)
             yield batch
 
     def _copy(self, batch: BuiltBatch | None) -> BuiltBatch | None:
         if batch is not None:
             started = perf_counter()
-            with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-                batch.values = resolve(batch.values, self._move)
             if self._stream:
+                with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+                    batch.values = resolve(batch.values, self._move_to_cuda)
                 self._stream.synchronize()  # holds up this thread alone
+            else:
+                batch.values = resolve(batch.values, self._move)
             batch.seconds[COPYING] = perf_counter() - started
         return batch
 
     def _move(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and self._stream and value.is_cpu:
-            return value.pin_memory().to(self._device, non_blocking=True)
-        # Tokenizers' outputs and their like move themselves.
+        if self._device.type == "mps" and isinstance(value, torch.Tensor):
+            value = value.to(_ON_MPS.get(value.dtype, value.dtype))
+        # Tokenizers' outputs, graphs, packed sequences and their like move themselves.
         return value.to(self._device) if callable(getattr(value, "to", None)) else value
+
+    def _move_to_cuda(self, value: Any) -> Any:
+        if _is_dense(value):
+            return (value.pin_memory() if value.is_cpu else value).to(
+                self._device, non_blocking=True
+            )
+        if not hasattr(value, "to"):
+            return value
+        # We cannot see the tensors in such an object, so they must belong to the training stream.
+        with torch.cuda.stream(self._training_stream):
+            return self._move(value)
 
     def _hand_over(self, value: Any) -> Any:
         # Or the allocator would reuse its memory while the training step still reads it.
-        if isinstance(value, torch.Tensor) and value.is_cuda:
-            value.record_stream(torch.cuda.current_stream(value.device))
-        elif hasattr(value, "values") and hasattr(value, "keys"):
-            resolve(list(value.values()), self._hand_over)
+        if _is_dense(value) and value.is_cuda:
+            value.record_stream(self._training_stream)
         return value
 
 
 def copy_pool(in_caller: bool) -> Pool:
     return Pool(0 if in_caller else 1, "copy", prepare=keep_torch_to_this_thread)
+
+
+def _is_dense(value: Any) -> bool:
+    plain = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return plain and not (value.is_nested or value.is_quantized)
 
 
 def _pinned_for(device: torch.device, size: int) -> torch.Tensor:

@@ -1,18 +1,43 @@
 """Which of the training processes this one is."""
 
+import gc
+import logging
 import os
+import re
 import sys
-from typing import NamedTuple
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch.distributed
 
+from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.stream.recipe import Recipe
+
+# The names that torchtitan, Lightning and Accelerate give to the dimensions of a DeviceMesh.
+_OTHER_SAMPLES = re.compile(r"dp(_replicate|_shard)?|data(_parallel)?|ddp|fsdp|replicate|shard")
+_SAME_SAMPLES = re.compile(r"[tcsp]p|(tensor|context|sequence|pipeline|model)(_parallel)?")
+_SHELLS = ("bash", "zsh", "sh", "dash", "fish", "tcsh", "csh", "ksh")
 
 
 class Place(NamedTuple):
     rank: int
     world_size: int
+
+
+def stated_place(rank: Any, world_size: Any, group: Any) -> tuple[int | None, int | None]:
+    """A Dataset's arguments, checked. `group` is a DeviceMesh or a process group."""
+    if group is not None:
+        if rank is not None or world_size is not None:
+            raise UsageError("Pass either group, or rank and world_size.")
+        return _place_in_mesh(group) if hasattr(group, "mesh_dim_names") else _place_in_group(group)
+    if rank is None and world_size is None:
+        return None, None
+    if rank is None or world_size is None:
+        raise UsageError("Pass both rank and world_size, or neither.")
+    rank = whole_number("rank", rank, 0)
+    return rank, whole_number(f"world_size, with rank={rank},", world_size, rank + 1)
 
 
 def place_of(recipe: Recipe) -> Place:
@@ -28,12 +53,81 @@ def place_of(recipe: Recipe) -> Place:
         return _from_environment("LOCAL_RANK" if local else "RANK", "WORLD_SIZE")
     # A batch script has SLURM_NTASKS too, though it is one process until srun starts a step.
     if "SLURM_PROCID" in env and ("SLURM_STEP_ID" in env or "SLURM_JOB_ID" not in env):
-        for size in ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"):
-            if size in env:
-                return _from_environment("SLURM_PROCID", size)
+        size = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in env else "SLURM_NTASKS"
+        if size in env and not _in_slurm_shell(env[size]):
+            return _from_environment("SLURM_PROCID", size)
     if "OMPI_COMM_WORLD_SIZE" in env:
         return _from_environment("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
     return Place(0, 1)
+
+
+def warn_if_model_is_split(recipe: Recipe) -> None:
+    """For the start of a loop, by when a trainer has made its DeviceMesh."""
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if recipe.rank is not None or not distributed:
+        return
+    from torch.distributed.device_mesh import DeviceMesh
+
+    for mesh in gc.get_referrers(DeviceMesh):  # torch keeps no list of its meshes
+        if type(mesh) is DeviceMesh and getattr(mesh, "mesh_dim_names", None):
+            for name, size in zip(mesh.mesh_dim_names or (), mesh.shape, strict=True):
+                if size > 1 and _SAME_SAMPLES.fullmatch(name.lower()):
+                    _warn_once(
+                        f"The model is split over the mesh dimension {name!r}, whose ranks need "
+                        "the same batches, but each rank is getting different ones. Pass the "
+                        "DeviceMesh, or the data-parallel process group, as Dataset(..., group=)."
+                    )
+
+
+def _place_in_group(group: Any) -> Place:
+    if not isinstance(group, getattr(torch.distributed, "ProcessGroup", ())):
+        raise UsageError(
+            "group must be a DeviceMesh, or a process group that this rank belongs to, not "
+            f"{group!r}."
+        )
+    return Place(torch.distributed.get_rank(group), torch.distributed.get_world_size(group))
+
+
+def _place_in_mesh(mesh: Any) -> Place:
+    """Ranks get different samples along the data-parallel dimensions, and the same along others."""
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        raise UsageError("This rank is not in the DeviceMesh that was passed as group.")
+    rank, world_size = 0, 1
+    names = mesh.mesh_dim_names or [""] * mesh.ndim
+    for name, index, size in zip(names, coordinate, mesh.shape, strict=True):
+        if size == 1 or _SAME_SAMPLES.fullmatch(name.lower()):
+            continue
+        if mesh.ndim > 1 and not _OTHER_SAMPLES.fullmatch(name.lower()):
+            raise UsageError(
+                f"It is not clear whether the mesh dimension {name!r} is data-parallel. Pass only "
+                'the data-parallel part, as in group=mesh["dp"].'
+            )
+        rank, world_size = rank * size + index, world_size * size
+    return Place(rank, world_size)
+
+
+def _in_slurm_shell(tasks: str) -> bool:
+    """`srun -n8 --pty bash` sets the variables of eight tasks, but only one has a shell to use."""
+    task = Path("/proc", os.environ.get("SLURM_TASK_PID", "unknown"))
+    try:
+        program = (task / "comm").read_text("utf-8", "replace").strip()
+        return program in _SHELLS and os.readlink(task / "fd" / "0").startswith("/dev/pts/")
+    except OSError:  # as in a container. Then go by the job's name, as Lightning does
+        named_so = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+        interactive = named_so or "SLURM_PTY_PORT" in os.environ
+    if interactive and tasks != "1":
+        _warn_once(
+            "This looks like an interactive Slurm shell, so this process reads all the data. If it "
+            f"is one of {tasks} tasks, call torch.distributed.init_process_group() first, or pass "
+            "Dataset(..., rank=, world_size=)."
+        )
+    return interactive
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("wdsload").warning(message)
 
 
 def _from_environment(rank_name: str, size_name: str) -> Place:

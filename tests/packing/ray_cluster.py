@@ -6,6 +6,7 @@ from unittest import mock
 import ray
 
 from wdsload import WdsloadError, pack
+from wdsload.cli.index import index
 from wdsload.cli.pack import main
 
 source, dest, temporary = sys.argv[1:]
@@ -25,6 +26,7 @@ with mock.patch("ray._private.node.Node.start_api_server"):
 try:
     assert ray.util.get_node_ip_address() == "127.0.0.1"
     main([source, dest, "--ray", "--shard-samples=5", "--quality=70"], standalone_mode=False)
+    index([dest, "--ray", "--output", f"{dest}-index"], standalone_mode=False)
     with open(f"{source}/cat/empty.jpg", "wb"):
         pass
     try:

@@ -27,4 +27,6 @@ def test_ray_gives_the_bytes_of_one_process(pets, out, tmp_path):
         )
     assert run.returncode == 0, run.stderr
     assert contents(out) == contents(tmp_path / "alone")
+    indexed = {path.name: path.read_bytes() for path in Path(f"{out}-index").glob("*.wdsidx")}
+    assert indexed == {path.name: path.read_bytes() for path in out.glob("*.wdsidx")} != {}
     assert "empty.jpg: the image in 'jpg' is an empty file" in run.stdout

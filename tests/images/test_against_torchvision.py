@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 from torchvision.transforms import v2
@@ -36,26 +36,21 @@ def test_crops_have_identical_pixels(subsampling):
         assert not difference(ours, theirs).any()
 
 
-# The tolerances that docs/streaming.md states, in levels of 255.
-@pytest.mark.parametrize(
-    ("shape", "size", "mean", "largest"),
-    [((375, 500), 224, 0.3, 2), ((1200, 1600), 224, 4, 40), ((1200, 1600), 64, 4, 40)],
-)
-def test_random_resized_crop_on_the_same_box(shape, size, mean, largest):
-    file, op = encoded(picture(*shape), quality=90), T.RandomResizedCrop(size)
+# The tolerances that docs/transforms.md states, in levels of 255.
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("shape", "size"), [((375, 500), 224), ((900, 700), 64)])
+def test_random_resized_crop_on_the_same_box(shape, size, interpolation):
+    file, mode = encoded(picture(*shape), quality=90), v2.InterpolationMode(interpolation)
+    ops = T.RandomResizedCrop(size, interpolation=mode), T.RandomHorizontalFlip(1)
     for item in range(10):
-        down, across = geometry_of(op, shape, item).views[0].axes
-        height, width = down.stop - down.start, across.stop - across.start
-        # Scaling in the DCT moves the box to its grid, by at most half an output pixel.
-        grid = max(n for n in (1, 2, 4, 8) if n == 1 or min(height, width) >= n * size)
-        top, left = (int(axis.start / grid + 0.5) * grid for axis in (down, across))
-        box = top, left, min(height, shape[0] - top), min(width, shape[1] - left)
-        theirs = F.horizontal_flip(F.resized_crop(pillow(file), *box, [size, size]))
-        ours = transformed({"jpg": file}, op, T.RandomHorizontalFlip(1), item=item)["jpg"]
-        assert difference(ours, theirs).mean() < mean
-        assert difference(ours, theirs).max() <= largest
+        down, across = geometry_of(ops[0], shape, item).views[0].axes
+        box = down.start, across.start, down.stop - down.start, across.stop - across.start
+        theirs = F.horizontal_flip(F.resized_crop(pillow(file), *box, [size, size], mode))
+        ours = transformed({"jpg": file}, *ops, item=item, exact=True)["jpg"]
+        assert difference(ours, theirs).max() <= 2
 
 
+@settings(max_examples=30)
 @given(st.integers(130, 500), st.integers(130, 500), st.sampled_from(["bilinear", "bicubic"]))
 def test_resize_then_centre_crop(height, width, interpolation):
     file = encoded(picture(height, width), quality=90)

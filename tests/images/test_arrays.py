@@ -9,7 +9,8 @@ import torch
 from tests.images.pictures import encoded, hwc, npy, picture, transformed
 from wdsload import WdsloadError
 from wdsload import transforms as T
-from wdsload.codecs.decode import Limits, decode_field
+from wdsload.codecs.decode import decode_field
+from wdsload.codecs.limits import Limits
 
 VOLUME = np.arange(2 * 20 * 30 * 40, dtype=np.float32).reshape(2, 20, 30, 40)
 

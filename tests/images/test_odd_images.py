@@ -13,8 +13,9 @@ from PIL import Image, ImageFile
 from tests.images.pictures import encoded, hwc, npy, picture, pillow, transformed
 from wdsload import WdsloadError
 from wdsload import transforms as T
-from wdsload.codecs.decode import Limits, decode_field
+from wdsload.codecs.decode import decode_field
 from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.limits import Limits
 
 IMAGE = picture(96, 128)
 PLAIN = encoded(IMAGE)

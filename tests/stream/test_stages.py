@@ -16,7 +16,7 @@ from tests.stream.data import write
 from wdsload import Dataset, Loader, WdsloadError
 from wdsload import transforms as T
 from wdsload.codecs.decode import IMAGE_SPECS
-from wdsload.stream.stages import rendering
+from wdsload.transforms.rendering import Rendering
 
 NORMALIZE = T.Normalize((0.5, 0.4, 0.3), (0.2, 0.2, 0.1))
 
@@ -131,8 +131,8 @@ def test_images_are_written_straight_into_the_batch(photos, monkeypatch):
 def test_the_fields_of_one_sample_decode_in_parallel(tmp_path, monkeypatch):
     file = encoded(picture(512, 512))
     folder = write(tmp_path, 1, sample=lambda _: dict.fromkeys(["a.jpg", "b.jpg", "c.jpg"], file))
-    together, render = threading.Barrier(3, timeout=30), rendering.render
-    monkeypatch.setattr(rendering, "render", lambda *a: [together.wait(), render(*a)][1])
+    together, allocate = threading.Barrier(3, timeout=30), Rendering.allocate
+    monkeypatch.setattr(Rendering, "allocate", lambda *a: [together.wait(), allocate(*a)][1])
     dataset = Dataset(folder).transform(["a.jpg", "b.jpg", "c.jpg"], T.RandomCrop(32))
     [batch] = Loader(dataset, 1, threads=3)
     assert torch.equal(batch["a.jpg"], batch["c.jpg"])

@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 from wdsload.arguments import whole_number
 from wdsload.errors import SampleError, UsageError
 from wdsload.transforms.geometry import Geometry, Padding
 from wdsload.transforms.op import Draws, GeometricOp
-from wdsload.transforms.sizes import Size, SizedOp, filter_of, for_each_axis, sizes_of
+from wdsload.transforms.sizes import (
+    Size,
+    SizedOp,
+    drawn,
+    fill_of,
+    filter_of,
+    for_each_axis,
+    range_of,
+    sizes_of,
+)
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -32,8 +40,8 @@ class RandomResizedCrop(GeometricOp):
                 "RandomCrop and then Resize."
             )
         self.size = (sizes[0], sizes[-1])
-        self.scale = _range_of("scale", scale)
-        self.ratio = _range_of("ratio", ratio)
+        self.scale = range_of("scale", scale, 0)
+        self.ratio = range_of("ratio", ratio)
         self.filter = filter_of(interpolation, antialias)
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
@@ -51,7 +59,22 @@ class RandomResizedCrop(GeometricOp):
             columns = max(1, min(width, round(height * widest)))
             offsets = (height - rows) // 2, (width - columns) // 2
         geometry.crop(offsets, (rows, columns))
-        geometry.resize(self.size, self.filter)
+        geometry.resize(self.size, drawn(self.filter, draws))
+
+
+class Pad(GeometricOp):
+    """Adds a border: one width, (across, down), or (left, top, right, bottom)."""
+
+    def __init__(
+        self, padding: Size, fill: float | Sequence[float] = 0, padding_mode: str = "constant"
+    ) -> None:
+        self.padding = _padding_of(padding)
+        self.fill = fill_of(fill)
+        self.padding_mode = _mode_of(padding_mode)
+
+    def apply(self, geometry: Geometry, draws: Draws) -> None:
+        left, top, right, bottom = (self.padding * 4)[:4]
+        geometry.pad([(top, bottom), (left, right)], Padding(self.padding_mode, self.fill))
 
 
 class RandomCrop(SizedOp):
@@ -66,20 +89,10 @@ class RandomCrop(SizedOp):
         padding_mode: str = "constant",
     ) -> None:
         super().__init__(size)
-        amounts = padding if isinstance(padding, Sequence) else [padding or 0]
-        self.padding = tuple(whole_number("padding", amount, 0) for amount in amounts)
-        if len(self.padding) not in (1, 2, 4):
-            raise UsageError(
-                "padding must be one number, (across, down) or (left, top, right, bottom), "
-                f"not {padding!r}."
-            )
-        if padding_mode not in _PADDING_MODES:
-            raise UsageError(f"padding_mode must be one of {_PADDING_MODES}, not {padding_mode!r}.")
-        if not isinstance(fill, Real | list | tuple):
-            raise UsageError(f"fill must be a number, or one for each channel, not {fill!r}.")
+        self.padding = _padding_of(padding or 0)
         self.pad_if_needed = pad_if_needed
-        self.fill = fill
-        self.padding_mode = padding_mode
+        self.fill = fill_of(fill)
+        self.padding_mode = _mode_of(padding_mode)
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
         size = for_each_axis(self.size, geometry)
@@ -113,9 +126,17 @@ class CenterCrop(SizedOp):
         geometry.crop([max(0, round(spare / 2)) for spare in room], size)
 
 
-def _range_of(name: str, pair: Sequence[float]) -> tuple[float, float]:
-    lowest = 0.0 if name == "scale" else 1e-9
-    numbers = isinstance(pair, Sequence) and [isinstance(n, Real) for n in pair] == [True, True]
-    if not (numbers and lowest <= pair[0] <= pair[1]):
-        raise UsageError(f"{name} must be two positive numbers, the smaller first, not {pair!r}.")
-    return float(pair[0]), float(pair[1])
+def _padding_of(padding: Size) -> tuple[int, ...]:
+    amounts = padding if isinstance(padding, Sequence) else [padding]
+    if len(amounts) not in (1, 2, 4):
+        raise UsageError(
+            "padding must be one number, (across, down) or (left, top, right, bottom), "
+            f"not {padding!r}."
+        )
+    return tuple(whole_number("padding", amount, 0) for amount in amounts)
+
+
+def _mode_of(padding_mode: str) -> str:
+    if padding_mode not in _PADDING_MODES:
+        raise UsageError(f"padding_mode must be one of {_PADDING_MODES}, not {padding_mode!r}.")
+    return padding_mode

@@ -1,33 +1,34 @@
 """The ops that mirror an axis."""
 
-from numbers import Real
-
 from wdsload.errors import UsageError
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Draws, GeometricOp
+from wdsload.transforms.sizes import probability_of
 
 
 class _RandomFlip(GeometricOp):
-    _axis: int
-
-    def __init__(self, p: float = 0.5) -> None:
-        if not (isinstance(p, Real) and 0 <= p <= 1):
-            raise UsageError(f"p must be a probability from 0 to 1, not {p!r}.")
-        self.p: float = p
+    def __init__(self, p: float, axis: int) -> None:
+        if type(axis) is not int:
+            raise UsageError(f"axis must be a whole number, such as -3, not {axis!r}.")
+        self.p = probability_of("p", p)
+        self.axis = axis
+        self.fewest_dimensions = -axis if axis < 0 else axis + 1
+        self.dimensions = self.fewest_dimensions if axis < 0 else 0
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
         if draws.uniform() < self.p:
-            geometry.flip(self._axis)
+            geometry.flip(self.axis)
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Mirrors the last axis with probability `p`."""
+    """Mirrors the last spatial axis, or `axis`, with probability `p`."""
 
-    _axis = -1
-    dimensions = fewest_dimensions = 1
+    def __init__(self, p: float = 0.5, axis: int = -1) -> None:
+        super().__init__(p, axis)
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Mirrors the last axis but one with probability `p`."""
+    """Mirrors the last spatial axis but one, or `axis`, with probability `p`."""
 
-    _axis = -2
+    def __init__(self, p: float = 0.5, axis: int = -2) -> None:
+        super().__init__(p, axis)

@@ -1,8 +1,13 @@
 """A chain of crops, resizes and flips, worked out from a shape alone, before any decoding."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from wdsload.errors import SampleError
+
+Box = Sequence[tuple[int, int]]  # the start and stop on each spatial axis
 
 
 class Filter(NamedTuple):
@@ -29,6 +34,9 @@ class Axis:
     high: int
     flip: bool = False
 
+    def as_span(self) -> tuple[int, int, int, int, int, bool]:
+        return self.start, self.stop, self.size, self.low, self.high, self.flip
+
 
 class View:
     """What one pass over the pixels can do."""
@@ -44,11 +52,11 @@ class View:
         """The least factor by which an axis is scaled down."""
         return min([(axis.stop - axis.start) / axis.size for axis in self.axes])
 
-    def snap_to(self, grid: int) -> None:
-        """Moves the source box back to start on a grid."""
-        for axis in self.axes:
-            offset = axis.start % grid
-            axis.start, axis.stop = axis.start - offset, axis.stop - offset
+    def source_box(self) -> Box:
+        """All of the source that the result can depend on."""
+        if self.filter or self.padding:
+            return [(axis.start, axis.stop) for axis in self.axes]
+        return [(axis.start + axis.low, axis.start + axis.high) for axis in self.axes]
 
 
 class Geometry:
@@ -57,11 +65,12 @@ class Geometry:
     Sizes and offsets apply to the last axes, so that 2D ops act on each slice of a volume.
     """
 
-    __slots__ = ("shape", "views")
+    __slots__ = ("fields", "shape", "views")
 
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = list(shape)
         self.views = [View(shape)]
+        self.fields: dict[str, Any] | None = None  # for an op to add to the sample
 
     def crop(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         axes = self.views[-1].axes
@@ -94,6 +103,20 @@ class Geometry:
     def flip(self, number: int) -> None:
         axis = self.views[-1].axes[number]
         axis.flip = not axis.flip
+
+    def check_size(self, limit: int) -> None:
+        """Refuses to enlarge anything beyond `limit` pixels."""
+        if len(self.views) == 1 and math.prod(self.shape) <= limit:
+            return
+        source = [axis.stop - axis.start for axis in self.views[0].axes]
+        for view in self.views:
+            shape = [axis.high - axis.low for axis in view.axes]
+            if math.prod(shape) > max(limit, math.prod(source)):
+                raise SampleError(
+                    f"the ops would enlarge {tuple(source)} to {tuple(shape)}, above the limit of "
+                    f"{limit:,} pixels. Give Resize a max_size, or crop after it. If the result "
+                    "really is that large, raise max_pixels."
+                )
 
     def _plain_view(self) -> View:
         """A view that only picks a box of its source, and keeps all of it."""

@@ -46,6 +46,8 @@ class Op:
 
     # True if it moves pixels in a way that masks, boxes and points cannot follow.
     breaks_annotations = False
+    # True if it stands for ToTensor or its like: Pillow images and H x W x C arrays become tensors.
+    makes_tensors = False
 
     def __call__(self, images: Any) -> Any:
         name = type(self).__name__
@@ -62,8 +64,10 @@ class Op:
 class GeometricOp(Op, ABC):
     """Crops, resizes, pads or flips. It sees only a shape, so it runs before any decoding."""
 
-    dimensions = 2  # how many of an array's last axes it acts on, unless told which
+    dimensions = 2  # how many of an array's last axes it acts on, unless told which; 0 for any
     fewest_dimensions = 2
+    reads_masks = False  # the geometry that it gets has the masks, as they are at that point
+    adds_fields: Sequence[str] = ()  # what it puts in `geometry.fields`
 
     @abstractmethod
     def apply(self, geometry: Geometry, draws: Draws) -> None: ...

@@ -1,5 +1,6 @@
 """The things that geometry acts on, each seen as an array with its spatial axes first."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,24 +9,36 @@ import torch
 from numpy.typing import NDArray
 
 from wdsload.codecs.arrays import NPY_MAGIC, view_npy
-from wdsload.codecs.decode import Limits, decode_field, extension_of, inflate
-from wdsload.codecs.images import (
-    IMAGE_EXTENSIONS,
-    check_pixels,
-    decode_image,
-    open_image,
-    stored_values,
-)
-from wdsload.codecs.jpeg.markers import JpegHeader, read_header
+from wdsload.codecs.decode import decode_field
+from wdsload.codecs.extensions import codec_of
+from wdsload.codecs.images import decode_image, decode_stored, image_size
+from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
+from wdsload.codecs.limits import Limits, check_pixels, inflate
+from wdsload.codecs.nifti import view_nifti
 from wdsload.errors import SampleError
-from wdsload.transforms.geometry import View
+from wdsload.transforms.geometry import Box
 
 # What the result is handed over as. An "image" is a C x H x W tensor, stored channels last.
 Kind = Literal["image", "array", "tensor", "pil"]
 
+_MOST_CHANNELS = 4
 
-class ArrayRaster:
+
+class Raster(ABC):
+    """Its shape is known from a header. Nothing is decoded until it is read."""
+
+    shape: tuple[int, ...]  # of the spatial axes
+    kind: Kind = "image"
+    stored_order: Sequence[int] = (0, 1, 2)  # transposes a result to the order that it is kept in
+    path = ""  # what has decoded it, for the statistics
+
+    @abstractmethod
+    def read(self, box: Box) -> NDArray[Any]:
+        """The values in `box`. They may be a view of the source."""
+
+
+class ArrayRaster(Raster):
     def __init__(self, array: NDArray[Any], axes: Sequence[int], kind: Kind = "array") -> None:
         if any(not -array.ndim <= axis < array.ndim for axis in axes):
             raise SampleError(
@@ -36,96 +49,137 @@ class ArrayRaster:
         spatial = [axis % array.ndim for axis in axes]
         order = [*spatial, *(axis for axis in range(array.ndim) if axis not in spatial)]
         self.array = array.transpose(order)
-        self.stored_order = sorted(range(array.ndim), key=order.__getitem__)  # undoes that
+        self.stored_order = sorted(range(array.ndim), key=order.__getitem__)
+        if kind == "image":  # frames, then height, width and channels
+            self.stored_order = (*range(2, array.ndim - 1), 0, 1, array.ndim - 1)
         self.shape = self.array.shape[: len(axes)]
 
-    def reduction(self, view: View) -> int:
-        return 1
-
-    def read(self, box: Sequence[tuple[int, int]], reduction: int) -> NDArray[Any] | None:
+    def read(self, box: Box) -> NDArray[Any]:
         return self.array[tuple(slice(*span) for span in box)]
 
 
-class JpegRaster:
-    """Decoded only once the box is known."""
+class JpegRaster(Raster):
+    """`read` uses simplejpeg. The renderer gives `data` to the kernel, unless it has refused."""
 
-    kind: Kind = "image"
-    stored_order = (0, 1, 2)
+    entry_points: bytes | None = None
+    refusal: str | None = None
 
-    def __init__(self, data: bytes, header: JpegHeader, max_pixels: int) -> None:
-        check_pixels(header.width, header.height, max_pixels)
+    def __init__(
+        self, data: bytes, shape: tuple[int, int], refusal: str | None, max_pixels: int
+    ) -> None:
+        if shape[0] * shape[1] > max_pixels:
+            check_pixels(shape[1], shape[0], max_pixels)
         self.data = data
-        self.header = header
+        self.shape = shape
         self._max_pixels = max_pixels
-        self.shape = (header.height, header.width)
+        if refusal:
+            self.hand_back(refusal)
 
-    def reduction(self, view: View) -> int:
-        smooths = view.filter and view.filter.antialias and view.filter.name != "nearest"
-        return largest_reduction(self.header, view.shrink()) if smooths else 1
+    def hand_back(self, reason: str) -> None:
+        self.refusal = reason
+        self.path = f"simplejpeg: {reason}"
 
-    def read(self, box: Sequence[tuple[int, int]], reduction: int) -> NDArray[Any] | None:
-        """None if the box can only be had without reduction."""
+    def read(self, box: Box) -> NDArray[Any]:
+        if (pixels := self.read_reduced(box, 1)) is not None:
+            return pixels
+        return decode_image(self.data, self._max_pixels)[slice(*box[0]), slice(*box[1])]
+
+    def reduction(self, shrink: float) -> int:
+        """How far it may be scaled down in the DCT, if it is to shrink by `shrink`."""
+        header = read_header(self.data)
+        return largest_reduction(header, shrink) if header else 1
+
+    def read_reduced(self, box: Box, reduction: int) -> NDArray[Any] | None:
+        """`box` of the image at 1/`reduction` scale. None if only Pillow can decode it."""
         (top, bottom), (left, right) = box
-        pixels = decode_jpeg(self.data, self.header, (top, left, bottom, right), reduction)
-        if pixels is None and reduction == 1:
-            return decode_image(self.data, self._max_pixels)[top:bottom, left:right]
-        return pixels
+        header = read_header(self.data)
+        return header and decode_jpeg(self.data, header, (top, left, bottom, right), reduction)
 
 
-class PillowRaster:
-    """Any other encoded image. Decoded only when it is read, which may be on another thread."""
+class PillowRaster(Raster):
+    """Any other encoded image."""
 
-    kind: Kind = "image"
-    stored_order = (0, 1, 2)
+    path = "Pillow: not a plain JPEG"
 
     def __init__(self, data: bytes, is_mask: bool, max_pixels: int) -> None:
         self._data = data
         self._is_mask = is_mask
         self._max_pixels = max_pixels
-        self.shape = open_image(data, max_pixels, load=False).size[::-1]
+        self.shape = image_size(data, max_pixels)
 
-    def reduction(self, view: View) -> int:
-        return 1
-
-    def read(self, box: Sequence[tuple[int, int]], reduction: int) -> NDArray[Any] | None:
-        if self._is_mask:
-            pixels = stored_values(open_image(self._data, self._max_pixels))
-        else:
-            pixels = decode_image(self._data, self._max_pixels)
-        return pixels[slice(*box[0]), slice(*box[1])]
+    def read(self, box: Box) -> NDArray[Any]:
+        decode = decode_stored if self._is_mask else decode_image
+        return decode(self._data, self._max_pixels)[slice(*box[0]), slice(*box[1])]
 
 
-Raster = ArrayRaster | JpegRaster | PillowRaster
+class DecodedPart(Raster):
+    """The part of another raster that several views cover, read once."""
+
+    def __init__(self, whole: Raster, box: Box, values: NDArray[Any]) -> None:
+        self.shape, self.kind, self.stored_order = whole.shape, whole.kind, whole.stored_order
+        self._starts = [start for start, _ in box]
+        self._values = values
+
+    def read(self, box: Box) -> NDArray[Any]:
+        spans = zip(box, self._starts, strict=True)
+        return self._values[tuple(slice(low - at, high - at) for (low, high), at in spans)]
+
+
+class Axes:
+    """Which axes of an array are spatial. Images always have their height and width."""
+
+    def __init__(self, given: Sequence[int] | None, count: int | None, matter: bool) -> None:
+        """Unless they are `given`: the last `count`, or all. With no op, they do not `matter`."""
+        self._given, self._count, self._matter = given, count, matter
+
+    def of(self, shape: Sequence[int]) -> Sequence[int]:
+        if self._given is not None:
+            return self._given
+        count = self._count or len(shape)
+        has_room = self._matter and len(shape) > max(2, count)
+        if has_room and shape[-1] <= _MOST_CHANNELS < min(shape[-3:-1]):
+            spatial = tuple(range(-max(2, count) - 1, -1))
+            raise SampleError(
+                f"an array of shape {tuple(shape)} looks as if it has its channels last. Say "
+                f"which axes are spatial: axes={spatial}, or axes={tuple(range(-count, 0))} if "
+                "they really are the last ones."
+            )
+        return range(-count, 0)
+
+    def of_volume(self, shape: Sequence[int]) -> Sequence[int]:
+        """NIfTI has time and channels after the spatial axes."""
+        return range(min(3, len(shape))) if self._given is None else self._given
+
+    def of_image(self, shape: Sequence[int]) -> Sequence[int]:
+        """For a NumPy array that holds a picture: decode("rgb8") and its like give H x W x C."""
+        is_flat = self._given is None and (self._count or 2) < len(shape) == 3
+        return (0, 1) if is_flat and shape[2] <= _MOST_CHANNELS else self.of(shape)
 
 
 def raster_of(
-    field: str, value: Any, axes: Sequence[int], axes_given: bool, is_mask: bool, limits: Limits
+    field: str, value: Any, axes: Axes, is_mask: bool, limits: Limits, was_image: bool = False
 ) -> Raster:
-    """`axes` applies to arrays and tensors; images have their height and width."""
+    """For all but JPEGs, which the renderer opens. `was_image`: whatever its field is called."""
     if isinstance(value, bytes):
         field, value = inflate(field, value, limits)
-        if not is_mask and (header := read_header(value)):
-            return JpegRaster(value, header, limits.max_pixels)
     if isinstance(value, bytes | memoryview) and value[:6] == NPY_MAGIC:
-        return ArrayRaster(view_npy(value, limits.allow_pickle), axes)
-    is_image = extension_of(field) in IMAGE_EXTENSIONS
+        array = view_npy(value, limits.allow_pickle)
+        return ArrayRaster(array, axes.of(array.shape))
+    stored_as = codec_of(field).raster
+    if stored_as == "volume" and isinstance(value, bytes | np.ndarray):
+        voxels = view_nifti(value, limits) if isinstance(value, bytes) else value
+        return ArrayRaster(voxels, axes.of_volume(voxels.shape))
+    is_image = was_image or stored_as == "image"
     if isinstance(value, bytes) and not is_image:
         value = decode_field(field, value, limits)
     if isinstance(value, bytes):
         return PillowRaster(value, is_mask, limits.max_pixels)
+    if isinstance(value, torch.Tensor) and was_image and value.dim() >= 3:
+        return ArrayRaster(_numpy_of(value), (-2, -1), "image")
     if isinstance(value, torch.Tensor):
-        return ArrayRaster(_numpy_of(value), axes, "tensor")
+        return ArrayRaster(_numpy_of(value), axes.of(value.shape), "tensor")
     if isinstance(value, np.ndarray):
-        # decode("rgb8") and its like give H x W x C.
-        if not axes_given and len(axes) < value.ndim == 3 and value.shape[2] <= 4:
-            if is_image:
-                return ArrayRaster(value, (0, 1))
-            if value.shape[0] > 4:
-                raise SampleError(
-                    f"an array of shape {value.shape} looks like an image with its channels last. "
-                    "Say which axes are spatial: axes=(0, 1), or axes=(-2, -1)."
-                )
-        return ArrayRaster(value, axes)
+        return ArrayRaster(value, axes.of_image(value.shape) if is_image else axes.of(value.shape))
     if hasattr(value, "getbands"):
         colours = value.convert("RGB") if value.mode in ("P", "CMYK") and not is_mask else value
         return ArrayRaster(np.asarray(colours), (0, 1), "pil")
@@ -133,6 +187,15 @@ def raster_of(
         f"it holds a {type(value).__name__}, but transform() needs an image, an array or a "
         "tensor. Pick the array out with map() first."
     )
+
+
+def as_image(raster: Raster) -> Raster:
+    """Makes a Pillow image or an H x W x C array give a tensor, as an encoded image does."""
+    if not isinstance(raster, ArrayRaster) or len(raster.shape) != 2:
+        return raster
+    if raster.kind == "tensor" or list(raster.stored_order) not in ([0, 1], [0, 1, 2]):
+        return raster
+    return ArrayRaster(np.atleast_3d(raster.array), (0, 1), "image")
 
 
 def _numpy_of(tensor: torch.Tensor) -> NDArray[Any]:

@@ -12,14 +12,14 @@ from wdsload.transforms.geometry import Axis, Filter, View
 
 _nn: Any = torch._C._nn
 # What torch's `interpolate` calls. Only these take an output size and a scale together.
-KERNELS = {
+_TORCH_RESIZES = {
     Filter("bilinear", True): _nn._upsample_bilinear2d_aa,
     Filter("bicubic", True): _nn._upsample_bicubic2d_aa,
     Filter("bilinear", False): _nn.upsample_bilinear2d,
     Filter("bicubic", False): _nn.upsample_bicubic2d,
 }
 _FILTER_REACH = 2  # in pixels of the coarser grid; bicubic's is the longest
-_LARGEST_SHIFT = 1 / 32  # of a source pixel
+_LARGEST_SHIFT, _EXACT_SHIFT = 1 / 32, 1 / 2048  # of a source pixel
 
 
 class Span(NamedTuple):
@@ -31,50 +31,63 @@ class Span(NamedTuple):
     skip: int
     keep: int
     scale: float | None  # None: the source fills the count exactly
+    lost: float  # how much shorter the whole axis gets
 
 
-def _smooth_span(axis: Axis, low: int, high: int, reduction: int) -> Span:
+def _smooth_span(axis: Axis, reduction: int, shift: float) -> Span:
     """The source pixels that the filter needs for `low:high` of the resized axis."""
+    low, high = axis.low, axis.high
     start, stop = axis.start / reduction, axis.stop / reduction
+    lost = stop - start - axis.size
     if reduction == 1 and high - low == axis.size:
-        return Span(axis.start, axis.stop, axis.size, 0, axis.size, None)
+        return Span(axis.start, axis.stop, axis.size, 0, axis.size, None, lost)
     step = (stop - start) / axis.size
     # torch's output grid starts on the edge of a source pixel, so begin where the two grids meet.
     begin = max(0, low - math.ceil(_FILTER_REACH / min(1.0, step)))
-    while begin and (start + begin * step + _LARGEST_SHIFT) % 1 > 2 * _LARGEST_SHIFT:
+    while begin and (start + begin * step + shift) % 1 > 2 * shift:
         begin -= 1
     first = int(start + begin * step + 0.5)
     last = math.ceil(min(stop, start + high * step + _FILTER_REACH * max(1.0, step)))
     count = high - begin
-    if count == last - first and abs(count * step - count) > 2 * _LARGEST_SHIFT:
+    if count == last - first and abs(count * step - count) > 2 * shift:
         count += 1  # torch would take equal lengths to mean that there is nothing to do
-    return Span(first, last, count, low - begin, high - begin, 1 / step)
+    return Span(first, last, count, low - begin, high - begin, 1 / step, lost)
 
 
-def smooth_spans(view: View, reduction: int) -> list[Span]:
-    return [_smooth_span(axis, axis.low, axis.high, reduction) for axis in view.axes]
+def smooth_spans(view: View, reduction: int, exact: bool) -> list[Span]:
+    shift = _EXACT_SHIFT if exact else _LARGEST_SHIFT
+    return [_smooth_span(axis, reduction, shift) for axis in view.axes]
 
 
-def nearest_indices(axis: Axis, low: int, high: int) -> NDArray[np.intp]:
-    """The source pixel under the centre of each of `low:high`."""
-    centres = (2 * np.arange(low, high) + 1) * (axis.stop - axis.start) // (2 * axis.size)
-    return centres + axis.start
+def is_image(array: NDArray[Any], spatial_axes: int) -> bool:
+    return array.ndim == 3 and spatial_axes == 2 and array.dtype == np.uint8 and array.size > 0
 
 
-def resize_image(pixels: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:
+def resize(source: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:
+    """`source` has its spatial axes first, and holds `first:last` of each span."""
+    if source.ndim == 4 and source.size and is_image(source[:, :, 0], len(spans)):  # a clip
+        frames = [_resize_image(frame, spans, filter) for frame in np.moveaxis(source, 2, 0)]
+        return np.moveaxis(np.stack(frames), 0, 2)
+    return (_resize_image if is_image(source, len(spans)) else _resize_array)(source, spans, filter)
+
+
+def _resize_image(pixels: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:
     """H x W x C uint8, for which torch has a vectorised kernel."""
     down, across = spans
-    size = down.count, across.count
-    batch = KERNELS[filter](as_batch(pixels), size, False, down.scale, across.scale)
+    resize, batch, scale = _TORCH_RESIZES[filter], _as_batch(pixels), down.scale
+    # Pillow then goes down first, and torch across. It shows, since bicubic overshoots and clips.
+    if filter == ("bicubic", True) and down.lost > max(0, 2 * across.lost):
+        batch, scale = resize(batch, (down.count, pixels.shape[1]), False, scale, None), None
+    batch = resize(batch, (down.count, across.count), False, scale, across.scale)
     return _as_pixels(batch)[down.skip : down.keep, across.skip : across.keep]
 
 
 def mirror_image(pixels: NDArray[Any]) -> NDArray[Any]:
     """H x W x C uint8, which NumPy would copy a pixel at a time."""
-    return _as_pixels(as_batch(pixels).flip(3))
+    return _as_pixels(_as_batch(pixels).flip(3))
 
 
-def as_batch(pixels: NDArray[Any]) -> torch.Tensor:
+def _as_batch(pixels: NDArray[Any]) -> torch.Tensor:
     if not pixels.flags.writeable or min(pixels.strides) < 0:
         pixels = pixels.copy()
     # A batch axis with a real stride is what makes torch see the layout as channels last.
@@ -86,14 +99,14 @@ def _as_pixels(batch: torch.Tensor) -> NDArray[Any]:
     return pixels
 
 
-def resize_array(array: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:
+def _resize_array(array: NDArray[Any], spans: Sequence[Span], filter: Filter) -> NDArray[Any]:
     """Any type and any number of leading axes, one axis at a time."""
     values = np.array(array, dtype=np.result_type(array.dtype, np.float32))
     for number, span in enumerate(spans):
         if span.count != span.last - span.first:
             rows = np.moveaxis(values, number, -1)
             flat = torch.from_numpy(np.ascontiguousarray(rows).reshape(1, -1, 1, rows.shape[-1]))
-            flat = KERNELS[filter](flat, (1, span.count), False, None, span.scale)
+            flat = _TORCH_RESIZES[filter](flat, (1, span.count), False, None, span.scale)
             values = np.moveaxis(flat.numpy().reshape(*rows.shape[:-1], span.count), -1, number)
     values = values[tuple(slice(span.skip, span.keep) for span in spans)]
     if array.dtype.kind in "iu":

@@ -2,19 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from wdsload.codecs.decode import Handler, Limits
+from wdsload.arguments import whole_number
+from wdsload.codecs.decode import Handler
+from wdsload.codecs.limits import Limits
 from wdsload.errors import UsageError
-from wdsload.stream.stages.base import Stage
+from wdsload.stream.stages.base import Fields, Stage
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.decoding import Decode
 from wdsload.stream.stages.fields import Rename, ToTuple
-from wdsload.stream.stages.functions import Calls, Function, Map, MapField, MapItem, name_of
-from wdsload.stream.stages.rendering import Render
-from wdsload.stream.stages.transform import Transform
-from wdsload.transforms import Normalize
-from wdsload.transforms.op import GeometricOp, Op
+from wdsload.stream.stages.functions import Function, Map, MapField, MapItem, Turn
+from wdsload.stream.stages.transform import Transform, Views
+from wdsload.transforms.normalize import Normalize
+from wdsload.transforms.passes import unwrapped
+from wdsload.transforms.translation import translate
 
 Self = TypeVar("Self", bound="Chain")
 
@@ -29,40 +32,83 @@ class Chain(ABC):
     @abstractmethod
     def _decode_limits(self) -> Limits: ...
 
+    def _known_fields(self) -> Fields:
+        """Every field that a sample may have before the chain's own steps, if an index says."""
+        return None
+
     def transform(
         self: Self,
         fields: str | Sequence[str],
-        *ops: Op,
+        *ops: Any,
         masks: str | Sequence[str] = (),
+        boxes: str | Sequence[str] = (),
+        points: str | Sequence[str] = (),
+        mask_fill: float = 0,
         axes: Sequence[int] | None = None,
+        each: bool = False,
+        exact: bool = False,
     ) -> Self:
-        """Decodes `fields` and `masks`, and applies one random draw of `ops` to them all.
+        """Decodes `fields`, and applies one random draw of `ops` to them all.
 
-        Masks keep their values. On arrays, the ops act on the last axes, or on `axes`.
+        `masks`, `boxes` and `points` follow the geometry. On arrays, the ops act on the last axes,
+        or on `axes`. With `each`, every field that matches a pattern gets a draw of its own. With
+        `exact`, no JPEG is ever scaled down while it is decoded.
         """
         names, mask_names = _names("fields", fields), _names("masks", masks)
-        geometric = [op for op in ops if isinstance(op, GeometricOp)]
-        for op in ops:
-            if not isinstance(op, GeometricOp | Normalize):
-                raise UsageError(
-                    f"transform() takes the ops of wdsload.transforms, not {name_of(op)} from "
-                    f"{getattr(op, '__module__', 'builtins')}. Run other functions after it, with "
-                    "map_dict()."
-                )
-        if list(ops[: len(geometric)]) != geometric:
-            raise UsageError("Normalize must come after the other ops of a transform().")
-        if self._on_batches() and (geometric or mask_names):
-            raise UsageError("transform() works on samples. Put it before batched().")
-        stages: list[Stage] = []
-        if not self._on_batches():
-            turn = sum(isinstance(stage, Transform) for stage in self._earlier_stages())
-            limits = self._decode_limits()
-            stages += [Transform(names, mask_names, geometric, axes, limits, turn), Render()]
-        stages += [MapField(name, op, 0) for op in ops[len(geometric) :] for name in names]
-        steps = list(self._own_steps())
-        if steps and isinstance(steps[-1], Decode):  # it would turn a palette's labels into colours
-            steps[-1] = steps[-1].leaving(mask_names)
-        return self._with_steps((*steps, *stages))
+        own_ops = translate(ops)
+        if self._on_batches():
+            own_ops = list(unwrapped(own_ops))
+            only_normalizes = all(isinstance(op, Normalize) for op in own_ops)
+            if masks or boxes or points or each or not only_normalizes:
+                raise UsageError("transform() works on samples. Put it before batched().")
+            return self._then(*(MapField(name, op, Turn()) for op in own_ops for name in names))
+        stage = Transform(
+            names,
+            mask_names,
+            own_ops,
+            axes,
+            self._decode_limits(),
+            self._count_of(Transform),
+            boxes=_names("boxes", boxes),
+            points=_names("points", points),
+            mask_fill=mask_fill,
+            each=each,
+            exact=exact,
+        )
+        steps = _leaving_encoded(self._own_steps(), mask_names)
+        return self._with_steps(steps)._then(stage)
+
+    def views(
+        self: Self,
+        field: str,
+        /,
+        *,
+        axes: Sequence[int] | None = None,
+        exact: bool = False,
+        **views: tuple[int, Any],
+    ) -> Self:
+        """Replaces `field` by several crops of it, from one decode: `views("jpg", big=(2, ops))`.
+
+        Each name becomes a list of `count` images, each with its own random draw of `ops`.
+        """
+        if self._on_batches():
+            raise UsageError("views() works on samples. Put it before batched().")
+        if not views or not all(
+            isinstance(v, tuple | list) and len(v) == 2 for v in views.values()
+        ):
+            raise UsageError(
+                'views() needs a count and ops for each name, as in views("jpg", '
+                f"big=(2, [T.RandomResizedCrop(224)])), not {views!r}."
+            )
+        checked = {
+            name: (
+                whole_number(f"The count of {name}", count),
+                translate(ops if isinstance(ops, Sequence) else [ops]),
+            )
+            for name, (count, ops) in views.items()
+        }
+        limits = self._decode_limits()
+        return self._then(Views(field, checked, axes, exact, limits, self._count_of(Views)))
 
     def decode(
         self: Self,
@@ -109,13 +155,25 @@ class Chain(ABC):
         _refuse_handler(handler)
         return self._then(Rename(sources, keep))
 
-    def to_tuple(self: Self, *fields: str, handler: None = None) -> Self:
-        """`to_tuple("jpg;png", "cls")`."""
+    def to_tuple(
+        self: Self, *fields: str, handler: None = None, missing_is_error: bool = True
+    ) -> Self:
+        """`to_tuple("jpg;png", "cls")`. A pattern such as "*.jpg" gives a list of its matches.
+
+        Unless `missing_is_error`, a field that a sample lacks is None.
+        """
         _refuse_handler(handler)
-        return self._then(ToTuple(fields))
+        return self._then(ToTuple(fields, missing_is_error))
 
     def _then(self: Self, *steps: object) -> Self:
-        return self._with_steps((*self._own_steps(), *steps))
+        if any(isinstance(s, Stage) and s.makes_ragged for s in self._earlier_stages()):
+            steps = tuple(replace(s, ragged=True) if isinstance(s, Batched) else s for s in steps)
+        steps = (*self._own_steps(), *steps)
+        fields_after(steps, self._known_fields())
+        return self._with_steps(steps)
+
+    def _count_of(self, kind: type) -> int:
+        return sum(isinstance(stage, kind) for stage in self._earlier_stages())
 
     def _earlier_stages(self) -> Sequence[object]:
         return self._own_steps()
@@ -127,8 +185,22 @@ class Chain(ABC):
                 return isinstance(stage, Batched)
         return False
 
-    def _rng_turn(self) -> int:
-        return sum(isinstance(stage, Calls) and stage.takes_rng for stage in self._earlier_stages())
+    def _rng_turn(self) -> Turn:
+        return Turn.after(self._earlier_stages())
+
+
+def fields_after(steps: Sequence[object], fields: Fields) -> Fields:
+    """Follows `fields` through `steps` as far as it can. Raises for a name that no sample has."""
+    for step in steps:
+        fields = step.fields_after(fields) if fields and isinstance(step, Stage) else None
+    return fields
+
+
+def _leaving_encoded(steps: Sequence[Any], masks: Sequence[str]) -> tuple[Any, ...]:
+    """Keeps the decode() before a transform() from turning a palette's labels into colours."""
+    if steps and isinstance(steps[-1], Decode):
+        return (*steps[:-1], steps[-1].leaving(masks))
+    return tuple(steps)
 
 
 def _names(argument: str, fields: Any) -> list[str]:

@@ -1,11 +1,15 @@
-"""Runs stages over a few samples, with timings, and errors that name the sample."""
+"""Runs stages over some rows of a batch, and times them."""
 
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from wdsload.errors import SampleError, StorageError, UsageError, WdsloadError
+from wdsload.errors import WdsloadError
+from wdsload.format import ENTRY_POINTS
 from wdsload.stream.stages.base import Context, Stage
+from wdsload.stream.stages.blame import blame as blame
+from wdsload.stream.stages.blame import describe as describe
+from wdsload.stream.stages.blame import place_of as place_of
 from wdsload.stream.stages.deferred import resolve
 
 DROPPED = object()  # what select() turns a sample into
@@ -21,25 +25,33 @@ def run_stages(
 
     It goes a stage at a time, so that timing costs two clock reads a stage, not a sample.
     """
-    rows = [row for row in rows if not isinstance(values[row], WdsloadError)]
-    for stage in stages:
-        started = perf_counter()
-        stopped = False
-        needs_values = not stage.only_rearranges and context.defers
-        for row in rows:
-            context.row = row
-            try:
-                value = resolve(values[row]) if needs_values else values[row]
-                values[row] = value = stage(value, context)
-                stopped = stopped or value is DROPPED
-            except Exception as error:
-                values[row] = blame(error, stage.name, stage.is_user_code, context.records[row])
-                stopped = True
-        if stopped:
-            rows = [r for r in rows if not (values[r] is DROPPED or is_error(values[r]))]
-        if stage.account:
-            seconds = context.seconds
-            seconds[stage.account] = seconds.get(stage.account, 0.0) + perf_counter() - started
+    try:
+        for stage in stages:
+            context.stage = stage
+            started = perf_counter()
+            if context.defers and not stage.only_rearranges:
+                _RESOLVE.run(values, _still_good(values, rows), context)
+            rows = _still_good(values, rows)
+            stage.run(values, rows, context)
+            if stage.account:
+                seconds = context.seconds
+                seconds[stage.account] = seconds.get(stage.account, 0.0) + perf_counter() - started
+    finally:
+        context.stage = None
+
+
+def _still_good(values: list[Any], rows: Sequence[int]) -> list[int]:
+    return [r for r in rows if not (values[r] is DROPPED or isinstance(values[r], WdsloadError))]
+
+
+class _Resolve(Stage):
+    name = "Normalize"
+
+    def __call__(self, value: Any, context: Context) -> Any:
+        return resolve(value)
+
+
+_RESOLVE = _Resolve()
 
 
 def run_own_stages(
@@ -64,41 +76,5 @@ def working_copy(record: Any) -> Any:
     if type(record) is not dict:
         return record
     sample = dict(record)
-    sample.pop("__entry_points__", None)  # only transform() needs them, and looks in the record
+    sample.pop(ENTRY_POINTS, None)  # only transform() needs them, and looks in the record
     return sample
-
-
-def describe(error: Exception) -> str:
-    if isinstance(error, WdsloadError):
-        return str(error)
-    return f"{type(error).__name__}: {str(error).rstrip('.')}."
-
-
-def place_of(record: Any) -> str:
-    key = record.get("__key__") if isinstance(record, dict) else None
-    if isinstance(key, list) and key:
-        return f"The batch that starts with sample {key[0]!r}"
-    if isinstance(key, str):
-        return f"{record.get('__url__', 'A shard')}, sample {key!r}"
-    return "A value with no __key__"
-
-
-def blame(error: Exception, stage: str, is_user_code: bool, record: Any) -> WdsloadError:
-    """`error` as the error to raise or skip, with the sample and stage in its text."""
-    kind: type[WdsloadError] = SampleError
-    cause = describe(error)
-    if "re-initialize CUDA in forked subprocess" in cause:
-        kind = UsageError
-        cause = (
-            "it uses CUDA in a forked worker, which CUDA does not allow. Keep stages on the CPU "
-            'and pass Loader(..., device="cuda"), or use threads: num_workers=0.'
-        )
-    elif isinstance(error, UsageError | StorageError):
-        kind = UsageError if isinstance(error, UsageError) else StorageError
-    elif is_user_code:
-        cause += " Mend the function, or the sample."
-    blamed = kind(f"{place_of(record)}, in {stage}: {cause}")
-    while isinstance(error, SampleError) and isinstance(error.__cause__, Exception):
-        error = error.__cause__
-    blamed.__cause__ = error
-    return blamed

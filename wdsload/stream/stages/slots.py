@@ -12,6 +12,12 @@ from numpy.typing import NDArray
 # Uninitialised bytes, as a uint8 tensor.
 Allocate = Callable[[int], torch.Tensor]
 
+_LARGEST_BATCH = 1 << 30  # values
+
+
+def torch_has(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.char not in "gG"  # not longdouble
+
 
 def private_memory(size: int) -> torch.Tensor:
     return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages; torch does not
@@ -57,6 +63,9 @@ class Slots:
         """An array to fill, and the value that stands for it. None if the rows do not match."""
         column = self._columns.get(name)
         if column is None:
+            # One sample of an odd size must not claim that much for every row.
+            if not torch_has(dtype) or math.prod(shape) * self._rows > _LARGEST_BATCH:
+                return None
             with self._lock:
                 if name not in self._columns:
                     self._columns[name] = self._new_column(shape, dtype, kind)
@@ -79,6 +88,6 @@ class Slots:
         batch = empty_batch(self._allocate, (self._rows, *shape), torch_dtype)
         rows = batch.numpy()
         if kind == "image":
-            batch = batch.permute(0, 3, 1, 2)
+            batch = batch.movedim(-1, -3)
         values = list(rows) if kind == "array" else batch.unbind()
         return _Column((shape, dtype, kind), batch, rows, values, _geometry(values[0]))

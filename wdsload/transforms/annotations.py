@@ -1,0 +1,156 @@
+"""Boxes and points, which follow the geometry as they do in torchvision's v2 transforms."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wdsload.errors import SampleError, UsageError
+from wdsload.transforms.geometry import Filter, Geometry, Padding
+from wdsload.transforms.op import Draws, GeometricOp
+from wdsload.transforms.rasters import Raster
+
+Coordinates = NDArray[np.float64]
+
+
+class AnnotatedGeometry(Geometry):
+    """Also moves boxes and points, in place, and lets an op look at the masks."""
+
+    __slots__ = ("boxes", "kept", "masks", "points")
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        masks: Sequence[Raster],
+        boxes: list[Coordinates],
+        points: list[Coordinates],
+    ) -> None:
+        super().__init__(shape)
+        self.masks, self.boxes, self.points = masks, boxes, points
+        self.kept: NDArray[np.bool_] | None = None  # the boxes that are not to be dropped
+
+    def crop(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        super().crop(offsets, sizes)
+        self._move(1, -_as_xy(offsets, 0))
+
+    def resize(self, sizes: Sequence[int], filter: Filter) -> None:
+        before = _as_xy(self.shape, 1)
+        super().resize(sizes, filter)
+        self._move(_as_xy(self.shape, 1) / before, 0)
+
+    def pad(self, amounts: Sequence[tuple[int, int]], padding: Padding) -> None:
+        super().pad(amounts, padding)
+        self._move(1, _as_xy([before for before, _ in amounts], 0))
+
+    def flip(self, number: int) -> None:
+        super().flip(number)
+        length, column = self.shape[number], (-1 - number) % len(self.shape)
+        for boxes in self.boxes:
+            boxes[:, [column, column + 2]] = length - boxes[:, [column + 2, column]]
+        for points in self.points:  # they are pixels' numbers, where boxes are pixels' edges
+            points[..., column] = length - 1 - points[..., column]
+
+    def _move(self, scale: Any, shift: Any) -> None:
+        for boxes in self.boxes:
+            corners = boxes.reshape(-1, 2)
+            corners[:] = np.minimum(np.maximum(corners * scale + shift, 0), self.shape[::-1])
+        for points in self.points:
+            points[..., :2] = points[..., :2] * scale + shift
+
+
+def _as_xy(numbers: Sequence[int], missing: int) -> NDArray[Any]:
+    return np.array([numbers[-1], numbers[-2] if len(numbers) > 1 else missing])
+
+
+class SanitizeBoundingBoxes(GeometricOp):
+    """Drops the boxes that have become too small, with their labels, instance masks and points.
+
+    `labels` names the fields that have one entry for each box. By default that is the field
+    called `labels`, with any extension.
+    """
+
+    def __init__(
+        self,
+        min_size: float = 1.0,
+        min_area: float = 1.0,
+        labels: str | Sequence[str] | None = None,
+    ) -> None:
+        for name, value in ("min_size", min_size), ("min_area", min_area):
+            if not (isinstance(value, Real) and value >= 0):
+                raise UsageError(f"{name} must be a number of pixels, not {value!r}.")
+        names = [labels] if isinstance(labels, str) else labels
+        if not (isinstance(names, Sequence | None) and all(type(n) is str for n in names or ())):
+            raise UsageError(f"labels must be a field's name or a list of names, not {labels!r}.")
+        self.min_size: float = min_size
+        self.min_area: float = min_area
+        self.labels = None if names is None else tuple(names)
+
+    def apply(self, geometry: Geometry, draws: Draws) -> None:
+        assert isinstance(geometry, AnnotatedGeometry)
+        boxes = geometry.boxes[0].astype(np.float32)
+        widths, heights = boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]
+        kept = (np.minimum(widths, heights) >= self.min_size) & (widths * heights >= self.min_area)
+        geometry.kept = kept if geometry.kept is None else kept & geometry.kept
+
+
+def boxes_of(value: Any) -> Coordinates:
+    """A copy, as N x 4 XYXY."""
+    if hasattr(value, "canvas_size"):  # torchvision's BoundingBoxes
+        from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+        if value.shape[-1] == 4:
+            value = convert_bounding_box_format(_plain(value).double(), value.format, "XYXY")
+    boxes = _coordinates_of(value)
+    if boxes.size and (boxes.shape[-1:] != (4,) or boxes.ndim > 2):
+        raise SampleError(
+            f"boxes must be N x 4, as left, top, right and bottom in pixels, not {boxes.shape}."
+        )
+    return boxes.reshape(-1, 4)
+
+
+def points_of(value: Any) -> Coordinates:
+    """A copy, with x and y first on its last axis."""
+    points = _coordinates_of(value)
+    if points.shape == (0,):
+        return points.reshape(0, 2)
+    if points.shape[-1:] not in ((2,), (3,)):
+        raise SampleError(
+            f"points must have the shape ... x 2 (x, y) or ... x 3 (x, y, visibility), not "
+            f"{points.shape}. Reshape them with map_dict() first."
+        )
+    return points
+
+
+def in_the_form_of(original: Any, coordinates: Coordinates, size: Sequence[int]) -> Any:
+    """`coordinates` as floats, in the container that `original` came in."""
+    if not isinstance(original, torch.Tensor):
+        is_double = isinstance(original, np.ndarray) and original.dtype == np.float64
+        return coordinates if is_double else coordinates.astype(np.float32)
+    tensor = torch.from_numpy(coordinates).to(torch.promote_types(original.dtype, torch.float32))
+    if not hasattr(original, "canvas_size"):
+        return tensor
+    from torchvision import tv_tensors
+    from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+    if box_format := getattr(original, "format", None):
+        tensor = convert_bounding_box_format(tensor, "XYXY", box_format)
+    return tv_tensors.wrap(tensor, like=original, canvas_size=tuple(size))
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.as_subclass(torch.Tensor)
+
+
+def _coordinates_of(value: Any) -> Coordinates:
+    if isinstance(value, torch.Tensor):
+        value = _plain(value).double().numpy(force=True)
+    try:
+        return np.array(value, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise SampleError(
+            f"it holds a {type(value).__name__}, not an array of coordinates. Pick the array out "
+            "with map() first."
+        ) from None

@@ -16,11 +16,12 @@ from wdsload.codecs.jpeg import kernel
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.threads import Pool
 from wdsload.transforms import resample
-from wdsload.transforms.geometry import Box, Filter, View
+from wdsload.transforms.geometry import Box, Filter, Geometry, View
 from wdsload.transforms.indexing import flipped, nearest, padded
 from wdsload.transforms.rasters import ArrayRaster, DecodedPart, JpegRaster, Raster
 from wdsload.transforms.rendering import Rendering
 
+_JPEG = b"\xff\xd8"
 _UINT8 = np.dtype(np.uint8)
 _KERNEL_FILTERS = {
     None: kernel.BILINEAR,
@@ -47,13 +48,23 @@ class Renderer:
 
     def open_jpeg(self, data: bytes, max_pixels: int) -> JpegRaster | None:
         """None if it is no JPEG, or one that only Pillow reads."""
-        if not data.startswith(b"\xff\xd8"):
+        if not data.startswith(_JPEG):
             return None
         found = self._no_kernel or kernel.read_sizes((data,))[0]
         if not isinstance(found, str):
             return JpegRaster(data, found, None, max_pixels)
         header = read_header(data)
         return header and JpegRaster(data, (header.height, header.width), found, max_pixels)
+
+    def sizes_for_kernel(self, values: Sequence[Any]) -> Sequence[tuple[int, int] | str]:
+        """For each value, its height and width if the kernel takes it, or else why not."""
+        if not any(type(value) is bytes and value.startswith(_JPEG) for value in values):
+            return ["not a JPEG"] * len(values)
+        return [self._no_kernel] * len(values) if self._no_kernel else kernel.read_sizes(values)
+
+    def run_kernel(self, jobs: Sequence[tuple[Any, ...]]) -> list[str | None]:
+        """The path that each job took, or None if it was handed back."""
+        return [path if path in kernel.DONE else None for path in jobs and kernel.render(jobs)]
 
     def render(self, renderings: Sequence[Rendering]) -> None:
         groups: list[Group] = []
@@ -138,17 +149,21 @@ class Renderer:
         return flipped(resample.resize(source, spans, filter), view)
 
 
+def kernel_crop(geometry: Geometry) -> tuple[Any, ...] | None:
+    """The spans and filter of a crop, if the kernel can do the whole geometry."""
+    view = geometry.views[0]
+    if len(geometry.views) > 1 or view.padding or view.filter not in _KERNEL_FILTERS:
+        return None
+    down, across = view.axes
+    return down.as_span(), across.as_span(), _KERNEL_FILTERS[view.filter]
+
+
 def _crops(group: Group) -> list[tuple[Any, ...]] | None:
-    """The kernel's orders for a JPEG, if it can do all that is wanted of it."""
     crops = []
     for rendering in group:
-        views = rendering.geometry.views
-        view = views[0]
-        if len(views) > 1 or view.padding or (filter := _KERNEL_FILTERS.get(view.filter)) is None:
+        if not (crop := kernel_crop(rendering.geometry)):
             return None
-        out = rendering.allocate((*rendering.geometry.shape, 3), _UINT8)
-        down, across = view.axes
-        crops.append((out, down.as_span(), across.as_span(), filter))
+        crops.append((rendering.allocate((*rendering.geometry.shape, 3), _UINT8), *crop))
     return crops
 
 

@@ -47,15 +47,9 @@ class Rendering:
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """The array to fill, in its stored order, in the batch's memory if that is possible."""
         kind = self.raster.kind
-        if self._claim and (slot := self._claim(self._column, self.row, shape, dtype, kind)):
-            self._out, self.value = slot
-            return self._out
-        self._out = out = np.empty(shape, dtype)
-        if kind == "image":
-            self.value = torch.from_numpy(np.moveaxis(out, -1, -3))
-        else:
-            self.value = torch.from_numpy(out) if kind == "tensor" else out
-        return out
+        slot = self._claim and self._claim(self._column, self.row, shape, dtype, kind)
+        self._out, self.value = slot or new_result(shape, dtype, kind)
+        return self._out
 
     def store(self, array: NDArray[Any]) -> None:
         """Copies a result that has its spatial axes first."""
@@ -101,6 +95,14 @@ class Rendering:
         from PIL import Image
 
         return Image.fromarray(self._out[..., 0] if self._out.shape[2:] == (1,) else self._out)
+
+
+def new_result(shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> tuple[NDArray[Any], Any]:
+    """An array to fill, and the value that stands for it."""
+    out = np.empty(shape, dtype)
+    if kind == "image":
+        return out, torch.from_numpy(out.swapaxes(-1, -2).swapaxes(-2, -3))
+    return out, torch.from_numpy(out) if kind == "tensor" else out
 
 
 def _as_frames(array: NDArray[Any]) -> NDArray[Any]:

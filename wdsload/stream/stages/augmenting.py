@@ -12,11 +12,11 @@ import torch
 from wdsload.codecs.failures import field_error
 from wdsload.codecs.limits import Limits
 from wdsload.errors import SampleError
-from wdsload.format import ENTRY_POINTS
 from wdsload.stream.stages.base import DECODING, Context
 from wdsload.stream.stages.collate import ViewList
 from wdsload.stream.stages.deferred import Deferred
 from wdsload.stream.stages.palettes import encoded_labels
+from wdsload.stream.stages.plain_photos import entry_points_of
 from wdsload.stream.stages.targets import Targets
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.normalize import Normalize
@@ -85,11 +85,8 @@ class Augmentation:
                 raster: Raster | None = None
                 if type(value) is bytes and number < images:
                     raster = renderer.open_jpeg(value, settings.limits.max_pixels)
-                    record = context.records[self.row]
-                    if raster and type(record) is dict:
-                        for data, points in record.get(ENTRY_POINTS, ()):
-                            if data is value:
-                                raster.entry_points = points
+                    if raster:
+                        raster.entry_points = entry_points_of(value, context.records[self.row])
                 rasters.append(raster or self._open_other(number, number >= images, context))
             except Exception as error:
                 raise field_error(self._fields[number], error) from error

@@ -1,6 +1,7 @@
 """A batch's memory, handed out a row at a time so that samples are written straight into it."""
 
 import math
+import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -77,9 +78,9 @@ class Slots:
     def batch_of(self, values: Sequence[Any]) -> torch.Tensor | None:
         """The batch that `values` are the rows of, if no later stage has replaced any."""
         for name, column in self._columns.items():
-            if all(a is b for a, b in zip(values, column.values, strict=True)):
+            if len(values) == self._rows and all(map(operator.is_, values, column.values)):
                 del self._columns[name]  # a field that is picked twice must not share memory
-                unchanged = all(_geometry(value) == column.geometry for value in values)
+                unchanged = set(map(_geometry, values)) == {column.geometry}
                 return column.batch if unchanged else None
         return None
 

@@ -27,6 +27,7 @@ from wdsload.stream.stages.blame import blame
 from wdsload.stream.stages.collate import ViewList
 from wdsload.stream.stages.deferred import resolve
 from wdsload.stream.stages.fields import matching
+from wdsload.stream.stages.plain_photos import PlainPhotos
 from wdsload.stream.stages.targets import Targets
 from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.normalize import Normalize
@@ -57,6 +58,12 @@ class Augmenting(Stage):
     def _start(self, sample: Any, renderer: Renderer, context: Context) -> list[Augmentation]:
         """The work that `context.row` needs."""
 
+    def _shortcut(
+        self, values: list[Any], rows: Sequence[int], renderer: Renderer, context: Context
+    ) -> Sequence[int]:
+        """May finish some rows in a quicker way. Gives the others."""
+        return rows
+
     def __call__(self, value: Any, context: Context) -> Any:
         values = [None] * context.row + [value]
         self.run(values, [context.row], context)
@@ -77,7 +84,7 @@ class Augmenting(Stage):
         failed: set[int] = set()
         renderer = Renderer(self._exact, context.pool, blame_rendering)
         unfinished: list[Augmentation] = []
-        for context.row in rows:
+        for context.row in self._shortcut(values, rows, renderer, context):
             try:
                 unfinished += self._start(values[context.row], renderer, context)
             except Exception as error:
@@ -141,6 +148,9 @@ class Transform(Augmenting):
         names = [name for names in self._rendered for name in names]
         spatial = _axes_for(op_list.leaves, names, axes, is_flat=bool(boxes or points))
         self._settings = Settings(op_list, *spatial, limits, mask_fill)
+        self._plain = None
+        if len(fields) == 1 and not (self._has_targets or each):
+            self._plain = PlainPhotos.of(names, op_list, spatial[1], turn, limits.max_pixels)
         super().__init__([self._settings], exact, turn)
 
     def cropped_fields(self, fields: Sequence[str]) -> list[str]:
@@ -158,6 +168,11 @@ class Transform(Augmenting):
             require_field(self, fields, alternatives(name))
         ops = [op for op in self._settings.ops.leaves if isinstance(op, GeometricOp)]
         return fields.union(*(op.adds_fields for op in ops))
+
+    def _shortcut(
+        self, values: list[Any], rows: Sequence[int], renderer: Renderer, context: Context
+    ) -> Sequence[int]:
+        return self._plain.crop(values, rows, renderer, context) if self._plain else rows
 
     def _patterns(self) -> list[str]:
         return [pattern for names in self._rendered for pattern in names]

@@ -28,6 +28,8 @@ def run_stages(
     try:
         for stage in stages:
             context.stage = stage
+            if stage.is_user_code and context.slots:
+                context.slots.met_user_code = True
             started = perf_counter()
             if context.defers and not stage.only_rearranges:
                 _RESOLVE.run(values, _still_good(values, rows), context)

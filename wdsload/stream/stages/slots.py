@@ -57,6 +57,7 @@ class Slots:
         self._allocate = allocate
         self._columns: dict[Hashable, _Column] = {}
         self._lock = threading.Lock()
+        self.met_user_code = False  # which may have changed a row's shape in place
 
     def claim(
         self, name: Hashable, row: int, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str
@@ -80,8 +81,8 @@ class Slots:
         for name, column in self._columns.items():
             if len(values) == self._rows and all(map(operator.is_, values, column.values)):
                 del self._columns[name]  # a field that is picked twice must not share memory
-                unchanged = set(map(_geometry, values)) == {column.geometry}
-                return column.batch if unchanged else None
+                changed = self.met_user_code and set(map(_geometry, values)) != {column.geometry}
+                return None if changed else column.batch
         return None
 
     def _new_column(self, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> _Column:

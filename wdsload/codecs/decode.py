@@ -20,6 +20,7 @@ from wdsload.codecs.images import (
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.limits import Limits as Limits
 from wdsload.codecs.limits import inflate as inflate
+from wdsload.codecs.media.values import decode_media
 from wdsload.codecs.tiff import TiffStack
 from wdsload.errors import SampleError
 
@@ -37,7 +38,8 @@ for _mode in ("l", "rgb", "rgba"):
         IMAGE_SPECS[f"{_prefix}{_mode}8"] = (_container, _mode.upper(), False)
 
 STORED = "stored"  # our own spec: an image's values as they are in the file
-SPECS = (*IMAGE_SPECS, STORED)
+MEDIA_SPECS = ("audio", "video")
+SPECS = (*IMAGE_SPECS, STORED, *MEDIA_SPECS)
 
 
 def decode_field(
@@ -46,7 +48,14 @@ def decode_field(
     """`handlers` are image specs and webdataset handlers; the first with an answer wins."""
     field, data = inflate(field, data, limits)
     for handler in handlers:
-        if isinstance(handler, str):
+        if handler in MEDIA_SPECS:
+            kind = codec_of(field).raster
+            if (
+                kind in MEDIA_SPECS
+                and (value := decode_media(kind, data, limits, handlers)) is not data
+            ):
+                return value
+        elif isinstance(handler, str):
             if codec_of(field).raster == "image":
                 return _decode_as(handler, data, limits.max_pixels)
         elif (result := handler("." + field, data)) is not None:

@@ -72,6 +72,9 @@ _ROWS = {
     "pbm pgm ppm": _image("PPM"),
     "tif tiff": _image("TIFF"),
     "jpe jfif apng gif avif pnm jp2 j2k tga ico pcx qoi": Codec(_image_tensor, None, "image"),
+    # decode() leaves these as bytes, unless it is asked for "audio" or "video".
+    "wav flac mp3 opus ogg oga m4a aac aif aiff sph": Codec(raster="audio"),
+    "mp4 m4v mov webm mkv avi": Codec(raster="video"),
 }
 _CODECS = {name: codec for names, codec in _ROWS.items() for name in names.split()}
 _UNKNOWN = Codec()

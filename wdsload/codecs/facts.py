@@ -5,8 +5,11 @@ import zlib
 
 from wdsload.codecs.arrays import npy_header
 from wdsload.codecs.extensions import codec_of
+from wdsload.codecs.failures import warn_once
 from wdsload.codecs.images import image_size
 from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.media.values import media_facts
+from wdsload.errors import UsageError
 
 Facts = dict[str, int | float]
 
@@ -15,9 +18,10 @@ _ANY_SIZE = 1 << 62
 
 
 def facts_of(field: str, data: bytes) -> Facts:
-    """`width` and `height` of an image, as stored; `length` of an array's first axis.
+    """An image's `width` and `height`; the `length` of an array's first axis; a sound's `duration`
+    in seconds and `sample_rate`; a video's `duration`, `frame_rate`, `width` and `height`.
 
-    Nothing is decoded. The result is empty if the field is of another kind, or unreadable.
+    The result is empty if the field is of another kind, or unreadable.
     """
     kind = codec_of(field).raster
     if kind is None:
@@ -28,8 +32,10 @@ def facts_of(field: str, data: bytes) -> Facts:
                 data = zlib.decompressobj(wbits=31).decompress(data, _HEADER_BYTES)
             shape = npy_header(data).shape
             return {"length": shape[0]} if shape else {}
-        if kind == "image" and not field.endswith(".gz"):
-            return _image_facts(data)
+        if kind != "volume" and not field.endswith(".gz"):
+            return _image_facts(data) if kind == "image" else media_facts(kind, data)
+    except UsageError as error:  # a missing package
+        warn_once(f"No duration or size is recorded for {field!r}. {error}")
     except Exception:  # the loader reports a bad field, when someone asks for its value
         pass
     return {}

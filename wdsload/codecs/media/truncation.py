@@ -1,5 +1,7 @@
 """Whether a media file is as long as it says. The decoders play a cut one without complaint."""
 
+import math
+import re
 import struct
 from contextlib import suppress
 from typing import Literal
@@ -26,6 +28,9 @@ def _declared_size(data: bytes) -> int:
         return _chunk_end(data, (b"SSND",), "big")
     if magic == b"RF64":
         return int(struct.unpack_from("<Q", data, 20)[0]) + 8
+    if magic == b"NIST" and b"shorten" not in data[:1024]:
+        sizes = re.findall(rb"(?:sample_count|sample_n_bytes|channel_count) -i (\d+)", data[:1024])
+        return 1024 + math.prod(map(int, sizes))
     if magic == b"OggS":
         return _ogg_end(data)
     if magic == b"\x1a\x45\xdf\xa3":

@@ -2,10 +2,11 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from wdsload.codecs.decode import SPECS, Handler, decode_field
+from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.failures import field_error
 from wdsload.codecs.limits import Limits
 from wdsload.errors import UsageError
@@ -16,6 +17,7 @@ from wdsload.stream.stages.base import (
     alternatives,
     not_a_dict,
 )
+from wdsload.stream.stages.palettes import note_decoded
 
 _log = logging.getLogger("wdsload")
 
@@ -58,14 +60,22 @@ class Decode(Stage):
                     value[field] = decode_field(field, data, self._limits, self._specs)
                 except Exception as error:
                     raise field_error(field, error) from error
+                if codec_of(field).raster == "image":
+                    note_decoded(data, value[field])
         return value
 
-    def _check_only(self, sample: dict[str, Any]) -> None:
+    def fields_after(self, fields: frozenset[str]) -> frozenset[str]:
+        if self._checks_only:
+            self._check_only(fields)
+        return fields
+
+    def _check_only(self, fields: Collection[str]) -> None:
+        """Once: against the index if that lists the fields, or else against the first sample."""
         self._checks_only = False
-        if not any(field in sample for field in self._only or ()):
+        if not any(field in fields for field in self._only or ()):
             _log.warning(
-                "decode(only=%r) matches no field of the first sample, which has %r. Check the "
-                "spelling: a field's name is all that follows the key, as in 'seg.png'.",
+                "decode(only=%r) matches no field of %r. Check the spelling: a field's name is "
+                "all that follows the key, as in 'seg.png'.",
                 self._only,
-                [field for field in sample if not str(field).startswith("__")],
+                sorted(field for field in map(str, fields) if not field.startswith("__")),
             )

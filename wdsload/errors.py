@@ -17,6 +17,10 @@ class UncountedError(WdsloadError, TypeError):
     """The length of an uncounted stream was asked for. `list()` and trainers expect a TypeError."""
 
 
+class NotIndexableError(WdsloadError, TypeError, NotImplementedError):
+    """A stream was indexed. Python raises a TypeError for that, and torch a NotImplementedError."""
+
+
 class NoSuchIndexError(WdsloadError, IndexError):
     """A position outside a MapDataset. Python's loops expect an IndexError."""
 

@@ -7,6 +7,7 @@ are daemons, and closing waits for them only so long.
 import atexit
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -21,6 +22,8 @@ R = TypeVar("R")
 C = TypeVar("C", bound="Closeable")
 
 _open_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+_LONGEST_CLOSE = 0.5  # seconds; a call that takes longer is waited for only at exit
+_still_running: "weakref.WeakKeyDictionary[threading.Thread, float]" = weakref.WeakKeyDictionary()
 _open_loops: "weakref.WeakKeyDictionary[Generator[Any, None, None], int]" = (
     weakref.WeakKeyDictionary()
 )
@@ -35,7 +38,7 @@ class Pool:
         name: str,
         *,
         prepare: Callable[[], None] | None = None,
-        patience: float = 2.0,
+        patience: float = 0.5,
     ) -> None:
         self.size = size
         self.closing = threading.Event()  # long calls should watch this
@@ -90,10 +93,12 @@ class Pool:
             threads, self._threads = self._threads, []
         for _ in threads:
             self._tasks.put(None)
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + min(self._patience, _LONGEST_CLOSE)
         for thread in threads:
             if thread is not threading.current_thread():
                 _join(thread, deadline)
+        if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+            _still_running.update({t: self._patience for t in threads if t.is_alive()})
 
     def __enter__(self) -> "Pool":
         return self
@@ -177,6 +182,10 @@ def _close_all() -> None:
             close_generator(loop)
     for pool in pools:
         pool.close()
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        began = time.monotonic()
+        for thread, patience in list(_still_running.items()):
+            _join(thread, began + patience)
 
 
 def close_generator(generator: Generator[Any, None, None]) -> None:

@@ -25,11 +25,17 @@ class Leg:
 class Position:
     epoch: int = 0
     legs: tuple[Leg, ...] = ()
+    # An epoch, this one or an earlier, and where on the line it starts. With `epoch_size` and
+    # `drop_last`, that depends on the layouts that the epochs before it had.
+    anchor: tuple[int, int] = (0, 0)
+
+    def at_epoch(self, epoch: int) -> "Position":
+        return Position(epoch, anchor=self.anchor) if epoch >= self.anchor[0] else Position(epoch)
 
     def after(self, steps: int) -> "Position":
         leg = self.legs[-1]
         done = leg.done + steps * leg.layout.world_size
-        return Position(self.epoch, (*self.legs[:-1], Leg(leg.layout, leg.first, done)))
+        return replace(self, legs=(*self.legs[:-1], Leg(leg.layout, leg.first, done)))
 
 
 def continue_on(layout: Layout, position: Position, total: int) -> tuple[Position, Schedule]:
@@ -39,13 +45,13 @@ def continue_on(layout: Layout, position: Position, total: int) -> tuple[Positio
         schedule = Schedule(total, leg.layout, leg.first)
         total -= int(schedule.emitted(leg.done).sum())
     if legs and legs[-1].layout == layout:
-        return Position(position.epoch, tuple(legs)), schedule
+        return replace(position, legs=tuple(legs)), schedule
     if legs and _same_body(legs[-1].layout, layout) and legs[-1].done <= schedule.body:
         total, done = schedule.total, legs.pop().done
         legs.append(Leg(layout, done, done))
     else:
         legs.append(Leg(layout))
-    return Position(position.epoch, tuple(legs)), Schedule(total, layout, legs[-1].first)
+    return replace(position, legs=tuple(legs)), Schedule(total, layout, legs[-1].first)
 
 
 def _same_body(old: Layout, new: Layout) -> bool:

@@ -16,6 +16,7 @@ from wdsload.plan.buffer import Buffer, capacity_with_echo
 from wdsload.plan.epoch import LegPlan, Position, plan_epoch
 from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.lines import Blend, Line, Order, Passes, Population, Shifted
+from wdsload.plan.schedule import Layout
 
 SPARES = 97  # the most samples that are tried in place of a bad one
 
@@ -71,12 +72,24 @@ class Planner:
     def plan(self, position: Position, total: int | None = None) -> LegPlan:
         """The plan from `position` on. `total` stands in for the epoch's usual length."""
         total = total or self.epoch_size or self.items_per_pass
-        stride, layout = total, position.legs[0].layout
-        # What drop_last leaves of a cut epoch begins the next, unless the lanes are fixed.
-        if self.epoch_size and layout.drop_last and not layout.fixed_lanes:
-            stride -= total % (layout.world_size * layout.batch_size)
-        line = Shifted(self._line(), position.epoch * stride)
+        line = Shifted(self._line(), self._start_of(position, total))
         return plan_epoch(line, total, self._buffer(), self.seed, position)
+
+    def next_epoch(self, position: Position) -> Position:
+        """The epoch after the one that `position` is in, once its last leg has run to the end."""
+        epoch, total = position.epoch + 1, self.epoch_size
+        if not total:
+            return Position(epoch)
+        start, layout = self._start_of(position, total), position.legs[-1].layout
+        if len(position.legs) == 1 or not _carries_over(layout):
+            return Position(epoch, anchor=(epoch, start + _stride(total, layout)))
+        # An earlier leg may have delivered the epoch's last items, which must not come again.
+        plan = self.plan(position)
+        length = plan.schedule.total
+        left = length - _stride(length, layout)
+        last = self._line().take(start + total - left, start + total)
+        is_left = plan.line.take(length - left, length) == last
+        return Position(epoch, anchor=(epoch, start + total - int(is_left[::-1].cumprod().sum())))
 
     def is_resident(self, number: int) -> bool:
         """Whether an epoch goes round a source again, and it is small enough to stay in memory."""
@@ -86,6 +99,11 @@ class Planner:
             return False
         room = source.buffer_bytes or _RESIDENT_BYTES
         return population.samples == 1 or population.bytes <= room
+
+    def _start_of(self, position: Position, total: int) -> int:
+        epoch, start = position.anchor
+        stride = _stride(total, position.legs[0].layout) if self.epoch_size else total
+        return start + (position.epoch - epoch) * stride
 
     def _line(self) -> Line:
         lines = [
@@ -123,6 +141,16 @@ class Planner:
             capacity, mean_weight = max(source.buffer_bytes for source in sources), mean_bytes
             weigh = partial(_bytes_of, populations)
         return Buffer(capacity_with_echo(capacity, echo), weigh, mean_weight, head_start)
+
+
+def _carries_over(layout: Layout) -> bool:
+    """What drop_last leaves of an epoch begins the next, unless the lanes are fixed."""
+    return layout.drop_last and not layout.fixed_lanes
+
+
+def _stride(total: int, layout: Layout) -> int:
+    left = total % (layout.world_size * layout.batch_size)
+    return total - left if _carries_over(layout) else total
 
 
 def spare_positions(total: int, key: int) -> list[int]:

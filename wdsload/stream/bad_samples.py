@@ -19,6 +19,7 @@ class BadSamples:
         self._sources = recipe.sources
         self._max_errors = max((s.max_errors for s in recipe.sources if s.skips), default=0)
         self._errors = Counter[int]()
+        self._logged: set[str] = set()
 
     def check(self, error: WdsloadError, item: int | None = None) -> None:
         """Raises `error` unless it may be skipped. `item` says which source it comes from."""
@@ -42,7 +43,9 @@ class BadSamples:
         for error in errors:
             self._errors[lane] += 1
             self.check_count(error, self._errors[lane])
-            logging.getLogger("wdsload").warning("Skipped a bad sample. %s", error)
+            if (text := str(error)) not in self._logged:  # damage to a shard hits many samples
+                self._logged.add(text)
+                logging.getLogger("wdsload").warning("Skipped a bad sample. %s", text)
 
     def first_good(
         self, candidates: Candidates, process: Callable[[Any, int], Any], why: Any

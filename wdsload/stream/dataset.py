@@ -1,25 +1,23 @@
 """Dataset: a description of a stream of samples, which can also be iterated by itself."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from torch.utils.data import IterableDataset, get_worker_info
 
 from wdsload.arguments import parse_size, whole_number
 from wdsload.codecs.decode import Limits
 from wdsload.codecs.images import MAX_PIXELS
-from wdsload.errors import UsageError
+from wdsload.errors import NotIndexableError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, open_catalog
-from wdsload.plan.epoch import Position
 from wdsload.plan.planner import Shuffle
 from wdsload.storage import Storage
+from wdsload.stream.dataset_iterator import DatasetIterator
+from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
-from wdsload.stream.read.base import Assignment
 from wdsload.stream.recipe import Recipe, Source, Step
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
@@ -27,7 +25,7 @@ from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of
 from wdsload.stream.selection import subset as subsets
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.collate import Batched
-from wdsload.stream.stages.functions import Compose, Function, Select, check_callable
+from wdsload.stream.stages.functions import Function, GeneratorStage, Select, check_callable
 
 Location = str | os.PathLike[str]
 
@@ -36,13 +34,14 @@ class Dataset(Chain, IterableDataset[Any]):
     """Samples from tar shards: dicts of `__key__`, `__url__`, `__padding__` and each field's bytes.
 
     `source` is a folder or bucket prefix, an index file, a shard, a brace pattern, a glob, a
-    `pipe:` command, or a list of these. Each method returns a new dataset.
+    `pipe:` command, or a list of these. With `fields`, the other fields are not read. Each method returns a new dataset.
     """
 
     def __init__(
         self,
         source: Location | Iterable[Location],
         *,
+        fields: str | Sequence[str] | None = None,
         seed: int = 0,
         epoch_size: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
@@ -73,6 +72,7 @@ class Dataset(Chain, IterableDataset[Any]):
         storage = Storage(storage_options, cache_dir, cache_size)
         catalog = open_catalog(source, storage)
         only = Source(catalog, storage, limits, seed, on_error == "skip", max_errors)
+        only = only.with_fields(fields)
         self._start(Recipe((only,), seed, epoch_size, rank, world_size, lanes), 0)
 
     def _start(self, recipe: Recipe, epoch: int) -> None:
@@ -144,7 +144,7 @@ class Dataset(Chain, IterableDataset[Any]):
         functions = [getattr(stage, "run", stage) for stage in stages]  # as webdataset does
         for function in functions:
             check_callable("compose()", function)
-        return self._then(*map(Compose, functions))
+        return self._then(*map(GeneratorStage, functions))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next loop, in DataLoader workers too."""
@@ -156,6 +156,14 @@ class Dataset(Chain, IterableDataset[Any]):
         if not self._recipe.counted:
             return None
         return sum(source.population.samples for source in self._recipe.sources)
+
+    @property
+    def fields(self) -> list[str] | None:
+        """The fields that samples have before any stage. None if no index lists them."""
+        lists = [source.fields for source in self._recipe.sources]
+        if any(names is None for names in lists):
+            return None
+        return list(dict.fromkeys(name for names in lists for name in names or ()))
 
     @property
     def classes(self) -> list[str] | None:
@@ -171,40 +179,16 @@ class Dataset(Chain, IterableDataset[Any]):
         return True  # or Python would ask for the length
 
     def __iter__(self) -> Iterator[Any]:
-        # A worker joins its loop at once, in case it is stopped before it yields anything.
-        return self._values(self._epochs.begin_loop() if get_worker_info() else None)
+        return DatasetIterator(self._pipeline, self._epochs, *self._situation())
 
-    def _values(self, loop: int | None) -> Iterator[Any]:
-        reader, worker = self._pipeline.reader, get_worker_info()
-        place, accelerated = self._situation()
-        if accelerated and place.world_size > 1:
-            raise UsageError(
-                "Accelerate and the Hugging Face Trainer split a DataLoader across ranks, and "
-                "this Dataset is split already, so samples would be lost. Use wdsload.Loader, "
-                "which they leave alone, or wdsload.MapDataset."
-            )
-        layout = reader.layout(place.world_size, worker.num_workers if worker else 0)
-        position, _ = reader.start(Position(self._epoch_of(loop, place)), layout, place.rank)
-        part = Assignment(position, place.rank)
-        if worker:
-            part = replace(part, worker=worker.id, workers=worker.num_workers, seeding="own")
-        with closing(self._pipeline.run(part)) as batches:
-            for batch in batches:
-                yield from batch.values
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise NotIndexableError(
+            f"A Dataset is a stream, and has no dataset[{index!r}]. For its first sample, use "
+            "next(iter(dataset)). For any sample by position or key, use wdsload.MapDataset."
+        )
 
-    def _epoch_of(self, loop: int | None, place: Place) -> int:
-        loop = self._epochs.begin_loop() if loop is None else loop
-        if place.world_size == 1:
-            return self._epochs.epoch + loop
-        # One rank may loop more often than another, so they cannot count for themselves.
-        varies = self._recipe.epoch_size or any(s.shuffle for s in self._recipe.sources)
-        if loop and varies and not getattr(get_worker_info(), "id", 0):
-            warnings.warn(
-                f"Epoch {self._epochs.epoch} is being repeated, in the same order. On several "
-                "ranks, call dataset.set_epoch(n) before each epoch, or use wdsload.Loader.",
-                stacklevel=3,
-            )
-        return self._epochs.epoch
+    def __repr__(self) -> str:
+        return describe_recipe("Dataset", self._recipe)
 
     def _situation(self) -> tuple[Place, bool]:
         if self._parent and get_worker_info():

@@ -3,7 +3,7 @@
 import logging
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from wdsload.arguments import whole_number
-from wdsload.errors import UsageError
+from wdsload.errors import UsageError, WdsloadError
 from wdsload.plan.epoch import Position
 from wdsload.stream import state as states
 from wdsload.stream.dataset import Dataset
+from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
 from wdsload.stream.run.cores import share_of_cores
@@ -94,6 +95,17 @@ class Loader:
     def __bool__(self) -> bool:
         return True  # or Python would ask for the length
 
+    def __repr__(self) -> str:
+        workers, device = self._pipeline.workers, self._pipeline.device
+        runs = [f"{workers} workers"] * bool(workers) + [f"{self._threads} threads"]
+        runs += [f"to {device}"] * bool(device)
+        length = ""
+        with suppress(WdsloadError):
+            length = f" of {len(self):,}"
+        done = sum(leg.done // leg.layout.world_size for leg in self._position.legs) + self._steps
+        position = f"position: epoch {self._position.epoch}, step {done:,}{length}"
+        return describe_recipe("Loader", self._recipe, f"runs: {', '.join(runs)}", position)
+
     def __iter__(self) -> Iterator[Any]:
         loop = closed_at_exit(self._loop())
         self._loops.add(loop)
@@ -103,7 +115,9 @@ class Loader:
         """Chooses the epoch of the next loop. A loaded position holds only for its own epoch."""
         epoch = whole_number("epoch", epoch, 0)
         loaded = self._loaded
-        self._move_to(loaded if loaded and loaded.epoch == epoch else Position(epoch))
+        self._move_to(
+            loaded if loaded and loaded.epoch == epoch else self._position.at_epoch(epoch)
+        )
 
     @property
     def sampler(self) -> "Loader":
@@ -169,14 +183,13 @@ class Loader:
         asked = perf_counter()
         rank, world_size = place_of(self._recipe)
         start, steps = self._enter(rank, world_size)
-        stats, batched = self._stats, self._recipe.batched
+        stats, batched, reader = self._stats, self._recipe.batched, self._pipeline.reader
         stats.begin_loop(steps)
         step = 0
-        built = self._pipeline.run(self._assignment(start, rank))
+        built = self._pipeline.run(self._assignment(start, rank), stats.note_skipped)
         with closing(with_last_marked(built, steps)) as batches:
             for batch, is_last in batches:
                 stats.samples += batch.samples
-                stats.skipped += len(batch.skipped)
                 add_seconds(stats.work, batch.seconds)
                 stats.paths.update(batch.counts)
                 for row, value in enumerate(batch.values, 1):
@@ -187,7 +200,7 @@ class Loader:
                     step += 1
                     self._position, self._steps = start, step
                     if is_last and row == len(batch.values):
-                        self._position, self._steps = Position(start.epoch + 1), 0
+                        self._position, self._steps = reader.next_epoch(start), 0
                     handed = perf_counter()
                     stats.note_wait(handed - asked, is_first=step == 1)
                     goes_on = self._position is start
@@ -197,7 +210,7 @@ class Loader:
                     asked = perf_counter()
                     stats.training += asked - handed
         if not step:
-            self._move_to(Position(start.epoch + 1))
+            self._move_to(reader.next_epoch(start))
             if not start.legs[0].done:
                 logging.getLogger("wdsload").warning(
                     "Rank %d had no batch in epoch %d: there are too few samples%s.",
@@ -210,10 +223,10 @@ class Loader:
         """Where this loop starts, and how many steps it has if that is known."""
         self._follow_dataset()
         reader, epoch, loaded = self._pipeline.reader, self._position.epoch, self._loaded
-        position = loaded if loaded and loaded.epoch == epoch else Position(epoch)
+        position = loaded if loaded and loaded.epoch == epoch else self._position.at_epoch(epoch)
         layout = reader.layout(world_size, self._pipeline.workers)
         start, steps = reader.start(position, layout, rank)
-        if loaded and loaded == Position(epoch + 1):
+        if loaded and loaded.epoch == epoch + 1 and not loaded.legs:
             logging.getLogger("wdsload").warning(
                 "The loaded state is past the end of epoch %d, and set_epoch() runs that epoch "
                 'again. To go on, start from state["epoch"].',

@@ -4,7 +4,7 @@ import copy
 import mmap
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -17,11 +17,12 @@ from wdsload.arguments import whole_number
 from wdsload.codecs.decode import Limits
 from wdsload.codecs.images import MAX_PIXELS
 from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
-from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard, ShardReader, open_catalog
+from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard, open_catalog
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, is_local, local_path, redact
 from wdsload.stream.dataset import Location
-from wdsload.stream.recipe import Source
+from wdsload.stream.description import describe_recipe
+from wdsload.stream.recipe import Recipe, Source
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.selection.subset import stored_keys
 from wdsload.stream.stages.base import Context, Stage
@@ -43,6 +44,7 @@ class MapDataset(Chain, TorchDataset[Any]):
         self,
         source: Location | Iterable[Location],
         *,
+        fields: str | Sequence[str] | None = None,
         seed: int = 0,
         allow_pickle: bool = False,
         cache_dir: Location | None = None,
@@ -60,11 +62,12 @@ class MapDataset(Chain, TorchDataset[Any]):
                 "MapDataset needs uncompressed shards with an index. Add one with "
                 "`wdsload index`, or pack the shards again with wds-pack."
             )
-        self._source = Source(catalog, storage, limits, whole_number("seed", seed, 0), False, 0)
+        seed = whole_number("seed", seed, 0)
+        self._source = Source(catalog, storage, limits, seed, False, 0).with_fields(fields)
         self._stages: tuple[Stage, ...] = ()
         self._verify_mapped = verify_mapped
         self._epochs = EpochCounter(-1)  # until one is set
-        self._local: _Local | None = None
+        self._local: _ProcessState | None = None
 
     def __len__(self) -> int:
         return self._source.stored.samples
@@ -85,6 +88,15 @@ class MapDataset(Chain, TorchDataset[Any]):
         """Fixes each sample's random draws by seed, epoch and position. Until then they vary."""
         self._epochs.set(whole_number("epoch", epoch, 0))
 
+    def __repr__(self) -> str:
+        recipe = Recipe((self._source,), self._source.seed, None, None, None, None, self._stages)
+        return describe_recipe("MapDataset", recipe)
+
+    @property
+    def fields(self) -> list[str] | None:
+        """The fields that samples have before any stage. None if the index does not list them."""
+        return self._source.fields
+
     @property
     def classes(self) -> list[str] | None:
         """The class names that wds-pack recorded, in the order of their numbers."""
@@ -93,12 +105,12 @@ class MapDataset(Chain, TorchDataset[Any]):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_local": None}
 
-    def _in_this_process(self) -> "_Local":
+    def _in_this_process(self) -> "_ProcessState":
         if self._local is None or self._local.pid != os.getpid():
-            self._local = _Local(self._source)
+            self._local = _ProcessState(self._source, self._stages)
         return self._local
 
-    def _number_of(self, index: Any, local: "_Local") -> int:
+    def _number_of(self, index: Any, local: "_ProcessState") -> int:
         if isinstance(index, str):
             return local.number_of(index)
         try:
@@ -109,13 +121,13 @@ class MapDataset(Chain, TorchDataset[Any]):
             raise NoSuchIndexError(f"There is no sample {number}: the dataset has {len(self):,}.")
         return number % len(self)
 
-    def _item_of(self, number: int, local: "_Local") -> int:
+    def _item_of(self, number: int, local: "_ProcessState") -> int:
         if (epoch := self._epochs.epoch) >= 0:
             return epoch * len(self) + number
         # Most loops never call set_epoch on a dataset, and must not get the same crop each time.
         return derive(number, getattr(get_worker_info(), "seed", 0), next(local.accesses))
 
-    def _read(self, number: int, local: "_Local") -> Any:
+    def _read(self, number: int, local: "_ProcessState") -> Any:
         stored = self._source.stored
         shard_number = int(stored.shard_of(np.array(number)))
         shard = self._source.catalog.shards[shard_number]
@@ -125,7 +137,7 @@ class MapDataset(Chain, TorchDataset[Any]):
             return sample
         return local.reader.read(shard, np.array([row]))[0]
 
-    def _mapped(self, shard: Shard, row: int, number: int, local: "_Local") -> Sample | None:
+    def _mapped(self, shard: Shard, row: int, number: int, local: "_ProcessState") -> Sample | None:
         """The sample with the arrays that are about to be cropped left in the file.
 
         None where the ordinary read should run: it is also the one that reports damage.
@@ -159,19 +171,19 @@ class MapDataset(Chain, TorchDataset[Any]):
 
     def _with_steps(self, steps: tuple[Stage, ...]) -> "MapDataset":
         other = copy.copy(self)
-        other._stages, other._epochs = steps, EpochCounter(self._epochs.epoch)
+        other._stages, other._epochs, other._local = steps, EpochCounter(self._epochs.epoch), None
         return other
 
     def _decode_limits(self) -> Limits:
         return self._source.limits
 
 
-class _Local:
+class _ProcessState:
     """What one process has learned."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, stages: Sequence[Stage]) -> None:
         self.pid = os.getpid()
-        self.reader = ShardReader(source.storage, source.limits.max_member_size)
+        self.reader = source.shard_reader(stages)
         self.verified: set[int] = set()
         self.accesses = count()
         self._source = source

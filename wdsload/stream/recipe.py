@@ -5,22 +5,25 @@ them. Each method of a Dataset returns a Dataset with a new Recipe. A Recipe rea
 no position, so it can be shared between threads and sent to workers.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 import numpy as np
 
 from wdsload.codecs.decode import Limits
-from wdsload.format import Catalog
+from wdsload.errors import UsageError
+from wdsload.format import Catalog, ShardReader
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import Population
 from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 from wdsload.storage import Storage
-from wdsload.stream.stages.base import Stage
+from wdsload.stream.stages.base import Stage, alternatives
 from wdsload.stream.stages.collate import Batched
-from wdsload.stream.stages.functions import Compose, Select
+from wdsload.stream.stages.functions import GeneratorStage, Select
 
-Step = Stage | Compose | Batched
+Step = Stage | GeneratorStage | Batched
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,38 @@ class Source:
     shuffle: Shuffle | None = None
     stages: tuple[Stage, ...] = ()  # in a mix: what only this source's samples go through
     weight: float = 1.0  # in a mix
+    wanted_fields: tuple[str, ...] | None = None  # names or patterns; None for all
+
+    def with_fields(self, fields: str | Sequence[str] | None) -> "Source":
+        if fields is None:
+            return self
+        if not isinstance(fields, Sequence):
+            raise UsageError(f'fields must be a list such as ["jpg", "cls"], not {fields!r}.')
+        groups = [alternatives(name) for name in ([fields] if isinstance(fields, str) else fields)]
+        stored = self.catalog.fields
+        for names in groups:
+            if stored is not None and not _matching(stored, names):
+                raise UsageError(
+                    f"fields= asks for {';'.join(names)!r}, but the data has only {stored}."
+                )
+        return replace(self, wanted_fields=tuple(name for names in groups for name in names))
+
+    @property
+    def fields(self) -> list[str] | None:
+        """The fields that are read, if an index lists them."""
+        stored = self.catalog.fields
+        if stored is None or self.wanted_fields is None:
+            return stored
+        return _matching(stored, self.wanted_fields)
+
+    def shard_reader(self, steps: Sequence[object]) -> ShardReader:
+        """A reader of what these steps need."""
+        return ShardReader(
+            self.storage,
+            self.limits.max_member_size,
+            fields=self.wanted_fields,
+            entry_points=any(isinstance(s, Stage) and s.uses_entry_points for s in steps),
+        )
 
     @cached_property
     def stored(self) -> Population:
@@ -81,7 +116,9 @@ class Recipe:
     @cached_property
     def filters(self) -> tuple[Step, ...]:
         """The steps up to the last one that may change the count. The Reader runs these."""
-        changing = (n for n, step in enumerate(self.steps) if isinstance(step, Select | Compose))
+        changing = (
+            n for n, step in enumerate(self.steps) if isinstance(step, Select | GeneratorStage)
+        )
         return self.steps[: max(changing, default=-1) + 1]
 
     @cached_property
@@ -131,7 +168,12 @@ class Recipe:
         return self.steps.index(self.batched, len(self.filters))
 
 
+def _matching(fields: list[str], patterns: Sequence[str]) -> list[str]:
+    lower = [pattern.lower() for pattern in patterns]
+    return [f for f in fields if f in lower or any(fnmatchcase(f, pattern) for pattern in lower)]
+
+
 def _is_user_code(step: Step) -> bool:
     if isinstance(step, Stage):
         return step.is_user_code
-    return isinstance(step, Compose) or step.collate_fn is not None
+    return isinstance(step, GeneratorStage) or step.collate_fn is not None

@@ -12,7 +12,7 @@ from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.schedule import Layout
 from wdsload.stream.recipe import Recipe, Source
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # adds optional keys; a state that has none of them is saved as version 1
 _LONGEST_FACT = 80  # characters; a mix of many sources has its facts hashed
 
 
@@ -51,12 +51,14 @@ def _joined(values: list[Any]) -> Any:
 
 def dump(facts: Mapping[str, Any], position: Position) -> dict[str, Any]:
     legs = [leg for leg in position.legs if leg.done]
+    newer = {"start": list(position.anchor)} if position.anchor != (0, 0) else {}
     return {
-        "version": STATE_VERSION,
+        "version": STATE_VERSION if newer else 1,
         "plan": PLAN_VERSION,
         "dataset": dict(facts),
         "epoch": position.epoch,
         "legs": [[*map(int, astuple(leg.layout)), leg.first, leg.done] for leg in legs],
+        **newer,
     }
 
 
@@ -70,7 +72,11 @@ def load(facts: Mapping[str, Any], state: Any) -> Position:
             for name in {**saved, **facts}
             if saved.get(name) != facts.get(name)
         ]
-        position = Position(_count(state["epoch"]), tuple(_leg(*leg) for leg in state["legs"]))
+        legs = tuple(_leg(*leg) for leg in state["legs"])
+        since, start = map(_count, state.get("start", (0, 0)))
+        position = Position(_count(state["epoch"]), legs, (since, start))
+        if since > position.epoch:
+            raise ValueError("it starts after its epoch")
     except UsageError:
         raise
     except (TypeError, KeyError, IndexError, AttributeError, ValueError) as error:

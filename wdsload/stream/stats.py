@@ -34,6 +34,9 @@ class Stats(Timings):
         self.planned = self.batches + (steps or 0)
         self._batches_before_loop = self.batches
 
+    def note_skipped(self, samples: int) -> None:
+        self.skipped += samples
+
     def note_wait(self, seconds: float, is_first: bool) -> None:
         self.batches += 1
         self.waits.append(seconds)

@@ -109,6 +109,10 @@ class Reader(ABC):
         position, schedule = continue_on(layout, position, self.epoch_items)
         return position, len(schedule.batches_of(rank, position.legs[-1].done))
 
+    def next_epoch(self, position: Position) -> Position:
+        """Where the next epoch starts, once the loop that began at `position` has ended."""
+        return position.at_epoch(position.epoch + 1)
+
     def length(self, rank: int, world_size: int, workers: int) -> int:
         """The steps that a rank takes in a whole epoch."""
         schedule = Schedule(self.epoch_items, self.layout(world_size, workers))

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from wdsload.plan.buffer import Piece
-from wdsload.plan.epoch import LegPlan
+from wdsload.plan.epoch import LegPlan, Position
+from wdsload.plan.lines import Line
 from wdsload.plan.planner import spare_positions
 from wdsload.stream.bad_samples import Candidates
 from wdsload.stream.read.base import Assignment, RawBatch, Reader
 from wdsload.stream.read.prefetch import ReadAhead
+from wdsload.stream.read.spill import restored
 from wdsload.stream.stats import READING
 from wdsload.threads import Resources
 
@@ -21,6 +23,9 @@ class CountedReader(Reader):
     @property
     def epoch_items(self) -> int:
         return self.recipe.epoch_size or self.recipe.planner.items_per_pass
+
+    def next_epoch(self, position: Position) -> Position:
+        return self.recipe.planner.next_epoch(position)
 
     def batches(self, part: Assignment, resources: Resources) -> Generator[RawBatch, None, None]:
         plan = self.recipe.planner.plan(part.position)
@@ -66,7 +71,8 @@ class CountedLane:
         last = max(positions, default=-1)
         for prefetcher in self._prefetchers:
             prefetcher.fill(self._buffer, last)
-        records, items = list(map(self._buffer.pop, positions)), self._items[start : self._taken]
+        records = restored(list(map(self._buffer.pop, positions)))
+        items = self._items[start : self._taken]
         seconds = {READING: perf_counter() - started}
         return RawBatch(self._lane, records, items, self._spares, seconds=seconds)
 
@@ -76,10 +82,14 @@ class CountedLane:
 
 
 def _spares(reads: ReadAhead, plan: LegPlan, key: int) -> Candidates:
-    """Samples from seeded places in the epoch. Each costs one read."""
-    for position in spare_positions(plan.schedule.total, key):
-        item = plan.line.take(position, position + 1)
-        yield reads.read_now(int(item[0]) % reads.sources, item // reads.sources)[0], int(item[0])
+    """Samples from seeded places in what is left of the epoch, then in all of it."""
+    leg: Line = plan
+    while isinstance(leg, LegPlan):
+        for position in spare_positions(leg.schedule.total, key):
+            item = leg.line.take(position, position + 1)
+            records = reads.read_now(int(item[0]) % reads.sources, item // reads.sources)
+            yield restored(records)[0], int(item[0])
+        leg = leg.line
 
 
 def _of_source(number: int, sources: int, pieces: Iterator[Piece]) -> Iterator[Piece]:

@@ -9,15 +9,17 @@ from time import perf_counter
 from typing import Any
 
 from wdsload.errors import UsageError, WdsloadError
+from wdsload.format import ENTRY_POINTS
 from wdsload.plan.hashing import derive
 from wdsload.stream.bad_samples import BadSamples
 from wdsload.stream.read.base import RawBatch, chunk_length
 from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.cores import stage_pool
+from wdsload.stream.run.watchdog import watched
 from wdsload.stream.stages.base import Context, Stage
 from wdsload.stream.stages.collate import Batched, Collator
 from wdsload.stream.stages.deferred import resolve
-from wdsload.stream.stages.functions import Compose, name_of
+from wdsload.stream.stages.functions import GeneratorStage, name_of
 from wdsload.stream.stages.running import DROPPED, blame, run_own_stages, run_stages, working_copy
 from wdsload.stream.stages.slots import private_memory
 from wdsload.stream.stats import READING, add_seconds
@@ -47,9 +49,11 @@ class Filters:
             if isinstance(run[0], Stage):
                 values = self._staged(run, values, derive(key, number) >> 2, on_error)
                 continue
-            on_error = self._drop_of_any_source if isinstance(run[0], Compose) else _never_a_batch
+            on_error = (
+                self._drop_of_any_source if isinstance(run[0], GeneratorStage) else _never_a_batch
+            )
             for step in run:
-                apply = self._composed if isinstance(step, Compose) else self._batched
+                apply = self._composed if isinstance(step, GeneratorStage) else self._batched
                 values = apply(step, values)
         return values
 
@@ -118,8 +122,9 @@ class Filters:
         def run_chunk(chunk: Chunk) -> tuple[list[Any], Context]:
             context = Context(self._recipe.seed, *chunk, self._recipe.defers)
             values = list(map(working_copy, context.records))
-            run(values, range(len(values)), context)
-            return values, context
+            with watched(context):
+                run(values, range(len(values)), context)
+            return list(map(_with_entry_points, values, context.records)), context
 
         for values, context in self._pool.map(run_chunk, chunks, ahead=2 * self._pool.size):
             add_seconds(self._seconds, context.seconds)
@@ -130,7 +135,7 @@ class Filters:
                 elif value is not DROPPED:
                     yield value
 
-    def _composed(self, step: Compose, values: Iterator[Any]) -> Iterator[Any]:
+    def _composed(self, step: GeneratorStage, values: Iterator[Any]) -> Iterator[Any]:
         name = name_of(getattr(step.function, "f", step.function))  # webdataset wraps its stages
         upstream = 0.0
         latest = None
@@ -168,6 +173,13 @@ class Filters:
                 return
             collator = Collator(samples, private_memory)
             yield step.collate(samples, collator, self._recipe.defers, self._seconds)
+
+
+def _with_entry_points(value: Any, record: Any) -> Any:
+    """A transform() further on finds them in the value, which is its record."""
+    if type(value) is dict is type(record) and ENTRY_POINTS in record:
+        return value | {ENTRY_POINTS: record[ENTRY_POINTS]}
+    return value
 
 
 def _never_a_batch(error: WdsloadError, _item: int) -> None:

@@ -41,7 +41,7 @@ class ReadCache:
         readers: dict[int, ShardReader] = self.kept("readers")
         if number not in readers:
             source = self.recipe.sources[number]
-            readers[number] = ShardReader(source.storage, source.limits.max_member_size)
+            readers[number] = source.shard_reader((*source.stages, *self.recipe.steps))
         return readers[number]
 
     def clear(self) -> None:
@@ -74,7 +74,7 @@ class ReadAhead:
             self._pool = Pool(0 if in_caller else _LOCAL_THREADS, "read")
             self._ahead = _LOCAL_AHEAD // lanes
         else:
-            self._pool = Pool(_REMOTE_THREADS, "read", patience=0.5)
+            self._pool = Pool(_REMOTE_THREADS, "read")
             self._ahead = _REMOTE_AHEAD // lanes
 
     def prefetcher(self, number: int, pieces: Iterator[Piece]) -> Prefetcher:
@@ -146,7 +146,7 @@ class BlockPrefetcher:
         is_new = np.diff(block.rows, prepend=-1) != 0
         rows = block.rows[is_new]
         if self._scanner:
-            records = self._scanner.read(block.shard, rows)
+            records = self._scanner.read(block.shard, rows, block.bytes)
         else:
             records = self._reader.read(self._shards[block.shard], rows, self._pool.closing)
         if len(rows) == len(block.rows):

@@ -1,5 +1,6 @@
 """Shards that can only be read from their start: those with no index, or compressed."""
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain, islice
@@ -9,8 +10,12 @@ from wdsload.errors import DamageError
 from wdsload.format import Sample, ShardReader
 from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.unindexed import ShardPart, shard_parts, through_buffer
+from wdsload.storage import basename
+from wdsload.stream.read.spill import SpillFile, warn_of_spilling
 from wdsload.stream.recipe import Source
 from wdsload.threads import close_generator
+
+_LEEWAY, _SMALL = 1.5, 1 << 18  # before a block counts as larger than planned
 
 
 class RowScanner:
@@ -22,19 +27,25 @@ class RowScanner:
         self._scan: Generator[list[Sample], None, None] | None = None
         self._samples: Iterator[Sample] = iter(())
         self._shard = self._row = -1
+        self._has_spilled = False
         self._damage: DamageError | None = None
 
-    def read(self, shard: int, rows: Ints) -> list[Any]:
+    def read(self, shard: int, rows: Ints, planned_bytes: int) -> list[Any]:
         if shard != self._shard or rows[0] < self._row:
             self.close()
             self._scan = self._reader.scan(self._shards[shard])
             self._samples = chain.from_iterable(self._scan)
             self._shard, self._row, self._damage = shard, 0, None
         records: list[Any] = []
+        room, spill = self._room(shard, planned_bytes), None
         try:
             for row in [] if self._damage else rows.tolist():
                 gap = row - self._row
-                records.append(next(islice(self._samples, gap, None) if gap else self._samples))
+                sample: Any = next(islice(self._samples, gap, None) if gap else self._samples)
+                if room != math.inf and (room := room - (_bytes_of(sample) or 0)) < 0:
+                    spill = spill or self._new_spill_file(sample["__url__"])
+                    sample = spill.store(sample)
+                records.append(sample)
                 self._row = row + 1
         except DamageError as error:
             self._damage = error.with_traceback(None)
@@ -43,6 +54,18 @@ class RowScanner:
     def close(self) -> None:
         if self._scan:
             close_generator(self._scan)
+
+    def _room(self, number: int, planned_bytes: int) -> float:
+        """The bytes of a block that may stay in memory."""
+        shard = self._shards[number]
+        size_is_true = shard.sidecar or basename(shard.url).lower().endswith(".tar")
+        return math.inf if size_is_true else _LEEWAY * planned_bytes + _SMALL
+
+    def _new_spill_file(self, url: str) -> SpillFile:
+        if not self._has_spilled:
+            self._has_spilled = True
+            warn_of_spilling(url)
+        return SpillFile()
 
 
 class PassScanner:

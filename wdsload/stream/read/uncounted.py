@@ -16,7 +16,7 @@ from typing import Any
 from wdsload.errors import UncountedError, UsageError
 from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.hashing import derive
-from wdsload.plan.planner import SPARES
+from wdsload.plan.planner import SPARES, spare_positions
 from wdsload.plan.schedule import Layout, Schedule
 from wdsload.plan.unindexed import place_in_pass
 from wdsload.stream.bad_samples import Candidates
@@ -32,6 +32,7 @@ from wdsload.stream.stats import READING
 from wdsload.threads import Resources, close_generator
 
 _FEWEST_EMPTY_PASSES = 8  # before a lane gives up; shuffled passes differ
+_SPARE_LANES, _SPARE_LANES_IN_SHARD, _SPARE_LANES_TRIED = 4096, 32, 32
 
 
 class OnePassReader(Reader):
@@ -234,12 +235,20 @@ class UncountedLane:
 
 
 def _spares(recipe: Recipe, key: int) -> Candidates:
+    """Values from seeded places: the data is cut into many lanes, and a few of them are tried."""
     unshuffled = replace(recipe, sources=tuple(replace(s, shuffle=None) for s in recipe.sources))
-    part = Assignment(Position(0, (Leg(Layout(1, 1, 1)),)), 0, in_caller=True)
-    with closing(UncountedLane(ReadCache(unshuffled), part, 0, 0)) as lane:
-        for _ in range(SPARES):
-            raw = lane.take(1)
-            yield from zip(raw.records, raw.items, strict=True)
+    cache = ReadCache(unshuffled)
+    if recipe.has_counts:
+        lanes = min(_SPARE_LANES, max(1, recipe.planner.items_per_pass))
+    else:  # a scan starts at the top of its shard, so the places lie near the tops
+        lanes = len(recipe.sources[0].catalog.shards) * _SPARE_LANES_IN_SHARD
+    places = [(lane, lanes, 1) for lane in spare_positions(lanes, key)[:_SPARE_LANES_TRIED]]
+    for lane, among, tries in [*places, (0, 1, SPARES)]:  # a filter may empty all the small lanes
+        part = Assignment(Position(0, (Leg(Layout(among, among, 1)),)), 0, in_caller=True)
+        with closing(UncountedLane(cache, part, lane, 0)) as values:
+            for _ in range(tries):
+                raw = values.take(1)
+                yield from zip(raw.records, raw.items, strict=True)
 
 
 def _check_same_layout(position: Position, layout: Layout) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -11,6 +11,7 @@ from wdsload.errors import WdsloadError
 from wdsload.stream.bad_samples import BadSamples, Candidates
 from wdsload.stream.read.base import RawBatch, chunk_length
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.run.watchdog import watched
 from wdsload.stream.stages.base import Context
 from wdsload.stream.stages.collate import Batched, Collator
 from wdsload.stream.stages.deferred import resolve
@@ -20,6 +21,7 @@ from wdsload.stream.stats import add_seconds
 from wdsload.threads import Pool
 
 _PHOTOS_TOGETHER = 32  # in one call of a stage
+_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -52,9 +54,10 @@ class BatchBuilder:
         self.has_stages = bool(recipe.sample_stages or any(self._own_stages))
 
     def run_stages(self, values: list[Any], rows: Sequence[int], context: Context) -> None:
-        run_own_stages(self._own_stages, values, rows, context)
-        if self.recipe.sample_stages:
-            run_stages(self.recipe.sample_stages, values, rows, context)
+        if self.has_stages:
+            with watched(context):
+                run_own_stages(self._own_stages, values, rows, context)
+                run_stages(self.recipe.sample_stages, values, rows, context)
 
     def finish(self, raw: RawBatch, values: list[Any], slots: Slots | None) -> BuiltBatch:
         """`values` are what the stages made of the records."""
@@ -107,8 +110,9 @@ class BatchBuilder:
         recipe, collator = self.recipe, Collator(raw.records, self.allocate, slots)
         context = Context(recipe.seed, [collator.place], raw.items, recipe.defers)
         context.seconds, context.counts = built.seconds, built.counts
-        batches = [batched.collate(built.values, collator, recipe.defers, built.seconds)]
-        run_stages(recipe.batch_stages, batches, [0], context)
+        with watched(context):
+            batches = [batched.collate(built.values, collator, recipe.defers, built.seconds)]
+            run_stages(recipe.batch_stages, batches, [0], context)
         if is_error(batches[0]):  # a whole batch has nothing to stand in for it
             raise batches[0]
         return batches[0]
@@ -135,8 +139,9 @@ class PendingBatch:
         ]
 
     def wait(self) -> None:
-        for task in self._tasks:
-            task.exception()
+        """Until it is built, or the pool closes."""
+        while wait(self._tasks, _POLL_SECONDS).not_done and not self._builder.pool.closing.is_set():
+            pass
 
     def result(self) -> BuiltBatch:
         tasks, self._tasks = self._tasks, []

@@ -8,14 +8,13 @@ device only change how fast they come, never what is in them. Data flows one way
 """
 
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
 from torch.utils.data import get_worker_info
 
-from wdsload.errors import WdsloadError
 from wdsload.stream.bad_samples import BadSamples
 from wdsload.stream.read.base import Assignment, Reader
 from wdsload.stream.run.batch_builder import BuiltBatch
@@ -36,13 +35,16 @@ class Pipeline:
         self._idle: list[Workers] = []  # left by an epoch that ran to its end
         weakref.finalize(self, _stop, self._idle, reader)
 
-    def run(self, part: Assignment) -> Generator[BuiltBatch, None, None]:
+    def run(
+        self, part: Assignment, on_skip: Callable[[int], None] = lambda samples: None
+    ) -> Generator[BuiltBatch, None, None]:
         """Some batches may be empty. Whoever stops early must close the generator."""
         with ExitStack() as cleanup:
             workers = self._take_workers(cleanup)
             bad_samples = BadSamples(self.reader.recipe)
             for batch in self.reader.without_replayed(self._start(part, workers, cleanup), part):
                 bad_samples.report(batch.lane, batch.skipped)
+                on_skip(len(batch.skipped))
                 yield batch
             if workers:
                 self._idle.append(workers)
@@ -88,22 +90,20 @@ def with_last_marked(
 
     The pipeline has ended before the last is yielded: some trainers never ask for what follows it.
     """
-    held, skipped = None, list[WdsloadError]()
+    held = None
     with closing(batches):
         for batch in batches:
-            skipped += batch.skipped
             if not batch.values:
                 continue
             if held:
                 yield held, False
-            held, batch.skipped, skipped = batch, skipped, []
+            held = batch
             if steps is not None and (steps := steps - len(batch.values)) > 0:
                 held = None
                 yield batch, False
     if steps:
         raise AssertionError("The epoch did not have the steps that were planned.")
     if held:
-        held.skipped += skipped
         yield held, True
 
 

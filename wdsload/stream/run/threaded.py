@@ -9,6 +9,7 @@ from wdsload.stream.read.base import Assignment, RawBatch, Reader
 from wdsload.stream.run.batch_builder import BatchBuilder, BuiltBatch, PendingBatch
 from wdsload.stream.run.cores import keep_torch_to_this_thread, stage_pool
 from wdsload.stream.run.seeding import seeded
+from wdsload.stream.run.watchdog import start_watchdog
 from wdsload.stream.stages.slots import Allocate
 from wdsload.threads import Pool, Resources
 
@@ -25,6 +26,8 @@ def build_batches(
         cleanup.callback(reading_thread.close)
         cleanup.callback(resources.close)
         cleanup.callback(reading_thread.closing.set)
+        if part.threads or recipe.has_user_code:
+            cleanup.enter_context(start_watchdog())
         pool = cleanup.enter_context(stage_pool(part.threads))
         builder = BatchBuilder(recipe, pool, allocate, leave_deferred)
         raws = reader.batches(part, resources)

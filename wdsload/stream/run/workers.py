@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import pickle
+import sys
 import traceback
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -53,6 +54,9 @@ class Workers:
         results: Any = self._loader._iterator
         self._loader._iterator = None
         if results is not None:
+            if isinstance(sys.exc_info()[1], KeyboardInterrupt):  # or each stuck one costs 5 s
+                for process in results._workers:
+                    process.terminate()
             results._shutdown_workers()
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torchvision
 from torch.utils.data import DataLoader
 
 from tests.stream.data import flip_bit, numbers, photo, seen, without_index, write
@@ -155,7 +154,6 @@ MISTAKES = {
     "image specs": lambda f: Dataset(f).decode("rgb9"),
     'on_error="skip"': lambda f: Dataset(f).map(id, handler=print),
     "before batched": lambda f: Dataset(f).batched(2).transform("jpg", T.Resize(2)),
-    "from torchvision": lambda f: Dataset(f).transform("jpg", torchvision.transforms.Resize(2)),
     "a field's name": lambda f: Dataset(f).transform(T.Resize(2)),
     "masks= alone": lambda f: Dataset(f).transform(["a", "b"], T.Resize(2), masks="b"),
     "not called on images": lambda f: list(Dataset(f).map(T.Resize(2))),

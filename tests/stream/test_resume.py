@@ -140,7 +140,7 @@ def test_a_state_for_other_data_is_refused_with_what_differs(hundred, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "newer"), ({"legs": [[0] * 8]}, "damaged"), ({"epoch": "1"}, "damaged")],
+    [({"version": 3}, "newer"), ({"legs": [[0] * 8]}, "damaged"), ({"epoch": "1"}, "damaged")],
 )
 def test_a_bad_state_is_refused(hundred, change, message):
     loader = Loader(Dataset(hundred), 10)

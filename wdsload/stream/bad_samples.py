@@ -8,6 +8,7 @@ from typing import Any
 
 from wdsload.errors import DamageError, SampleError, WdsloadError
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.stages.blame import MissingFieldError
 
 Candidates = Generator[tuple[Any, int], None, None]  # records, each with its item
 
@@ -27,6 +28,8 @@ class BadSamples:
             raise error
         sources = self._sources if item is None else [self._sources[item % len(self._sources)]]
         if not all(source.skips for source in sources):
+            if isinstance(error, MissingFieldError):  # more likely a misspelt name than bad data
+                raise error
             hint = ' To pass over bad samples, use Dataset(..., on_error="skip").'
             raise type(error)(f"{error}{hint}") from error.__cause__
 

@@ -9,8 +9,7 @@ from typing import Any, Literal, NoReturn
 from torch.utils.data import IterableDataset, get_worker_info
 
 from wdsload.arguments import parse_size, whole_number
-from wdsload.codecs.decode import Limits
-from wdsload.codecs.images import MAX_PIXELS
+from wdsload.codecs.limits import MAX_PIXELS, Limits
 from wdsload.errors import NotIndexableError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, open_catalog
 from wdsload.plan.planner import Shuffle
@@ -21,10 +20,11 @@ from wdsload.stream.read import reader_for
 from wdsload.stream.recipe import Recipe, Source, Step
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
-from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of
+from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of, stated_place
 from wdsload.stream.selection import subset as subsets
-from wdsload.stream.stages.chain import Chain
-from wdsload.stream.stages.collate import Batched
+from wdsload.stream.stages.base import Fields
+from wdsload.stream.stages.chain import Chain, fields_after
+from wdsload.stream.stages.collate import Batched, Pad
 from wdsload.stream.stages.functions import Function, GeneratorStage, Select, check_callable
 
 Location = str | os.PathLike[str]
@@ -34,7 +34,8 @@ class Dataset(Chain, IterableDataset[Any]):
     """Samples from tar shards: dicts of `__key__`, `__url__`, `__padding__` and each field's bytes.
 
     `source` is a folder or bucket prefix, an index file, a shard, a brace pattern, a glob, a
-    `pipe:` command, or a list of these. With `fields`, the other fields are not read. Each method returns a new dataset.
+    `pipe:` command, or a list of these. With `fields`, the other fields are not read. Each method
+    returns a new dataset.
     """
 
     def __init__(
@@ -52,17 +53,14 @@ class Dataset(Chain, IterableDataset[Any]):
         storage_options: Mapping[str, Any] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
         lanes: int | None = None,
         max_pixels: int = MAX_PIXELS,
         max_member_size: int | str = MAX_MEMBER_SIZE,
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
-        if rank is not None or world_size is not None:
-            if rank is None or world_size is None:
-                raise UsageError("Pass both rank and world_size, or neither.")
-            rank = whole_number("rank", rank, 0)
-            world_size = whole_number(f"world_size, with rank={rank},", world_size, rank + 1)
+        rank, world_size = stated_place(rank, world_size, group)
         seed = whole_number("seed", seed, 0)
         epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size)
         lanes = None if lanes is None else whole_number("lanes", lanes)
@@ -126,6 +124,8 @@ class Dataset(Chain, IterableDataset[Any]):
         drop_last: bool = False,
         even: bool = True,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        pad: Pad = False,
+        lists: bool = False,
     ) -> "Dataset":
         """Batches of `n`, as many on every rank. Later stages see whole batches."""
         if self._on_batches():
@@ -133,7 +133,7 @@ class Dataset(Chain, IterableDataset[Any]):
         if collate_fn is not None:
             check_callable("collate_fn", collate_fn)
         size = whole_number("The batch size", n)
-        return self._then(Batched(size, bool(drop_last), bool(even), collate_fn))
+        return self._then(Batched(size, bool(drop_last), bool(even), collate_fn, pad, lists))
 
     def select(self, predicate: Function) -> "Dataset":
         """Keeps the samples for which `predicate` is true. The stream becomes uncounted."""
@@ -210,6 +210,11 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def _earlier_stages(self) -> Sequence[Step]:
         return self._recipe.all_steps
+
+    def _known_fields(self) -> Fields:
+        sources = self._recipe.sources
+        each = [fields_after(source.stages, frozenset(source.fields or ())) for source in sources]
+        return frozenset().union(*filter(None, each)) if all(each) else None
 
     def _decode_limits(self) -> Limits:
         return Limits.strictest([source.limits for source in self._recipe.sources])

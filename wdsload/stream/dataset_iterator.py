@@ -15,7 +15,7 @@ from wdsload.stream import state as states
 from wdsload.stream.read.base import Assignment
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
-from wdsload.stream.run.ranks import Place
+from wdsload.stream.run.ranks import Place, warn_if_model_is_split
 from wdsload.threads import closed_at_exit
 
 
@@ -81,6 +81,7 @@ class DatasetIterator(Iterator[Any]):
         part = Assignment(position, rank)
         if self._worker:
             return replace(part, worker=self._worker.id, workers=self._workers, seeding="own")
+        warn_if_model_is_split(reader.recipe)
         return part
 
     def _loop_number(self) -> int:

@@ -5,7 +5,7 @@ from wdsload.storage import parent, redact
 from wdsload.stream.recipe import Recipe, Source, Step
 from wdsload.stream.stages.base import Stage
 from wdsload.stream.stages.collate import Batched
-from wdsload.stream.stages.functions import name_of
+from wdsload.transforms.callables import name_of
 
 _MOST_SHOWN = 8
 

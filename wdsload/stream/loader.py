@@ -22,7 +22,7 @@ from wdsload.stream.read.base import Assignment
 from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.run.device import checked_device
 from wdsload.stream.run.pipeline import Pipeline, with_last_marked
-from wdsload.stream.run.ranks import place_of
+from wdsload.stream.run.ranks import place_of, warn_if_model_is_split
 from wdsload.stream.stats import Stats, add_seconds
 from wdsload.threads import closed_at_exit
 
@@ -182,6 +182,7 @@ class Loader:
     def _loop(self) -> Generator[Any, None, None]:
         asked = perf_counter()
         rank, world_size = place_of(self._recipe)
+        warn_if_model_is_split(self._recipe)
         start, steps = self._enter(rank, world_size)
         stats, batched, reader = self._stats, self._recipe.batched, self._pipeline.reader
         stats.begin_loop(steps)

@@ -14,8 +14,7 @@ from torch.utils.data import get_worker_info
 from xxhash import xxh3_64_intdigest
 
 from wdsload.arguments import whole_number
-from wdsload.codecs.decode import Limits
-from wdsload.codecs.images import MAX_PIXELS
+from wdsload.codecs.limits import MAX_PIXELS, Limits
 from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard, open_catalog
 from wdsload.plan.hashing import derive
@@ -25,7 +24,7 @@ from wdsload.stream.description import describe_recipe
 from wdsload.stream.recipe import Recipe, Source
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.selection.subset import stored_keys
-from wdsload.stream.stages.base import Context, Stage
+from wdsload.stream.stages.base import Context, Fields, Stage
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.deferred import resolve
 from wdsload.stream.stages.running import is_error, run_stages, working_copy
@@ -146,8 +145,9 @@ class MapDataset(Chain, TorchDataset[Any]):
         if not isinstance(first, Transform):
             return None
         key, members = local.reader.members(shard, row)
-        fields = {member.field for member in members}
-        cropped = {next((n for n in names if n in fields), "") for names, _ in first.targets}
+        if (wanted := self.fields) is not None:
+            members = [member for member in members if member.field in wanted]
+        cropped = first.cropped_fields([member.field for member in members])
         in_place = {field for field in cropped if field.rpartition(".")[2] == "npy"}
         try:
             with open(local_path(shard.url), "rb") as file:
@@ -173,6 +173,9 @@ class MapDataset(Chain, TorchDataset[Any]):
         other = copy.copy(self)
         other._stages, other._epochs, other._local = steps, EpochCounter(self._epochs.epoch), None
         return other
+
+    def _known_fields(self) -> Fields:
+        return frozenset(self.fields) if self.fields else None
 
     def _decode_limits(self) -> Limits:
         return self._source.limits

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wdsload.codecs.decode import Limits
+from wdsload.codecs.limits import Limits
 from wdsload.errors import UsageError
 from wdsload.format import Catalog, ShardReader
 from wdsload.plan.hashing import Ints

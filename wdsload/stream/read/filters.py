@@ -17,12 +17,14 @@ from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.cores import stage_pool
 from wdsload.stream.run.watchdog import watched
 from wdsload.stream.stages.base import Context, Stage
+from wdsload.stream.stages.blame import blame
 from wdsload.stream.stages.collate import Batched, Collator
 from wdsload.stream.stages.deferred import resolve
-from wdsload.stream.stages.functions import GeneratorStage, name_of
-from wdsload.stream.stages.running import DROPPED, blame, run_own_stages, run_stages, working_copy
+from wdsload.stream.stages.functions import GeneratorStage
+from wdsload.stream.stages.running import DROPPED, run_own_stages, run_stages, working_copy
 from wdsload.stream.stages.slots import private_memory
 from wdsload.stream.stats import READING, add_seconds
+from wdsload.transforms.callables import name_of
 
 Chunk = tuple[list[Any], Sequence[int]]  # records and their items
 OnError = Callable[[WdsloadError, int], None]
@@ -53,8 +55,10 @@ class Filters:
                 self._drop_of_any_source if isinstance(run[0], GeneratorStage) else _never_a_batch
             )
             for step in run:
-                apply = self._composed if isinstance(step, GeneratorStage) else self._batched
-                values = apply(step, values)
+                if isinstance(step, GeneratorStage):
+                    values = self._composed(step, values)
+                else:
+                    values = self._batched(step, values, derive(key, number))
         return values
 
     def through_own_stages(self, batches: Iterator[RawBatch]) -> Iterator[Any]:
@@ -167,12 +171,13 @@ class Filters:
         except Exception as error:  # a generator that has raised is finished: nothing to skip to
             raise blame(error, f"compose({name})", True, latest) from error
 
-    def _batched(self, step: Batched, values: Iterator[Any]) -> Iterator[Any]:
+    def _batched(self, step: Batched, values: Iterator[Any], key: int) -> Iterator[Any]:
         while samples := list(map(working_copy, islice(values, step.size))):
             if step.drop_last and len(samples) < step.size:
                 return
             collator = Collator(samples, private_memory)
-            yield step.collate(samples, collator, self._recipe.defers, self._seconds)
+            draws = f"collate/{(key := derive(key))}".encode()
+            yield step.collate(samples, collator, self._recipe.defers, self._seconds, draws)
 
 
 def _with_entry_points(value: Any, record: Any) -> Any:

@@ -111,7 +111,8 @@ class BatchBuilder:
         context = Context(recipe.seed, [collator.place], raw.items, recipe.defers)
         context.seconds, context.counts = built.seconds, built.counts
         with watched(context):
-            batches = [batched.collate(built.values, collator, recipe.defers, built.seconds)]
+            draws = context.draw_name("collate", 0)
+            batches = [batched.collate(built.values, collator, recipe.defers, built.seconds, draws)]
             run_stages(recipe.batch_stages, batches, [0], context)
         if is_error(batches[0]):  # a whole batch has nothing to stand in for it
             raise batches[0]

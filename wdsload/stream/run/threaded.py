@@ -7,7 +7,7 @@ from itertools import count
 from wdsload.plan.hashing import derive
 from wdsload.stream.read.base import Assignment, RawBatch, Reader
 from wdsload.stream.run.batch_builder import BatchBuilder, BuiltBatch, PendingBatch
-from wdsload.stream.run.cores import keep_torch_to_this_thread, stage_pool
+from wdsload.stream.run.cores import stage_pool, thread_setup
 from wdsload.stream.run.seeding import seeded
 from wdsload.stream.run.watchdog import start_watchdog
 from wdsload.stream.stages.slots import Allocate
@@ -22,7 +22,7 @@ def build_batches(
     recipe = reader.recipe
     with ExitStack() as cleanup:
         resources = Resources()
-        reading_thread = Pool(1, "reader", prepare=keep_torch_to_this_thread)
+        reading_thread = Pool(1, "reader", prepare=thread_setup())
         cleanup.callback(reading_thread.close)
         cleanup.callback(resources.close)
         cleanup.callback(reading_thread.closing.set)

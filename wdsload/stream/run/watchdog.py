@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from wdsload.stream.stages.base import Context
-from wdsload.stream.stages.running import place_of
+from wdsload.stream.stages.blame import place_of
 from wdsload.threads import Pool
 
 STUCK_SECONDS = 20.0

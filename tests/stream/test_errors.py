@@ -151,7 +151,7 @@ MISTAKES = {
     "go with batch_size": lambda f: Loader(Dataset(f), drop_last=True),
     "torch's DataLoader": lambda f: Loader(MapDataset(f), 2),
     "CUDA device": lambda f: Loader(Dataset(f), 2, device="cuda:99"),
-    "image specs": lambda f: Dataset(f).decode("rgb9"),
+    "and the specs": lambda f: Dataset(f).decode("rgb9"),
     'on_error="skip"': lambda f: Dataset(f).map(id, handler=print),
     "before batched": lambda f: Dataset(f).batched(2).transform("jpg", T.Resize(2)),
     "a field's name": lambda f: Dataset(f).transform(T.Resize(2)),

@@ -11,6 +11,7 @@ from itertools import count
 import pytest
 
 from tests.packing.files import classes, contents, index, photos, samples, tree, wds_pack
+from tests.storage.test_local import disk_events  # noqa: F401
 from tools.bucket import Bucket
 from wdsload import ShardWriter, WdsloadError, pack
 from wdsload.format import ShardReader, open_catalog
@@ -159,6 +160,49 @@ def test_overwrite_removes_the_old_dataset_and_nothing_else(pets, out, old_index
     assert list(samples(out).values()) == [{"cls": b"1"}]
     assert contents(out)["notes.txt"] == b"mine"
     assert [name for name in contents(out) if "shard-" in name] == []
+
+
+def test_the_new_dataset_is_on_the_disk_before_the_old_one_goes(pets, out, disk_events):  # noqa: F811
+    pack(pets, out)
+    old = (out / "shard-000000.tar").stat().st_ino
+    disk_events.clear()
+    pack(pets, out, overwrite=True, shard_samples=12)
+    new = [path.stat().st_ino for path in out.rglob("shard2-*")]
+    index_file = (out / "shardindex.json").stat().st_ino
+
+    def last(*event):
+        return len(disk_events) - disk_events[::-1].index(event)
+
+    assert len(new) >= 4
+    assert max(last("fsync", file) for file in new) < last("replace", index_file)
+    assert last("fsync", index_file) <= disk_events.index(("remove", old))
+
+
+def attachments_of(folder):
+    """The names of the files in `.wdsload/`, which must be just those that the index lists."""
+    catalog = open_catalog(str(folder), Storage())
+    listed = [*catalog.attachments, *(a for shard in catalog.shards for a in shard.attachments)]
+    names = sorted(os.path.basename(each.url) for each in listed if each.size)
+    assert names == sorted(os.listdir(folder / ".wdsload"))
+    return names
+
+
+def test_no_file_beside_the_shards_goes_stale(pets, out, tmp_path):
+    pack(pets, out, shard_samples=6)
+    first = attachments_of(out)
+    pack(pets, out, append=True, key_prefix="more/")
+    assert len(attachments_of(out)) > len(first)
+    pack(pets, out, overwrite=True)
+    assert set(attachments_of(out)).isdisjoint(name for name in first if "shard" in name)
+
+
+def test_resuming_writes_again_a_shard_whose_attachment_is_gone(pets, out, tmp_path):
+    pack(pets, tmp_path / "whole", shard_samples=4)
+    with pytest.raises(Killed), dying_after(8):
+        pack(pets, out, shard_samples=4, jobs=1)
+    next((out / ".wdsload").glob("shard-000000.*")).unlink()
+    pack(pets, out, shard_samples=4)
+    assert contents(out) == contents(tmp_path / "whole")
 
 
 def test_a_failed_overwrite_does_not_license_the_next_job(pets, out, tmp_path):

@@ -113,6 +113,14 @@ def test_parquet_with_embedded_files_and_class_names(src, out):
     assert classes(out) == ["z", "a"]
 
 
+def test_a_folder_of_parquet_files_keeps_its_splits_apart(src, out):
+    src.mkdir()
+    for name in ("test-0", "train-0", "train-1"):
+        pq.write_table(pa.table({"text": [name]}), src / f"{name}-of-2.parquet")
+    pack(src, out)
+    assert [len(samples(out / split)) for split in ("train", "test")] == [2, 1]
+
+
 def test_each_file_column_is_a_field(src, out):
     files = {"a/1.npy": "1", "a/2.npy": "2", "a/m.nii.gz": "m"}
     tree(src, files | {"m.csv": "t1,T2,mask_path,caption\na/1.npy,a/2.npy,a/m.nii.gz,hi\n"})
@@ -200,7 +208,7 @@ def test_one_file_with_several_captions_and_loose_quotes(manifest, out):
         ("m.jsonl", JSONL + "3\n", "line 3: it is not an object"),
         ("m.jsonl", JSONL + '{"image": "im/b.jpg", "image": "im/é.jpg"}', "line 3: .* two values"),
         ("m.jsonl", JSONL + '{"a": %s}' % ("[" * 900 + "]" * 900), "line 3: .* nested more than"),
-        ("m.json", "[" * 10**5, "nested more than 200"),
+        ("m.json", "[" * 10**5, "nested more than 256"),
         ("m.json", json.dumps(ROWS, indent=1).replace('"cat"', "cat"), "line 12: it is not JSON"),
         ("m.json", json.dumps({"train": ROWS, "val": ROWS}), "several lists of rows: train, val"),
         ("m.csv", 'id,text\n1,"open\n2,b\n3,c\n', "line 2: a quote opens"),

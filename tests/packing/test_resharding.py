@@ -70,3 +70,8 @@ def test_shards_are_never_replaced_in_place(pets, out):
     with pytest.raises(WdsloadError, match="never changed"):
         pack(out, out, overwrite=True)
     assert contents(out) == before
+
+
+def test_every_name_of_a_shard_is_one(src, out):
+    write_tar(src / "a.txz", "0.a 1.a", "w:xz")
+    assert pack(src, out).samples == 2

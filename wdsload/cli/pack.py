@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wdsload.arguments import format_size
-from wdsload.cli.terminal import clean, console, progress, reports_errors, storage_options
+from wdsload.cli.terminal import (
+    Unexpanded,
+    clean,
+    console,
+    progress,
+    reports_errors,
+    storage_options,
+)
 
 if TYPE_CHECKING:
     from wdsload.packing import Summary
@@ -43,7 +50,10 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     return click.option(name, type=int, metavar=metavar, help=text)
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.command(
+    cls=Unexpanded,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="wdsload")
 @click.argument("source")
 @click.argument("dest")
@@ -60,12 +70,13 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     help="Set samples aside in DEST/NAME, as in val=0.1. The rest go to DEST/train.",
 )
 @click.option("--group-by", metavar="COLUMN", help="Keep samples with one value in one split.")
+@click.option("--like", metavar="DATA", help="Follow this dataset's order and shards, by key.")
 @click.option("--key-prefix", default="", metavar="TEXT", help="Put this before every key.")
 @click.option(
     "--layout",
-    type=click.Choice(["auto", "classes", "stems"]),
+    type=click.Choice(["auto", "classes", "stems", "fields"]),
     default="auto",
-    help="Whether a folder's subfolders are classes.",
+    help="What subfolders are: classes, only part of the key, or fields.",
 )
 @click.option(
     "--column",
@@ -97,7 +108,7 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
 @_flag("--upright", "Turn images as their EXIF orientation says.")
 @_flag("--tile", "Add JPEG restart markers, so that a crop decodes faster. Lossless.")
 @_flag("--check-images", "Check that every image decodes.")
-@_flag("--to-npy", "Convert .pt and .pth files, and pickles if allowed, to .npy.")
+@_flag("--to-npy", "Convert .pt, .pth and NIfTI files, and pickles if allowed, to .npy.")
 @_flag("--allow-pickle", "Load pickles, which can run code, and convert them to .npy.")
 @click.option("--map", metavar="FILE.py:FUNCTION", help="Pass each sample through a function.")
 @click.option(
@@ -123,6 +134,7 @@ def main(source: str, dest: str, **options: Any) -> None:
       photos/                     class folders, or files that share a stem
       'scenes/{key}/{field}.png'  a path pattern
       scans.csv                   a manifest: CSV, JSON Lines, Parquet or a spreadsheet
+      instances_train2017.json    COCO annotations
       'old/{000..099}.tar'        tar shards, local or in a bucket
     """
     from wdsload.packing import pack  # here, so that --help is quick

@@ -11,6 +11,7 @@ from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.packing import options
 from wdsload.packing.convert import Conversions, ImageOptions
 from wdsload.packing.destination import destination_url
+from wdsload.packing.like import Template
 from wdsload.packing.packer import Packer, Progress
 from wdsload.packing.sources import SourceOptions, open_source
 from wdsload.packing.summary import Summary
@@ -29,6 +30,7 @@ def pack(
     shard_samples: int | None = None,
     split: Mapping[str, float] | None = None,
     group_by: str | None = None,
+    like: Any = None,
     key_prefix: str = "",
     layout: str = "auto",
     columns: Mapping[str, str] | None = None,
@@ -72,13 +74,18 @@ def pack(
             "--append cannot tell which split an earlier job gave each group, so --group-by would "
             "not hold. Pack all the samples again, with --overwrite."
         )
+    if like is not None and (split or append or shard_size or shard_samples):
+        raise UsageError(
+            "--like takes the order and the shards from that dataset. Leave out --split, --append, "
+            "--shard-size and --shard-samples."
+        )
     if processes and ray:
         raise UsageError("Choose one of --processes and --ray.")
     if not (map is None or isinstance(map, str) or callable(map)):
         raise UsageError(f"map must be a function or 'file.py:function', not {map!r}.")
     if isinstance(map, str) and os.path.isfile(map.rpartition(":")[0]):
         map = os.path.abspath(map)  # a Ray task starts in another folder
-    if shard_size is None and shard_samples is None:
+    if shard_size is None and shard_samples is None and like is None:
         shard_size = DEFAULT_SHARD_SIZE
     images = ImageOptions(
         shorter_side=options.optional_number("shorter_side", shorter_side),
@@ -122,8 +129,9 @@ def pack(
         max_member_size=parse_size("max_member_size", max_member_size),
         scratch=settings.scratch,
     )
+    template = None if like is None else Template(like, storage)
     with closing(
-        Packer(open_source(source, how, storage), url, storage, settings, progress)
+        Packer(open_source(source, how, storage), url, storage, settings, template, progress)
     ) as packer:
         summary = packer.run()
     if storage_options and not is_local(url):

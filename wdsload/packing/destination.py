@@ -153,7 +153,11 @@ class Destination:
             self.journal = journal
             attachments = self._storage.list(join(self.url, FOLDER))
             sizes = self._files | {basename(entry.url): entry.size for entry in attachments}
-            journal.done = {n: done for n, done in journal.done.items() if _is_whole(done, sizes)}
+            journal.done = {
+                name: done
+                for name, done in journal.done.items()
+                if all(sizes.get(basename(url), 0) == size for url, size in _files_of(done.shard))
+            }
             return
         elif journal:
             self._delete_shards_of(journal)
@@ -206,14 +210,17 @@ class Destination:
             shuffled = not shards and kept.shuffled
             shards = [*kept.shards, *shards]
             fields.update(kept.fields or ())
-        if self._files.keys() & {INDEX_NAME} or self.journal.replaces:
+        if INDEX_NAME in self._files or self.journal.replaces:
             self.journal.save(self._storage, self.url)  # so that `_committed` can tell
+            # After a power cut the index must not list shards that never reached the disk.
+            new = [outcome.shard for outcome in outcomes if outcome.shard]
+            self._storage.sync(url for shard in new for url, size in _files_of(shard) if size)
         write_index(
             self._storage,
             self.url,
             shards,
             fields=sorted(fields),
-            classes=classes if "cls" in fields else None,
+            classes=classes if fields & {"cls", "labels.npy"} else None,
             shuffled=shuffled,
             extra=job and {"job": job},
             attachments=kept.attachments if kept else (),
@@ -226,6 +233,8 @@ class Destination:
         """Deletes what the index no longer lists, and last the journal."""
         if self.unfinished:
             write_config(self._storage, self.url, {"train": self.shard_names()})
+            if self.unfinished.replaces:
+                self._storage.sync([join(self.url, INDEX_NAME)])
             for name in self.unfinished.replaces:
                 if name in self._files and name not in self._listed:
                     self._delete(name)
@@ -276,11 +285,9 @@ class Destination:
         self._files.pop(name, None)
 
 
-def _is_whole(outcome: Outcome, sizes: dict[str, int]) -> bool:
-    """Whether the shard and every file that goes with it are there. An empty one is not stored."""
-    shard = outcome.shard
+def _files_of(shard: Shard | None) -> list[tuple[str, int | None]]:
+    """The URL and size of a shard and of each file beside it. One of size 0 is not stored."""
     if shard is None or shard.sidecar is None:
-        return True
+        return []
     files = [(shard.url, shard.size), (shard.sidecar.url, shard.sidecar.size)]
-    files += [(attachment.url, attachment.size) for attachment in shard.attachments]
-    return all(sizes.get(basename(url), 0) == size for url, size in files)
+    return files + [(attachment.url, attachment.size) for attachment in shard.attachments]

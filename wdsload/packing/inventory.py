@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wdsload.errors import UsageError
+from wdsload.errors import SampleError, UsageError
 from wdsload.format import Catalog, ShardReader
 from wdsload.packing.layout import Integers, assign_splits, repeats
+from wdsload.packing.like import Template
 from wdsload.packing.listing import Listing, text_hash
 from wdsload.packing.records import Bad, RecordSource
 from wdsload.packing.samples import legal_key
@@ -60,19 +61,31 @@ def take_inventory(
     key_prefix: str,
     first_number: int,
     skip_bad: bool,
+    template: Template | None,
     progress: Callable[[int], None],
 ) -> Inventory:
     found = Inventory()
     sides = array("Q")  # the hash of each sample's group, or the position of its own split
-    for record in source.records:
+
+    def skip(bad: Bad) -> None:
+        if not skip_bad:
+            raise bad.error()
+        found.skipped.append(bad)
+
+    for seen, record in enumerate(source.records):
         if isinstance(record, Bad):
-            if not skip_bad:
-                raise record.error()
-            found.skipped.append(record)
+            skip(record)
             continue
         number = len(listing)
-        key = f"{first_number + number:09d}" if record.key is None else record.key
-        listing.add(record, legal_key(key_prefix + key) if key_prefix else key)
+        key = record.key or f"{seen if template else first_number + number:09d}"
+        stored, position = legal_key(key_prefix + key) if key_prefix else key, None
+        if template:
+            try:
+                stored, position = template.place(stored)
+            except SampleError as error:
+                skip(Bad(record.origin, str(error)))
+                continue
+        listing.add(record, stored, position)
         for name in record.fields:
             found.fields[name] += 1
         if record.label is not None:
@@ -91,6 +104,8 @@ def take_inventory(
             f"No samples were found in {source.description[0]}.{first} Check the source."
         )
 
+    if template:
+        found.skipped += template.missing(allowed=skip_bad)
     order = listing.order()
     if not splits:
         found.splits = [order]

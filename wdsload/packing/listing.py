@@ -7,6 +7,7 @@ a global shuffle costs one sequential write and one forward read.
 
 import marshal
 import tempfile
+import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from wdsload.format import sample_size
 from wdsload.packing.records import Record
 
 RUN_SIZE = 64 * 10**6
+PIECE_SIZE = 256 * 10**6
 _MARSHAL_VERSION = 2  # the last whose bytes depend on the values alone
 _BYTES_OVERHEAD = 100  # what Python spends on holding one record of a run
 
@@ -47,6 +49,7 @@ class Listing:
         self._lengths = array("q")
         self._run: list[bytes] = []
         self._run_size = 0
+        self._reading = threading.Lock()
         with self._explained():
             # It has no name, so not even a kill leaves it behind.
             self._file = tempfile.TemporaryFile(dir=self._scratch, buffering=1 << 16)  # noqa: SIM115
@@ -54,8 +57,11 @@ class Listing:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def add(self, record: Record, key: str) -> None:
-        """Stores `record` under `key`, which may differ from its own by a number or prefix."""
+    def add(self, record: Record, key: str, position: int | None = None) -> None:
+        """Stores `record` under `key`, which may differ from its own by a number or prefix.
+
+        `position` is its place in the order, where that is given and not drawn.
+        """
         sizes = {} if record.label is None else {"cls": 1}
         for name, value in record.fields.items():
             if isinstance(value, bytes):
@@ -68,7 +74,9 @@ class Listing:
         self.stamps.update(frozen)
 
         number = len(self.sizes)
-        if self._seed is not None:
+        if position is not None:
+            number = position
+        elif self._seed is not None:
             number = xxhash.xxh3_64_intdigest(number.to_bytes(8, "little"), self._seed)
         self.priorities.append(number)
         self.sizes.append(sample_size(key, sizes))
@@ -102,11 +110,17 @@ class Listing:
         found = [b""] * len(numbers)
         offsets = np.asarray(self._offsets)[numbers]
         lengths = np.asarray(self._lengths)[numbers].tolist()
-        with self._explained():
+        with self._explained(), self._reading:
             for row in np.argsort(offsets).tolist():
                 self._file.seek(offsets[row])
                 found[row] = self._file.read(lengths[row])
         return found
+
+    def in_pieces(self, numbers: NDArray[np.int64]) -> Iterator[bytes]:
+        """As `frozen`, but a shard larger than the usual ones is not held whole."""
+        pieces = np.cumsum(np.asarray(self._lengths)[numbers]) // PIECE_SIZE
+        for piece in np.split(numbers, np.flatnonzero(np.diff(pieces)) + 1):
+            yield from self.frozen(piece)
 
     def record(self, number: int) -> Record:
         return thaw(self.frozen(np.array([number]))[0])

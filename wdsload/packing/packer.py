@@ -13,6 +13,7 @@ from wdsload.packing.destination import Destination
 from wdsload.packing.hugging_face import write_config
 from wdsload.packing.inventory import Inventory, refuse_known_keys, rename_repeats, take_inventory
 from wdsload.packing.layout import Integers, cut_shards
+from wdsload.packing.like import Template
 from wdsload.packing.listing import Listing, text_hash
 from wdsload.packing.options import PackOptions, extend_classes
 from wdsload.packing.records import RecordSource
@@ -37,6 +38,7 @@ class Packer:
         url: str,
         storage: Storage,
         settings: PackOptions,
+        template: Template | None,
         progress: Progress | None,
     ) -> None:
         self._source, self._storage, self._settings = source, storage, settings
@@ -46,6 +48,10 @@ class Packer:
                 f"The source is split already, into {' and '.join(source.splits)}. Leave out "
                 "--split, or pack one of those folders."
             )
+        self._template = template
+        if template and source.splits:
+            raise UsageError("--like follows one dataset. Pack each split of the source by itself.")
+        source.folders += template.folders if template else []
         self._splits = list(settings.shares) or source.splits
         urls = [join(url, name) for name in self._splits]
         source.refuse_destinations([url, *urls])
@@ -81,6 +87,7 @@ class Packer:
             key_prefix=settings.key_prefix,
             first_number=sum(shard.samples or 0 for old in kept for shard in old.shards),
             skip_bad=settings.skip_bad,
+            template=self._template,
             progress=lambda done: self._progress("listing", done, None),
         )
         classes = found.classes(settings.classes or self._source.classes)
@@ -88,11 +95,18 @@ class Packer:
             classes = extend_classes(old, classes, renumbers=bool(found.labels))
         numbers = {name: number for number, name in enumerate(classes or ())}
         options = TaskOptions(
-            settings.conversions, numbers, settings.skip_bad, self._storage, self._builders
+            settings.conversions,
+            numbers,
+            settings.skip_bad,
+            self._storage,
+            self._builders,
+            keeps_keys=bool(self._template),
         )
         trial = try_samples(listing, options, list(found.fields), jobs)
 
         identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
+        if self._template:
+            identity["options"] += self._template.identity
         job = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
         summary = Summary(self._source.description, classes=classes, examples=trial.examples)
         summary.inputs = +self._source.inputs
@@ -117,7 +131,7 @@ class Packer:
         if not settings.dry_run:
             self._tidy_up()
         doubts = found.lookalike_labels() + found.misnumbered_labels(classes)
-        summary.notes[:0] = self._source.notes + doubts
+        summary.notes[:0] = self._source.warnings() + doubts
         for note in summary.notes:
             log.warning("%s", note)
         return summary
@@ -144,7 +158,10 @@ class Packer:
         parts: dict[Destination, list[Integers]] = {}
         for dest, numbers in zip(self._dests, found.splits, strict=True):
             sizes = trial.estimate(np.asarray(listing.sizes)[numbers])
-            cuts = cut_shards(sizes, settings.shard_size, settings.shard_samples)
+            if self._template:
+                cuts = self._template.cuts()
+            else:
+                cuts = cut_shards(sizes, settings.shard_size, settings.shard_samples)
             summary.parts.append(Part(dest.where, len(numbers), len(cuts), int(sizes.sum())))
             if (
                 dest.was_finished_by(job)
@@ -203,8 +220,9 @@ class Packer:
         if len(dests) == len(self._dests):  # else it was written before the first index
             summary.report = self._top.write_report(skipped, any(dest.kept for dest in dests))
         summary.notes += notes_on(counts, summary)
+        shuffled = self._template.shuffled if self._template else self._settings.shuffle
         for dest in dests:
-            dest.commit(summary.classes, self._settings.shuffle, job, self._builders)
+            dest.commit(summary.classes, shuffled, job, self._builders)
         if self._splits and self._settings.overwrite:
             summary.notes += [
                 f"{name} in {self._top.where} is from an earlier job, and may overlap the others."

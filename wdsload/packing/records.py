@@ -12,6 +12,7 @@ from wdsload.format import Shard
 from wdsload.storage import is_local, redact
 
 File = tuple[str, int, int]  # path, size and time of change, when it was listed
+USED = "files of samples"  # in `RecordSource.inputs`
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
@@ -50,6 +51,20 @@ class RecordSource:
     inputs: Counter[str] = field(default_factory=Counter)  # each line or file, by what it was
     folders: list[str] = field(default_factory=list)  # packing into these would change the source
     tree: str | None = None  # and so would packing anywhere under this
+    examples: dict[str, list[str]] = field(default_factory=dict)  # of files that were passed over
+
+    def pass_over(self, reason: str, paths: list[str]) -> None:
+        if paths:
+            self.inputs[reason] += len(paths)
+            examples = self.examples.setdefault(reason, [])
+            examples += paths[: 5 - len(examples)]
+
+    def warnings(self) -> list[str]:
+        """After the last record."""
+        return [
+            f"Passed over {reason}: {self.inputs[reason]:,}, such as {', '.join(paths)}."
+            for reason, paths in self.examples.items()
+        ] + self.notes
 
     def refuse_destinations(self, urls: list[str]) -> None:
         folders = {_canonical(folder) for folder in self.folders}
@@ -80,6 +95,16 @@ def stat_file(path: str) -> File:
     if not stat.S_ISREG(status.st_mode):
         raise SampleError(f"{path} is not a regular file")
     return path, status.st_size, status.st_mtime_ns
+
+
+def stat_fields(folder: str, files: list[tuple[str, str]]) -> dict[str, bytes | File]:
+    """`files` are pairs of a field and a name. `folder` ends in a separator."""
+    fields: dict[str, bytes | File] = {}
+    for name, path in files:
+        if name in fields:
+            raise SampleError(f"{path} and another file of its stem are both the field {name!r}")
+        fields[name] = stat_file(folder + path)
+    return fields
 
 
 def read_file(file: File) -> bytes:

@@ -67,7 +67,7 @@ def write_shards(
         at_once, threads = _share_threads(jobs, room, options.conversions.computes)
 
     work = partial(run_task, options)
-    tasks = _tasks(shards, listing, suffixes, threads)
+    tasks = _tasks(shards, listing, suffixes, threads, in_process=runner == "threads")
     try:
         with closing(run_tasks(work, tasks, runner, at_once, advance)) as outcomes:
             for number, outcome in outcomes:
@@ -93,14 +93,19 @@ def _share_threads(jobs: int, room: int, computes: bool) -> tuple[int, int]:
 
 
 def _tasks(
-    shards: list[_Shard], listing: Listing, suffixes: Mapping[int, str], threads: int
+    shards: list[_Shard],
+    listing: Listing,
+    suffixes: Mapping[int, str],
+    threads: int,
+    in_process: bool,
 ) -> Iterator[ShardTask]:
     renamed = np.zeros(len(listing), bool)
     renamed[list(suffixes)] = True
     for _, url, numbers in shards:
         rows = np.flatnonzero(renamed[numbers]).tolist()
         own = {row: suffixes[int(numbers[row])] for row in rows}
-        yield ShardTask(url, listing.frozen(numbers), own, threads)
+        records = listing.in_pieces(numbers) if in_process else listing.frozen(numbers)
+        yield ShardTask(url, records, own, threads)
 
 
 def _check_shared(options: TaskOptions, url: str) -> None:

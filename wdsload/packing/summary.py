@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from wdsload.packing.boxes import BOX_NOTES
+from wdsload.packing.convert import conversion_notes
 from wdsload.packing.sources.names import is_image
 from wdsload.storage import redact
 
@@ -92,17 +94,12 @@ class Summary:
 
 
 def notes_on(counts: Counter[str], summary: Summary) -> list[str]:
-    notes = {
-        f"Samples skipped as bad: {summary.skipped:,}. They are listed in {summary.report}.": (
-            summary.skipped
-        ),
-        f"Samples that the map function left out: {counts['dropped']:,}.": counts["dropped"],
-        f"JPEGs that jpegtran does not take, stored untiled: {counts['untiled']:,}.": (
-            counts["untiled"]
-        ),
-        f"Images that an EXIF tag says to turn or mirror: {counts['oriented']:,}. They load as "
-        "stored; pack with --upright to turn them.": counts["oriented"],
-    }
-    others = sorted(counts.keys() - {"dropped", "untiled", "oriented"})  # these word themselves
-    notes |= {f"{event}: {counts[event]:,}.": counts[event] for event in others}
-    return [note for note, count in notes.items() if count]
+    """What happened while the shards were written."""
+    notes = conversion_notes(counts)
+    notes += [note.format(counts[event]) for event, note in BOX_NOTES.items() if counts[event]]
+    if summary.skipped:
+        skipped = (
+            f"Samples skipped as bad: {summary.skipped:,}. They are listed in {summary.report}."
+        )
+        notes.insert(0, skipped)
+    return notes

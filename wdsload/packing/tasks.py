@@ -29,12 +29,13 @@ class TaskOptions:
     skip_bad: bool
     storage: Storage
     builders: Sequence[type[Builder]]  # of the files beside each shard
+    keeps_keys: bool  # a map function may not rename, drop or multiply samples
 
 
 @dataclass(frozen=True)
 class ShardTask:
     url: str
-    records: list[bytes]  # frozen, in the order of writing
+    records: Iterable[bytes]  # frozen, in the order of writing
     suffixes: Mapping[int, str]  # by position, for keys that came before
     threads: int  # to convert on; 0 for the task's own
 
@@ -77,7 +78,13 @@ def prepare(options: TaskOptions, item: tuple[bytes, str]) -> Prepared:
         }
         if record.label is not None:
             fields["cls"] = b"%d" % options.class_numbers[record.label]
-        return convert(f"{record.key}{item[1]}", fields, options.conversions, events), events
+        key = f"{record.key}{item[1]}"
+        samples = convert(key, fields, options.conversions, events)
+        if options.keeps_keys and [own for own, _ in samples] != [key]:
+            raise SampleError(
+                "with --like, the map function must return one sample of the same key"
+            )
+        return samples, events
     except SampleError as error:
         bad = Bad(record.origin, str(error))
         if not options.skip_bad:

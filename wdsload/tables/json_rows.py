@@ -10,7 +10,7 @@ from wdsload.errors import UsageError
 from wdsload.tables.lines import TextFile
 from wdsload.tables.table import BadRow, Row, Table, names_a_file
 
-MAX_DEPTH = 200
+MAX_DEPTH = 256  # as for decoding
 _TOO_DEEP = f"its lists and objects are nested more than {MAX_DEPTH} deep"
 _BETWEEN = re.compile(r"(?<=[\]}])\n(?=[\[{])")  # two values with no comma between them
 _WRAPPERS = ("data", "rows", "records", "items", "samples")

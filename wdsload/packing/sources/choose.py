@@ -1,22 +1,27 @@
 """Telling what kind of source was named."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from wdsload.errors import NotFoundError, UsageError
 from wdsload.format import INDEX_NAME, JOURNAL_NAME, is_shard_name
 from wdsload.packing.records import RecordSource
+from wdsload.packing.sources.coco import find_coco, is_coco, open_coco
+from wdsload.packing.sources.field_folders import open_field_folders
 from wdsload.packing.sources.folders import open_folder
+from wdsload.packing.sources.librispeech import is_librispeech, open_librispeech
 from wdsload.packing.sources.manifest import open_manifest
 from wdsload.packing.sources.names import is_junk
 from wdsload.packing.sources.patterns import is_pattern, open_pattern
 from wdsload.packing.sources.python import open_python
 from wdsload.packing.sources.shards import open_shards
+from wdsload.packing.sources.subfolders import HELD_OUT, TRAINING
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, redact
 from wdsload.tables import is_table
 
-LAYOUTS = ("auto", "classes", "stems")
+LAYOUTS = ("auto", "classes", "stems", "fields")
 
 
 @dataclass(frozen=True)
@@ -38,21 +43,49 @@ def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSour
     for given, name, needs in (
         (how.layout != "auto", "--layout", "a folder"),
         (how.columns, "--column", "a manifest"),
-        (how.root, "--root", "a manifest"),
+        (how.root and kind != "COCO annotations", "--root", "a manifest"),
         (how.encoding, "--encoding", "a manifest"),
         (how.fields, "fields=", "a Python object"),
     ):
         if given and kind != needs:
             raise UsageError(f"{name} is for {needs}, and this source is {kind}. Leave it out.")
     if kind == "a folder":
-        return open_folder(urls[0], how.layout, how.group_by)
+        return _open_folder(urls[0], how.layout, how.group_by)
+    if kind == "COCO annotations":
+        return open_coco(urls, how.root, how.group_by)
     if kind == "a pattern":
         return open_pattern(urls[0], how.group_by)
     if kind == "a manifest":
-        return open_manifest(urls, how.columns, how.root, how.encoding, how.group_by)
+        return open_manifest(
+            urls, how.columns, how.root, how.encoding, how.group_by, _splits_of(source, urls)
+        )
     if kind == "shards":
         return open_shards(source, storage, how.max_member_size, how.group_by, how.scratch)
     return open_python(source, how.fields, how.group_by)
+
+
+def _open_folder(root: str, layout: str, group_by: str | None) -> RecordSource:
+    if layout == "auto" and (annotations := find_coco(root)):
+        return open_coco(annotations, None, group_by, tree=root)
+    if layout == "auto" and is_librispeech(root):
+        return open_librispeech(root, group_by)
+    if group_by not in (None, "folder"):
+        raise UsageError(
+            f"A folder has no column {group_by!r} to group by. Use --group-by folder to keep each "
+            "folder's files together, or a path pattern such as 'data/{patient}/{key}.png'."
+        )
+    if layout == "fields":
+        return open_field_folders(root, by_folder=group_by is not None)
+    return open_folder(root, layout, by_folder=group_by is not None)
+
+
+def _splits_of(source: Any, manifests: list[str]) -> list[str] | None:
+    """Hugging Face keeps the files of all splits in one folder: `train-00000-of-00002.parquet`."""
+    names = [re.split(r"[-.]", os.path.basename(path))[0] for path in manifests]
+    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    return (
+        names if is_folder and len(set(names)) > 1 and set(names) <= TRAINING | HELD_OUT else None
+    )
 
 
 def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str]]:
@@ -71,7 +104,7 @@ def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str
         if remote := [url for url in urls if not is_local(url)]:
             raise UsageError(f"{redact(remote[0])}: a manifest must be local. Download it first.")
         if all(map(os.path.isfile, urls)):
-            return "a manifest", urls
+            return "COCO annotations" if all(map(is_coco, urls)) else "a manifest", urls
     if len(urls) == 1 and is_local(urls[0]) and os.path.isdir(urls[0]):
         names = sorted(name for name in os.listdir(urls[0]) if not is_junk(name))
         if layout != "auto":
@@ -92,6 +125,8 @@ def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str
 
 def _holds_shards(folder: str) -> bool:
     """img2dataset keeps two other files beside each shard; one archive among photos is a stray."""
+    if os.path.isdir(os.path.join(folder, ".nv-meta")):  # Energon's shards may be a level down
+        return True
     try:
         names = [name for name in os.listdir(folder) if not is_junk(name)]
     except OSError:

@@ -1,21 +1,31 @@
 """From file names to keys and fields."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 
-from wdsload.codecs.images import IMAGE_EXTENSIONS
+from wdsload.codecs.extensions import IMAGE_EXTENSIONS
 
 _JUNK = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "icon\r"}
 _JUNK |= {"lost+found", "$recycle.bin", "system volume information"}
 _SPELLINGS = {"jpeg": "jpg", "jpe": "jpg", "jfif": "jpg"}
 _COMPRESSED = {"gz", "bz2", "xz", "zst"}
-_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_PAPERS = {"readme", "license", "licence", "citation"}
+_DOCUMENTS = {"txt", "md", "rst", "pdf", "html", "log", "json", "jsonl", "xml", "yaml", "yml"}
+_DOCUMENTS |= {"csv", "tsv", "parquet", "xlsx", "py", "sh", "ipynb", "zip", "tar", "tgz", "cache"}
 NO_EXTENSION = "bin"
 
 
 def is_junk(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _JUNK
+
+
+def is_paper(name: str) -> bool:
+    """A README, a licence or the like."""
+    return name.partition(".")[0].lower() in _PAPERS
+
+
+def is_document(name: str) -> bool:
+    """Text, a table, a script or an archive: what may lie among photos without being one."""
+    return split_extension(name)[1].partition(".")[0] in _DOCUMENTS or is_paper(name)
 
 
 def is_image(field: str) -> bool:
@@ -38,30 +48,3 @@ def split_extension(name: str) -> tuple[str, str]:
 def field_word(text: str) -> str:
     """A column's or folder's name as part of a field's name."""
     return re.sub(r"[^\w-]+", "_", text.lower()).strip("_")
-
-
-def stems_and_fields(names: Sequence[str]) -> list[tuple[str, str]]:
-    """For the files of one folder.
-
-    A word before the extension joins the field where the folder shows that it is one: beside
-    `a.jpg`, as in `a.seg.png`, or again and again, as in `a.left.jpg`, `a.right.jpg`, `b.left.jpg`.
-    """
-    parts = [split_extension(name) for name in names]
-    stems = {stem for stem, _ in parts}
-    dotted = {
-        stem: (base, word)
-        for stem in stems
-        for base, _, word in [stem.rpartition(".")]
-        if base and _WORD.fullmatch(word)
-    }
-    if not dotted:
-        return parts
-    bases = Counter(base for base, _ in dotted.values())
-    shared = Counter(word for base, word in dotted.values() if bases[base] > 1)
-    words = {word for word, count in shared.items() if count > 1 and 2 * count > len(bases)}
-    words |= {word for base, word in dotted.values() if base in stems}
-    for number, (stem, extension) in enumerate(parts):
-        base, word = dotted.get(stem, ("", ""))
-        if word in words:
-            parts[number] = base, f"{word.lower()}.{extension}"
-    return parts

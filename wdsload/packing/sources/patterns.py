@@ -7,11 +7,12 @@ from itertools import groupby
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
-from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
-from wdsload.packing.sources.folders import walk_files
+from wdsload.packing.records import USED, Bad, File, Record, RecordSource, stat_file
 from wdsload.packing.sources.names import field_word, split_extension
+from wdsload.packing.sources.walking import place_in, walk_files
 
 _TOKEN = re.compile(r"\{([A-Za-z_]\w*)\}|\*\*/|\*|\?")
+_UNMATCHED = "files that the pattern does not match"
 _LABELS = ("class", "label")
 
 
@@ -35,18 +36,24 @@ def open_pattern(pattern: str, group_by: str | None) -> RecordSource:
     levels = None if "**" in text else text.count("/", cut)
 
     def records() -> Iterator[Record | Bad]:
-        found, others = _match_all(root, levels, expression, names)
+        found = _match_all(root, levels, expression, names, source)
+        others = source.examples.pop(_UNMATCHED, [])
         if not found:
             raise UsageError(
                 f"No file matches {pattern}"
                 + (f", though {root} holds files such as {others[0]}" if others else "")
                 + ". Check the pattern, and put it in quotes."
             )
+        # Files of another kind were left out on purpose. Those of the same kind may not have been.
+        if others and os.path.splitext(others[0])[1] == os.path.splitext(found[0])[1]:
+            source.examples[_UNMATCHED] = others
+        source.inputs[USED] = len(found)
         for name, lines in groupby(found, lambda line: line.partition("\0")[0]):
             paths = [line.partition("\0")[2] for line in lines]
             yield _record(root, expression, name, paths, group_by)
 
-    return RecordSource([f"files that match {pattern}"], records())
+    source = RecordSource([f"files that match {pattern}"], records())
+    return source
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -77,20 +84,23 @@ def _match(expression: re.Pattern[str], path: str) -> re.Match[str] | None:
 
 
 def _match_all(
-    root: str, levels: int | None, expression: re.Pattern[str], names: list[str]
-) -> tuple[list[str], list[str]]:
+    root: str,
+    levels: int | None,
+    expression: re.Pattern[str],
+    names: list[str],
+    source: RecordSource,
+) -> list[str]:
     """Sorted lines of sample name and path, which is the leanest way to hold a million."""
     found: list[str] = []
-    others: list[str] = []
-    for folder, files in walk_files(root, levels):
-        place = os.path.join(folder, "")[len(os.path.join(root, "")) :].replace(os.sep, "/")
+    for folder, files in walk_files(root, source.inputs, levels):
+        place = place_in(root, folder)
         for file in files:
             if match := _match(expression, place + file):
                 found.append("/".join(match[name] for name in names) + f"\0{place}{file}")
-            elif not others:
-                others.append(place + file)
+            else:
+                source.pass_over(_UNMATCHED, [place + file])
     found.sort()
-    return found, others
+    return found
 
 
 def _record(

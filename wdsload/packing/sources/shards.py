@@ -1,4 +1,4 @@
-"""Existing tar shards, read front to back."""
+"""Existing tar shards, or a saved view of them, read front to back."""
 
 import json
 import tempfile
@@ -8,33 +8,44 @@ from typing import IO, Any
 
 import numpy as np
 
-from wdsload.errors import DamageError, UsageError
-from wdsload.format import Shard, ShardReader, escape_key, open_catalog, split_name
+from wdsload.codecs.encode import encode_field, extension_for
+from wdsload.columns.files import ADDED
+from wdsload.columns.saving import open_view
+from wdsload.columns.views import View
+from wdsload.errors import DamageError, SampleError, UsageError
+from wdsload.format import Shard, ShardReader, escape_key, split_name
 from wdsload.packing.records import Bad, Record, RecordSource
 from wdsload.packing.samples import is_metadata
+from wdsload.packing.sources.names import field_word
 from wdsload.storage import Storage, is_pipe, parent, redact
 
 _BLOCK_SIZE = 8 * 10**6
 _IN_MEMORY = 64 * 10**6
 
 Fields = dict[str, bytes]
+Item = tuple[str, Fields] | Exception
 
 
 def open_shards(
     source: Any, storage: Storage, max_member_size: int, group_by: str | None, scratch: str | None
 ) -> RecordSource:
-    catalog = open_catalog(source, storage)
+    view = open_view(source, storage, max_member_size)
+    catalog, is_view = view.catalog, view.kept is not None or view.joins or view.fields
     reader = ShardReader(storage, max_member_size)
     labels = {b"%d" % number: name for number, name in enumerate(catalog.classes or ())}
     if len(set(labels.values())) < len(labels):  # ImageNet has two cranes
         labels = {}
 
+    def read(number: int, shard: Shard) -> Iterator[Item]:
+        if is_view:
+            return _of_view(view, number, max_member_size)
+        return _indexed(reader, shard) if shard.seekable else _regrouped(reader, shard, scratch)
+
     def records() -> Iterator[Record | Bad]:
-        for shard in catalog.shards:
+        for number, shard in enumerate(catalog.shards):
             where = redact(shard.url)
-            read = _indexed(reader, shard) if shard.seekable else _regrouped(reader, shard, scratch)
-            for item in read:
-                if isinstance(item, DamageError):
+            for item in read(number, shard):
+                if isinstance(item, Exception):
                     yield Bad(where, str(item).removeprefix(where).lstrip(",: "))
                     continue
                 key, fields = item
@@ -45,11 +56,18 @@ def open_shards(
                     del fields["cls"]
                 yield Record(_writable(key), dict(fields), origin, label, group)
 
+    notes = []
+    if any(ADDED.fullmatch(each.name) for shard in catalog.shards for each in shard.attachments):
+        notes.append(
+            "Columns that were added with `wdsload columns --add` are not in the samples, and are "
+            "not copied. Add them to the new dataset too."
+        )
     return RecordSource(
-        [f"{len(catalog.shards):,} tar shards"],
+        [f"{'a view of ' if is_view else ''}{len(catalog.shards):,} tar shards"],
         records(),
         catalog.classes,
         repeated_keys="rename",
+        notes=notes,
         folders=list({parent(shard.url) for shard in catalog.shards if not is_pipe(shard.url)}),
     )
 
@@ -58,7 +76,7 @@ def _fields(sample: dict[str, Any]) -> Fields:
     return {name: data for name, data in sample.items() if not is_metadata(name)}
 
 
-def _indexed(reader: ShardReader, shard: Shard) -> Iterator[tuple[str, Fields] | DamageError]:
+def _indexed(reader: ShardReader, shard: Shard) -> Iterator[Item]:
     count = shard.samples or 0
     step = max(1, _BLOCK_SIZE * count // (shard.size or 1))
     for start in range(0, count, step):
@@ -68,9 +86,37 @@ def _indexed(reader: ShardReader, shard: Shard) -> Iterator[tuple[str, Fields] |
             )
 
 
-def _regrouped(
-    reader: ShardReader, shard: Shard, scratch: str | None
-) -> Iterator[tuple[str, Fields] | DamageError]:
+def _of_view(view: View, shard: int, max_member_size: int) -> Iterator[Item]:
+    start, stop = view.selection.starts[shard : shard + 2].tolist()
+    from_tables = view.table_fields
+    for sample in view.samples(start, stop, max_member_size):
+        if isinstance(sample, Exception):
+            yield sample
+            continue
+        fields = {name: data for name, data in _fields(sample).items() if name not in from_tables}
+        try:
+            for name in from_tables:
+                if (value := sample.get(name)) is not None:
+                    if (stored := _stored_name(name, value)) in fields:
+                        raise UsageError(
+                            f"Two fields of the view would both be stored as {stored}."
+                        )
+                    fields[stored] = encode_field(stored, value)
+        except SampleError as error:
+            yield SampleError(f"sample {sample['__key__']}: {error}")
+        else:
+            yield sample["__key__"], fields
+
+
+def _stored_name(name: str, value: Any) -> str:
+    """A table's value needs an extension to be decoded by: `caption.txt`, `score.json`."""
+    name = ".".join(map(field_word, name.split(".")))
+    if isinstance(value, bytes) or name.rpartition(".")[2] in ("txt", "text", "json", "cls", "npy"):
+        return name
+    return f"{name}.{'json' if isinstance(value, int) else extension_for(value)}"
+
+
+def _regrouped(reader: ShardReader, shard: Shard, scratch: str | None) -> Iterator[Item]:
     """Joins the parts of a key wherever they lie in the shard, so it is held until its end."""
     samples: list[tuple[str, dict[str, tuple[int, int]]]] = []
     latest: dict[str, dict[str, tuple[int, int]]] = {}

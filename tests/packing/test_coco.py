@@ -1,0 +1,91 @@
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.packing.files import classes, encoded, samples, tree
+from wdsload import WdsloadError, pack
+
+CATEGORIES = [{"id": 18, "name": "dog"}, {"id": 1, "name": "person"}]
+
+
+def photo(**options):
+    """Black, with a white patch in the first box."""
+    image = Image.new("RGB", (80, 40))
+    image.paste("white", (8, 4, 40, 20))
+    return encoded(image, **options)
+
+
+def coco(root, split="train2017", first=1, **changes):
+    images = [{"id": n, "file_name": f"{n}.jpg", "width": 80, "height": 40} for n in (first, 9)]
+    box = {"image_id": first, "category_id": 18, "bbox": [8, 4, 32, 16], "area": 512, "iscrowd": 0}
+    box |= {"segmentation": [[8, 4, 40, 4, 40, 20]], "keypoints": [10, 6, 2, 0, 0, 0]}
+    other = {"image_id": first, "category_id": 1, "bbox": [0, 0, 2.5, 2], "iscrowd": 0}
+    instances = {"images": images, "annotations": [box, other], "categories": CATEGORIES} | changes
+    captions = [{"image_id": n, "caption": text} for n in (first, 9) for text in ("one", "two")]
+    files = {f"{split}/{image['file_name']}": photo() for image in images}
+    files[f"annotations/instances_{split}.json"] = json.dumps(instances)
+    files[f"annotations/captions_{split}.json"] = json.dumps(
+        {"images": images, "annotations": captions}, indent=1
+    )
+    return tree(root, files) / "annotations" / f"instances_{split}.json"
+
+
+def array(data):
+    return np.load(io.BytesIO(data))
+
+
+def test_each_image_gets_its_boxes_and_labels(src, out):
+    pack(coco(src), out)
+    first, empty = samples(out)["1"], samples(out)["9"]
+    assert sorted(first) == ["boxes.npy", "jpg", "json", "labels.npy"] and first["jpg"] == photo()
+    assert array(first["boxes.npy"]).tolist() == [[8, 4, 40, 20], [0, 0, 2.5, 2]]
+    assert [classes(out)[n] for n in array(first["labels.npy"])] == ["dog", "person"]
+    assert json.loads(first["json"])["annotations"][0]["category_id"] == 18
+    assert array(empty["boxes.npy"]).shape == (0, 4) and array(empty["labels.npy"]).shape == (0,)
+
+
+def test_captions(src, out):
+    pack(coco(src).with_name("captions_train2017.json"), out)
+    sample = samples(out)["9"]
+    assert sorted(sample) == ["jpg", "json", "txt"] and sample["txt"] == b"one"
+    assert json.loads(sample["json"])["captions"] == ["one", "two"]
+
+
+def test_a_whole_folder_gives_splits_with_boxes_and_captions(src, out):
+    coco(src), coco(src, "val2017", first=2), tree(src, {"val2017/unlisted.jpg": "x"})
+    summary = pack(src, out)
+    assert sorted(samples(out / "val2017")) == ["2", "9"] and summary.classes == ["person", "dog"]
+    assert {"txt", "boxes.npy"} < samples(out / "train2017")["1"].keys()
+    assert summary.inputs.total() == 9 and "val2017/unlisted.jpg" in summary.notes[0]
+
+
+def test_annotations_among_the_images_and_crowds(src, out):
+    crowd = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1], "iscrowd": 1}
+    coco(src, annotations=[crowd]).rename(src / "train2017" / "_annotations.coco.json")
+    pack(src / "train2017", out)
+    assert array(samples(out)["1"]["crowd.npy"]).tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "message"),
+    [
+        ({"image_id": 1, "category_id": 5, "bbox": [0, 0, 1, 1]}, "image 1: .* category_id"),
+        ({"image_id": 1, "category_id": 1, "bbox": [0, 0, -1, 1]}, "image 1: .* negative"),
+        ({"image_id": 4, "category_id": 1, "bbox": [0, 0, 1, 1]}, "image 4: .* not listed"),
+        ({"bbox": [0, 0, 1, 1]}, "no 'image_id'"),
+    ],
+)
+def test_a_fault_is_named(src, out, annotation, message):
+    with pytest.raises(WdsloadError, match=message):
+        pack(coco(src, annotations=[annotation]), out)
+
+
+def test_images_elsewhere(src, out, tmp_path):
+    path = coco(src)
+    (src / "train2017").rename(tmp_path / "elsewhere")
+    with pytest.raises(WdsloadError, match="--root"):
+        pack(path, out)
+    assert pack(path, out, root=tmp_path / "elsewhere").samples == 2

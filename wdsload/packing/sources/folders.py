@@ -63,7 +63,7 @@ class _Walk:
         images = sum(is_image(split_extension(name)[1]) for name in seen)
         self._images_only = subfolders.are_classes and 2 * images > len(stems)
         data = {name.partition(".")[0] for name in seen if not is_document(name)}
-        lone = [n for n in seen if n.partition(".")[0] not in data and not is_paper(n)]
+        lone = [n for n in seen if n.partition(".")[0] not in data and not _is_about_data(n)]
         texts = max(Counter(split_extension(name)[1] for name in lone).values(), default=0)
         self._mostly_data = len(data) > texts and layout != "stems"
         self._usual = {split_extension(n)[1] for n in seen if n.partition(".")[0] in data}
@@ -100,18 +100,17 @@ class _Walk:
         place = place_in(self._source.tree or self._top, folder)
         self._source.pass_over(_NO_SAMPLES, [place + name for name in names])
 
-    def _is_stray(self, folder: str, stem: str, files: list[tuple[str, str]]) -> bool:
+    def _is_stray(self, folder: str, files: list[tuple[str, str]]) -> bool:
         """Whether these files of one stem, none of them an image, are no sample."""
         if self._images_only:
             return True
-        paper = is_paper(files[0][1])
         if self._mostly_data and all(is_document(name) for _, name in files):
-            # A caption whose photo is missing stays a sample. YOLO's list of classes is none.
+            # A caption whose photo is missing stays a sample.
             usual = all(split_extension(name)[1] in self._usual for _, name in files)
-            if paper or not usual or stem.lower() in ("classes", "labels", "metadata", "dataset"):
+            if not usual or _is_about_data(files[0][1]):
                 return True
         table = len(files) == 1 and files[0][0] in _MANIFESTS
-        return (paper or (table and not self._of_tables)) and folder == self._top
+        return (is_paper(files[0][1]) or (table and not self._of_tables)) and folder == self._top
 
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
         source, prefix, place = self._source, os.path.join(folder, ""), place_in(self._top, folder)
@@ -125,7 +124,7 @@ class _Walk:
         for stem, members in groupby(sorted(zip(parts, names, strict=True)), lambda m: m[0][0]):
             files = [(field, name) for (_, field), name in members]
             images = [name for field, name in files if is_image(field)]
-            if not images and self._is_stray(folder, stem, files):
+            if not images and self._is_stray(folder, files):
                 self._pass_over(folder, [name for _, name in files])
                 continue
             source.inputs[USED] += len(files)
@@ -147,3 +146,8 @@ class _Walk:
                         "labels from the files."
                     )
                 yield Record(escape_key(place + name), fields, origin, label, group, self._split)
+
+
+def _is_about_data(name: str) -> bool:
+    stem = name.partition(".")[0].lower()
+    return is_paper(name) or stem in ("classes", "labels", "metadata", "dataset")

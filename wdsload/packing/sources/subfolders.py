@@ -145,10 +145,11 @@ def _refuse_fields(root: str, top: str, held: dict[str, list[str]]) -> None:
     flat = "" not in held and not any(list_folder(os.path.join(top, name))[1] for name in held)
     splits = any({*words_of(name)} & (TRAINING | HELD_OUT | {"tr"}) for name in held)
     pattern = f", or pack the pattern '{os.path.join(top, '{field}', '{key}.*')}'"
+    works = flat and len(stems) == 1 and not splits and top == root
     raise UsageError(
         f"{top} holds the folders {', '.join(filter(None, held))}, which look like the fields of "
         "samples and not like classes. To pair their files by name, use --layout fields"
-        f"{pattern * (flat and len(stems) == 1 and not splits and top == root)}. If they are classes, use "
+        f"{pattern * works}. If they are classes, use "
         "--layout classes."
     )
 

@@ -52,7 +52,7 @@ def run(setup: Setup) -> list[Row]:
 
     raw = {each: list(map(rate, results)) for each, results in epochs.items()}
     net = {each: list(map(_rate_without_servers, results)) for each, results in epochs.items()}
-    size = sum(path.stat().st_size for path in shards.iterdir())
+    size = sum(path.stat().st_size for path in _files(shards))
     fetched = [result["bytes"] / size for result in epochs["remote"]]
     serving = [result["serving"] for result in epochs["remote"]]
     return [
@@ -95,6 +95,11 @@ def _publish(bucket: Bucket, folder: Path) -> str:
     with closing(bucket.s3_client()) as s3:
         policy = {"Version": "2012-10-17", "Statement": [rule]}
         s3.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
-        for path in folder.iterdir():
-            s3.put_object(Bucket=name, Key=path.name, Body=path.read_bytes())
+        for path in _files(folder):
+            key = path.relative_to(folder).as_posix()
+            s3.put_object(Bucket=name, Key=key, Body=path.read_bytes())
     return name
+
+
+def _files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]

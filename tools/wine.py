@@ -4,7 +4,7 @@ python -m tools.wine                     all three
 python -m tools.wine tests/storage -x    only pytest, with these arguments
 python -m tools.wine --python SCRIPT     only Python, with the arguments that follow
 
-It needs wine, micromamba and uv; with mingw-w64 it also builds the C kernel. The Windows Python
+It needs wine, micromamba and uv; with gcc-mingw-w64-x86-64 it also builds the C kernel. The Windows Python
 is kept in .venv-windows/, and is brought up to date when pyproject.toml changes.
 """
 
@@ -17,6 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-windows"
 PYTHON = HOME / "python"
+KERNEL = ROOT / "wdsload" / "codecs" / "jpeg" / "_kernel.pyd"
+_COMPILER = "x86_64-w64-mingw32-gcc"
 _VERSION = "3.11"
 _NO_WINDOWS_WHEEL = "cbor"  # one name a line
 _PROGRAMS = {
@@ -51,6 +53,19 @@ def install() -> None:
     if not (HOME / "wine").exists():
         _run("wine", "wineboot", "--init", environment=_wine_environment())
         _run("wine", "winecfg", "-v", "win10", environment=_wine_environment())
+
+
+def build_kernel() -> None:
+    sources = sorted((KERNEL.parent / "c").iterdir())
+    if not shutil.which(_COMPILER):
+        print(f"{_COMPILER} is not installed, so simplejpeg decodes in place of the C kernel.")
+    elif not KERNEL.exists() or KERNEL.stat().st_mtime < max(s.stat().st_mtime for s in sources):
+        _run(
+            *(_COMPILER, "-std=c11", "-O3", "-shared", "-static-libgcc", "-o", KERNEL),
+            *("-DPy_LIMITED_API=0x030B0000", "-DMS_WIN64", f"-I{PYTHON / 'include'}"),
+            *(source for source in sources if source.suffix == ".c"),
+            PYTHON / "python3.dll",
+        )
 
 
 def windows_python(*arguments: str) -> int:
@@ -99,6 +114,7 @@ def _run(*command: str | Path, environment: dict[str, str] | None = None) -> Non
 def main() -> int:
     arguments = sys.argv[1:]
     install()
+    build_kernel()
     if arguments[:1] == ["--python"]:
         return windows_python(*arguments[1:])
     if not arguments:

@@ -1,9 +1,11 @@
 """Packing to a bucket and training from it, through the public names."""
 
+import gc
 import json
 import logging
 import os
 import traceback
+import weakref
 
 import pytest
 from click.testing import CliRunner
@@ -152,3 +154,22 @@ def test_every_command_takes_a_bucket(moto, tmp_path):
 
 def test_the_example_learns():
     assert example.main() > 0.9
+
+
+def test_loaders_that_are_left_early_leave_nothing_for_the_garbage_collector(moto):
+    write(moto.url, moto.bucket.options)
+    moto.proxy.configure(latency=0.02)  # so that reads are under way at the break
+    storages = []
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(8):
+            loader = loader_of(moto.url, moto.options(), epoch_size=10 * COUNT)
+            storages.append(weakref.ref(loader.dataset._recipe.sources[0].storage))
+            for _ in loader:
+                break
+        del loader
+        # Each holds sockets, and every frame that holds data holds one.
+        assert [storage() for storage in storages[1:-1]] == [None] * 6
+    finally:
+        gc.enable()

@@ -8,7 +8,14 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from wdsload.errors import UsageError
-from wdsload.stream.stages.base import Context, Stage, alternatives, find_field
+from wdsload.stream.stages.base import (
+    Context,
+    Fields,
+    Stage,
+    alternatives,
+    find_field,
+    require_field,
+)
 from wdsload.stream.stages.deferred import Deferred
 from wdsload.stream.stages.running import DROPPED
 from wdsload.transforms.callables import name_of as name_of
@@ -41,7 +48,7 @@ class Calls(Stage):
 
     method: str
 
-    def __init__(self, function: Function, turn: Turn | int) -> None:
+    def __init__(self, function: Function, turn: Turn) -> None:
         check_callable(f"{self.method}()", function)
         self.account = name_of(function)
         self.name = f"{self.method}({self.account})"
@@ -49,7 +56,7 @@ class Calls(Stage):
         self.is_user_code = not self.defers
         self.takes_rng = takes_rng(function)
         self._function = function
-        self._turn = Turn(turn, turn) if isinstance(turn, int) else turn
+        self._turn = turn
         self._calls = SeededCalls(self.name)
 
     def _call(self, value: Any, context: Context) -> Any:
@@ -67,7 +74,7 @@ class Calls(Stage):
 class Map(Calls):
     method = "map"
 
-    def __init__(self, function: Function, turn: Turn | int, on_batches: bool) -> None:
+    def __init__(self, function: Function, turn: Turn, on_batches: bool) -> None:
         super().__init__(function, turn)
         self._on_batches = on_batches
 
@@ -86,9 +93,13 @@ class Map(Calls):
 class MapField(Calls):
     method = "map_dict"
 
-    def __init__(self, field: str, function: Function, turn: Turn | int) -> None:
+    def __init__(self, field: str, function: Function, turn: Turn) -> None:
         super().__init__(function, turn)
         self._names = alternatives(field)
+
+    def fields_after(self, fields: frozenset[str]) -> Fields:
+        require_field(self, fields, self._names)
+        return fields
 
     def __call__(self, value: Any, context: Context) -> Any:
         field = find_field(value, self._names)
@@ -99,7 +110,7 @@ class MapField(Calls):
 class MapItem(Calls):
     method = "map_tuple"
 
-    def __init__(self, index: int, function: Function, turn: Turn | int) -> None:
+    def __init__(self, index: int, function: Function, turn: Turn) -> None:
         super().__init__(function, turn)
         self._index = index
 

@@ -98,7 +98,7 @@ def contrast(factor: float) -> Blend:
 
 
 def saturation(factor: float) -> Blend:
-    return Blend(factor, 1 - factor)
+    return Blend(factor, 1 - factor) if factor else grey_scale()
 
 
 def grey_scale() -> Blend:
@@ -113,11 +113,13 @@ class Hue(ColourStep):
         if pixels.shape[2] == 1:
             return
         cv2 = opencv()
+        row = np.zeros(pixels.shape[1:], np.float32)
+        row[:, 0] = self.turns % 1 * 360
         for band in bands(pixels):
             # As fast as in bytes, where the wheel has only 256 places.
             values = band.astype(np.float32)
             cv2.cvtColor(values, cv2.COLOR_RGB2HSV, values)
-            values.reshape(-1)[::3] += self.turns % 1 * 360
+            values += row
             cv2.cvtColor(values, cv2.COLOR_HSV2RGB, values)
             cv2.convertScaleAbs(values, band)
 

@@ -14,7 +14,7 @@ from wdsload.transforms.pixels.opencv import Pixels, bands, opencv
 # From x, y in the result to x, y in the source, with 0, 0 at the top left corner of the frame.
 Matrix = tuple[float, float, float, float, float, float]
 
-_BAND = 1 << 15  # pixels; warps wake OpenCV's threads sooner than other calls
+_BAND = 20_000  # pixels; warps wake OpenCV's threads sooner than other calls
 
 
 class Sampling(NamedTuple):

@@ -8,6 +8,7 @@ import torch
 
 from wdsload.errors import UsageError
 from wdsload.transforms import crops, flips, resizes
+from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.containers import RandomApply, RandomChoice
 from wdsload.transforms.normalize import Normalize, ToFloats
 from wdsload.transforms.op import Op
@@ -57,6 +58,13 @@ def _random_crop(theirs: Any) -> Op:
     )
 
 
+def _sanitize(theirs: Any) -> Op | None:
+    if theirs.labels_getter not in ("default", None):
+        return None
+    labels = None if theirs.labels_getter else ()
+    return SanitizeBoundingBoxes(theirs.min_size, theirs.min_area, labels)
+
+
 def _erasing(theirs: Any) -> Op:
     value = "random" if theirs.value is None else theirs.value
     return RandomErasing(theirs.p, theirs.scale, theirs.ratio, value)
@@ -81,6 +89,10 @@ _TORCHVISION: dict[str, Callable[[Any], Op | None]] = {
     "RandomResizedCrop": _Like(crops.RandomResizedCrop, f"size scale ratio {_RESAMPLING}"),
     "Resize": _Like(resizes.Resize, f"size max_size {_RESAMPLING}"),
     "RandomShortestSize": _Like(resizes.RandomShortestSize, f"min_size max_size {_RESAMPLING}"),
+    "RandomResize": _Like(resizes.RandomResize, f"min_size max_size {_RESAMPLING}"),
+    "ScaleJitter": _Like(resizes.ScaleJitter, f"target_size scale_range {_RESAMPLING}"),
+    "Pad": _Like(crops.Pad, "padding fill padding_mode"),
+    "SanitizeBoundingBoxes": _sanitize,
     "RandomHorizontalFlip": _Like(flips.RandomHorizontalFlip, "p"),
     "RandomVerticalFlip": _Like(flips.RandomVerticalFlip, "p"),
     "ColorJitter": _Like(photometric.ColorJitter, "brightness contrast saturation hue"),

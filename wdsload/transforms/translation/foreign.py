@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,6 @@ from wdsload.transforms.randomness import SeededCalls
 from wdsload.transforms.randomness.tracing import values_named
 from wdsload.transforms.translation.kinds import (
     CONVERSIONS,
-    FROM_PIL,
     both,
     is_v2,
     kind_of,
@@ -32,6 +32,7 @@ _MOVE_NOTHING = CONVERSIONS | both(
     *("RandomPosterize", "RandomSolarize"),
 )
 _REFUSE_ANNOTATIONS = both("AutoAugment", "AugMix", "RandAugment", "TrivialAugmentWide")
+_TAKE_PIL = {"ToTensor", "PILToTensor", "ToImage", "to_tensor", "pil_to_tensor"}
 _DEEPEST = 5  # of the objects inside a callable that are searched for a sign of PIL
 
 
@@ -53,8 +54,8 @@ class Foreign(ForeignOp):
         self.breaks_annotations = moves_pixels and not self._takes_all
         if any(kind_of(op) == "v2.SanitizeBoundingBoxes" for op in inside):
             raise UsageError(
-                "torchvision's SanitizeBoundingBoxes cannot find the labels in a sample's fields. "
-                'Name them to ours: T.SanitizeBoundingBoxes(labels="labels.npy").'
+                "This SanitizeBoundingBoxes cannot find the labels among a sample's fields. Use "
+                'ours, and name them: T.SanitizeBoundingBoxes(labels="labels.npy").'
             )
 
     def run(self, scene: Scene, draws: Draws) -> None:
@@ -148,12 +149,23 @@ def seems_to_need_pil(function: Any) -> bool:
     for _ in range(_DEEPEST):
         found = [value for value in found if id(value) not in seen]
         seen |= set(map(id, found))
-        for value in found:
-            module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
-            if kind_of(value) in FROM_PIL or str(module).startswith(("PIL.", "timm.data.")):
-                return True
+        if any(map(_is_a_sign_of_pil, found)):
+            return True
         found = [part for value in found for part in _parts(value)]
     return False
+
+
+def _is_a_sign_of_pil(value: Any) -> bool:
+    module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
+    if str(module).startswith("torchvision."):
+        return name_of(value) in _TAKE_PIL
+    return str(module).startswith(("PIL.", "timm.data."))
+
+
+def _named_in(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    yield from values_named(code, names)
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _named_in(inner, names)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -165,7 +177,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from (value.__func__, value.__self__)
     elif inspect.isfunction(value):
         if not str(value.__module__).startswith(("torch", "numpy", "wdsload")):
-            yield from values_named(value.__code__, value.__globals__)
+            yield from _named_in(value.__code__, value.__globals__)
             yield from inspect.getclosurevars(value).nonlocals.values()
     elif callable(value) and not isinstance(value, type):
         is_module = isinstance(value, torch.nn.Module)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from wdsload.errors import UsageError
+from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.containers import Compose
 from wdsload.transforms.normalize import Normalize, ToFloats
 from wdsload.transforms.op import ContainerOp, ForeignOp, GeometricOp, Op, PixelOp
@@ -15,8 +16,9 @@ from wdsload.transforms.translation.equals import equal_of
 from wdsload.transforms.translation.foreign import Foreign, Form, seems_to_need_pil
 from wdsload.transforms.translation.kinds import both, conversions_in, flattened, kind_of, leaves
 
-_LINEAR = both("RandomHorizontalFlip", "RandomVerticalFlip", "CenterCrop", "RandomCrop")
+_LINEAR = both("RandomHorizontalFlip", "RandomVerticalFlip", "CenterCrop", "RandomCrop", "Pad")
 _LINEAR |= both("RandomResizedCrop", "Resize", "RandomShortestSize", "RandomResize", "ScaleJitter")
+_LINEAR |= {"v2.SanitizeBoundingBoxes"}
 _MAKE_ANYTHING = both("Lambda", "FiveCrop", "TenCrop")
 
 
@@ -85,6 +87,8 @@ class _Translator:
     def _can_run(self, op: Op) -> bool:
         if isinstance(op, ContainerOp):  # a type that depends on the draw cannot be followed
             return self._values == "bytes" and not conversions_in(op.ops)
+        if isinstance(op, SanitizeBoundingBoxes):
+            return True
         takes_floats = isinstance(op, Normalize) or (isinstance(op, PixelOp) and op.takes_floats)
         return self._values == "bytes" or (self._values == "floats" and takes_floats)
 

@@ -1,0 +1,32 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tests.augmentation.outcomes import colourful
+from tests.images.pictures import encoded, picture
+from tests.stream.data import write
+
+
+@pytest.fixture(scope="session")
+def jpegs(tmp_path_factory):
+    def sample(n):
+        return {"jpg": encoded(picture(60 + n, 90 - n, seed=n))}
+
+    return write(tmp_path_factory.mktemp("jpegs"), 24, shard_samples=10, sample=sample)
+
+
+@pytest.fixture(scope="session")
+def one_png(tmp_path_factory):
+    """`colourful()`, many times over."""
+    data = encoded(Image.fromarray(colourful()), "PNG")
+    return write(tmp_path_factory.mktemp("png"), 200, sample=lambda n: {"png": data})
+
+
+@pytest.fixture
+def seeded():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)

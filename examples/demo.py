@@ -88,6 +88,8 @@ def train(shards: Path, epochs: int) -> None:
             optimizer.step()
             schedule.step()
         print(f"epoch {epoch}: loss {loss.item():.3f}")
+    paths = loader.stats()["paths"]
+    print("Images decoded by:", ", ".join(f"{path} ({count:,})" for path, count in paths.items()))
     seen, unseen = (accuracy(model, shards / split, device) for split in ("train", "val"))
     chance = 1 / len(dataset.classes)
     print(f"Accuracy: {seen:.0%} on training data, {unseen:.0%} held out; chance is {chance:.0%}.")

@@ -4,8 +4,8 @@ import pytest
 
 from tests.cli.commands import run, run_json
 from tests.format.shards import RecordingStorage, make_samples, write_dataset, write_tar
+from wdsload.commands.browsing import open_browser
 from wdsload.commands.survey import survey
-from wdsload.format import ShardReader, open_catalog
 
 SORTED = [(f"k{i:04d}", {"bin": bytes(i % 5), "cls": b"%d" % (i >= 750)}) for i in range(1000)]
 SHUFFLED = random.Random(0).sample(SORTED, len(SORTED))
@@ -33,7 +33,7 @@ def test_info_tells_how_well_data_is_shuffled(tmp_path, samples, words, budget):
 def test_info_reads_a_bounded_part_from_all_over(tmp_path):
     (shard,) = write_dataset(tmp_path, SORTED)
     storage = RecordingStorage()
-    found = survey(open_catalog(tmp_path, storage), ShardReader(storage), 100_000)
+    found = survey(open_browser(tmp_path, storage, 10**9), 100_000)
     assert sum(stop - start for url, start, stop in storage.reads if url == shard.url) <= 100_000
     assert (found.samples, set(found.labels)) == (1000, {"0", "1"})
 

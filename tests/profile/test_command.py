@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ import wdsload
 from tests.cli.commands import run, run_json
 from tests.profile.planted import write
 from tests.storage.web import WebServer
+from wdsload.codecs.jpeg.entry_points import can_find_entry_points
 
 LOADERS = """
 import torch, wdsload
@@ -24,6 +26,13 @@ def mapped(): return wdsload.MapDataset({!r}).decode()
 def empty(): return []
 def nothing(): pass
 def broken(): return 1 / 0
+"""
+RECIPE = """
+import wdsload
+from wdsload import transforms as T
+
+def own_op(image): return image
+def make(): return wdsload.Dataset({!r}).transform("jpg", T.CenterCrop(8), own_op).batched(1)
 """
 
 
@@ -84,12 +93,33 @@ def test_any_mixture_of_samples_is_profiled(tmp_path, indexed):
             writer.write({"png": np.zeros((5, n), np.uint16), "json": {f"k{n}": [n] * n}})
             writer.write({"png": Image.new("RGBA", (n, n)), "txt": "words", "pkl": {n}})
             writer.write({"npy": np.zeros(n), "flac": b"not decoded", "cls": n})
-    for path in [] if indexed else list(tmp_path.iterdir()):
-        if path.suffix != ".tar":
-            path.unlink()
+    for path in [] if indexed else list(tmp_path.glob("*.json")):
+        path.unlink()
     stats = run_json("profile", tmp_path, "--batches", 2)
     assert (stats["samples"], stats["skipped"], stats["functions"]) == (24, 0, {})
-    assert stats["seconds"]["decoding"] > 0 < stats["seconds"]["collation"]
+    assert sum(stats["paths"].values()) == 24  # the samples have one image each, on average
+
+
+def test_the_images_of_shards_are_decoded_and_their_paths_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("WDSLOAD_KERNEL", "auto")
+    noise = Image.effect_noise((200, 150), 40).convert("RGB")
+    with wdsload.ShardWriter(tmp_path) as writer:
+        for progressive in (False, False, False, True):
+            noise.save(file := io.BytesIO(), "JPEG", progressive=progressive)
+            writer.write({"jpg": file.getvalue(), "cls": 0})
+    if can_find_entry_points():
+        expected = {"kernel with entry points": 6, "simplejpeg: progressive": 2}
+        assert run_json("profile", tmp_path, "--batches", 2, "--crop", 64)["paths"] == expected
+    monkeypatch.setenv("WDSLOAD_KERNEL", "off")
+    output = run("profile", tmp_path, "--batches", 2, "--crop", 64)
+    assert "simplejpeg: WDSLOAD_KERNEL=off 8 100%" in " ".join(output.split())
+
+
+def test_transforms_that_ran_as_they_are_are_named(tmp_path):
+    wdsload.pack([{"jpg": Image.new("RGB", (16, 16))}], tmp_path / "photos")
+    (tmp_path / "recipe.py").write_text(RECIPE.format(str(tmp_path / "photos")), "utf-8")
+    output = run("profile", f"{tmp_path / 'recipe.py'}:make", "--batches", 2)
+    assert output.partition("ran as ours\n")[2].split("\n\n")[0].split() == ["own_op", "2", "calls"]
 
 
 def test_bad_samples_are_counted(tmp_path):

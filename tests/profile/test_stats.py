@@ -30,7 +30,7 @@ def blamed(stats):
 @every_mode
 def test_a_slow_store_is_named(tmp_path, mode):
     with WebServer() as server:
-        for path in write(tmp_path, 12, shard_samples=2).iterdir():
+        for path in write(tmp_path, 12, shard_samples=2).glob("s*"):
             server.put(f"data/{path.name}", path.read_bytes())
         dataset = wdsload.Dataset(f"{server.url}/data/shardindex.json").decode().map(quick_augment)
         server.intercept = lambda request: time.sleep(request.path.endswith(".tar"))

@@ -1,6 +1,7 @@
 """Verdicts on made-up timings, for real pipelines."""
 
 import io
+from collections import Counter
 
 import pytest
 from PIL import Image
@@ -65,8 +66,27 @@ def test_decoding_advice_fits_the_data_and_the_stages(data, tmp_path):
     photos, work = wdsload.Dataset(tmp_path / "photos"), {"decoding": 40.0}
     assert ".transform()" in judged(photos.decode(), work=work)[1]
     cropped = judged(photos.transform("jpg", T.CenterCrop(4)).decode(), work=work)[1]
-    assert "--tile" in cropped and ".transform()" not in cropped
-    assert "--tile" not in judged(data.decode(), work=work)[1]
+    assert "--shorter-side" in cropped and ".transform()" not in cropped
+    assert "--shorter-side" not in judged(data.decode(), work=work)[1]
+
+
+@pytest.mark.parametrize(
+    ("path", "switch", "words"),
+    [
+        ("kernel with entry points", "auto", "work. Pack smaller"),
+        ("kernel", "auto", "`wdsload index` adds"),
+        ("simplejpeg: WDSLOAD_KERNEL=off", "off", "slow path (WDSLOAD_KERNEL=off)"),
+        ("Pillow: not a plain JPEG", "auto", "most of the images (not a plain JPEG)"),
+    ],
+)
+def test_decoding_advice_fits_the_path_that_most_images_took(
+    tmp_path, monkeypatch, path, switch, words
+):
+    monkeypatch.setenv("WDSLOAD_KERNEL", switch)
+    wdsload.pack([{"jpg": Image.new("RGB", (8, 8))}], tmp_path)
+    cropped = wdsload.Dataset(tmp_path).transform("jpg", T.CenterCrop(4))
+    paths = Counter({"simplejpeg: progressive": 1, path: 9})
+    assert words in judged(cropped, work={"decoding": 40.0}, paths=paths)[1]
 
 
 def test_function_advice_fits_where_it_runs(data):

@@ -7,7 +7,6 @@ import click
 
 from wdsload.cli.shard_options import counted, limit_option, open_source, reads_shards
 from wdsload.cli.terminal import clean, console, progress
-from wdsload.commands.browsing import scan_all
 from wdsload.commands.extraction import Extractor, find_samples
 from wdsload.storage import redact
 
@@ -24,11 +23,10 @@ def extract(
     dest: str, keys: tuple[str, ...], limit: int | None, overwrite: bool, **source: Any
 ) -> None:
     """Write samples out as files, under their original names."""
-    catalog, reader = open_source(**source)
-    extractor = Extractor(reader.storage, dest, overwrite)
-    samples = find_samples(catalog, reader, keys) if keys else scan_all(catalog, reader)
-    total = None if catalog.counts is None else int(catalog.counts.sum())
-    with progress("Extracting", limit or len(keys) or total) as advance:
+    browser = open_source(**source)
+    extractor = Extractor(browser.reader.storage, dest, overwrite)
+    samples = find_samples(browser, keys) if keys else browser.samples()
+    with progress("Extracting", limit or len(keys) or browser.count) as advance:
         for sample in islice(samples, limit):
             extractor.write(sample)
             advance()

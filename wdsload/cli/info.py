@@ -34,13 +34,15 @@ _RUN_INDEX = "`wdsload index` adds"
 @reads_shards
 def info(budget: int, read_all: bool, as_json: bool, **source: Any) -> None:
     """Show fields, sizes, class balance and shuffling."""
-    found = survey(*open_source(**source), None if read_all else budget)
+    found = survey(open_source(**source), None if read_all else budget)
     if as_json:
         click.echo(json.dumps(asdict(found), indent=2))
         return
     size = "" if found.bytes is None else f", {format_size(found.bytes)}"
     console.print(f"Samples  {'unknown' if found.samples is None else f'{found.samples:,}'}")
     console.print(f"Shards   {found.shards:,}{size}")
+    if found.view_of is not None:
+        console.print(f"View     of a dataset with {found.view_of:,} samples in those shards")
     console.print(f"Index    {_index_text(found)}")
     for number, line in enumerate(_attachment_lines(found)):
         console.print(f"{'' if number else 'Extras':9}{line}")

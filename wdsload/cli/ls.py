@@ -7,7 +7,6 @@ import click
 
 from wdsload.cli.shard_options import limit_option, open_source, reads_shards
 from wdsload.cli.terminal import clean
-from wdsload.commands.browsing import list_samples
 from wdsload.storage import redact
 
 
@@ -17,11 +16,11 @@ from wdsload.storage import redact
 @reads_shards
 def ls(shards: bool, limit: int | None, **source: Any) -> None:
     """List each sample's key, fields and their sizes."""
-    catalog, reader = open_source(**source)
+    browser = open_source(**source)
     if shards:
-        for shard in islice(catalog.shards, limit):
+        for shard in islice(browser.catalog.shards, limit):
             figures = ("?" if n is None else n for n in (shard.samples, shard.size))
             print(clean(redact(shard.url)), *figures, sep="\t")
         return
-    for key, sizes in islice(list_samples(catalog, reader), limit):
+    for key, sizes in islice(browser.listing(), limit):
         print(clean(key), *(f"{clean(field)}={size}" for field, size in sizes.items()), sep="\t")

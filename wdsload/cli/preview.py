@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from wdsload.cli.shard_options import open_source, reads_shards
+from wdsload.cli.shard_options import function_in, open_source, reads_shards, user_errors
 from wdsload.cli.terminal import clean, console
-from wdsload.commands.browsing import pick_samples
-from wdsload.storage import basename, redact
+from wdsload.storage import Storage, basename, redact
 
 
 @click.command()
@@ -25,13 +24,25 @@ from wdsload.storage import basename, redact
 )
 @reads_shards
 def preview(output: str, samples: int, size: int, fields: tuple[str, ...], **source: Any) -> None:
-    """Draw a contact sheet of images with their labels."""
+    """Draw a contact sheet of images, with their labels, boxes and masks.
+
+    SOURCE is shards, or file.py:function, where the function takes no arguments and returns your
+    own loader. That shows the images as your model gets them.
+    """
     from wdsload.commands.contact_sheet import contact_sheet, encode_sheet  # slow to import
 
-    catalog, reader = open_source(**source)
-    picked = pick_samples(catalog, reader, samples)
-    sheet = contact_sheet(picked, classes=catalog.classes, fields=fields, size=size)
+    if function := function_in(source["source"], unused=["max_member_size"]):
+        from wdsload.commands.loader_preview import loader_tiles
+
+        with user_errors(source["source"][0]):
+            tiles = loader_tiles(function(), samples, fields, size)
+    else:
+        from wdsload.commands.stored_preview import stored_tiles
+
+        browser = open_source(**source)
+        tiles = stored_tiles(browser.pick(samples), browser.catalog.classes, fields, size)
+    sheet = contact_sheet(tiles, size)
     data = encode_sheet(sheet, basename(output))
-    with reader.storage.create(output) as file:
+    with Storage(source["storage_options"]).create(output) as file:
         file.write(data)
     console.print(f"Wrote {clean(redact(output))} ({sheet.width} x {sheet.height}).")

@@ -2,8 +2,8 @@
 
 import json
 import os
-import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib.util import find_spec
 from time import perf_counter
 from typing import Any
@@ -11,11 +11,10 @@ from typing import Any
 import click
 
 from wdsload.cli.profile_report import draw_in_terminal, draw_to_file, print_report
-from wdsload.cli.shard_options import json_option, reads_shards
-from wdsload.errors import UsageError, WdsloadError
-from wdsload.packing.user_code import describe, load_function
+from wdsload.cli.shard_options import function_in, json_option, reads_shards, user_errors
+from wdsload.errors import UsageError
 
-_FUNCTION = re.compile(r".+\.py:\w+|(?!pipe:)[\w.]{2,}:\w+")
+_FOR_SHARDS = ("crop", "allow_pickle", "cache_dir", "storage_options", "max_member_size")
 _TERMINAL = "-"
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
@@ -69,24 +68,22 @@ def profile(
     no arguments and returns your own loader.
     """
     _check_plot(plot, as_json)
-    function = _function_in(source)
+    function = function_in(source, unused=_FOR_SHARDS)
     from wdsload.commands import profiling  # torch takes seconds to import
     from wdsload.stream import Dataset
 
-    try:
+    with user_errors(source[0]) if function else nullcontext():
         started = perf_counter()
         if function:
             made = function()
         else:
             dataset = Dataset(source, on_error="skip", rank=0, world_size=1, **dataset_options)
-            made, batch_size = profiling.typical_pipeline(dataset, crop, batch_size), None
+            allow_pickle = dataset_options["allow_pickle"]
+            made = profiling.typical_pipeline(dataset, crop, batch_size, allow_pickle)
+            batch_size = None
         loader = profiling.loader_of(made, batch_size, threads, workers)
         opening = perf_counter() - started
         stats = profiling.profile(loader, batches, seconds, step_time)
-    except Exception as error:
-        if not function or isinstance(error, WdsloadError):
-            raise
-        raise UsageError(f"{source[0]} failed with {describe(error)}") from error
     stats["seconds"]["opening"] = opening
 
     if as_json:
@@ -97,22 +94,6 @@ def profile(
         draw_in_terminal(stats["waits"], step_time)
     elif plot:
         draw_to_file(stats["waits"], step_time, plot)
-
-
-def _function_in(source: tuple[str, ...]) -> Callable[[], Any] | None:
-    first, *others = source
-    if first.endswith(".py") and os.path.isfile(first):
-        raise UsageError(f"Name the function that makes the loader, as in {first}:make_loader.")
-    if not _FUNCTION.fullmatch(first) or os.path.exists(first):
-        return None
-    context = click.get_current_context()
-    for name in ("crop", "allow_pickle", "cache_dir", "storage_options", "max_member_size"):
-        if others or context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE:
-            raise click.UsageError(
-                f"{first} opens its own data, so it takes no other SOURCE, and none of --crop, "
-                "--allow-pickle, --cache-dir, --storage-option and --max-member-size."
-            )
-    return load_function(first)
 
 
 def _check_plot(plot: str | None, as_json: bool) -> None:

@@ -38,6 +38,8 @@ def print_report(stats: Mapping[str, Any], step_time: float) -> None:
     _print_shares("The loop", loop, batches, width)
     if any(work.values()):
         _print_shares("The loader, summed over threads and workers", work, batches, width)
+    if stats["paths"]:
+        _print_paths(stats["paths"])
     console.print()
     console.print(clean(stats["verdict"]), style="bold", soft_wrap=not console.is_terminal)
     if not step_time:
@@ -56,6 +58,20 @@ def _print_shares(title: str, parts: Mapping[str, float], batches: int, width: i
         each = f"{seconds / batches * 1000:9.2f} ms/batch"
         line = f"  {name:{width}} {seconds:7.2f} s {each} {seconds / total:4.0%} {bar}"
         console.print(line.rstrip())
+
+
+def _print_paths(paths: Mapping[str, int]) -> None:
+    foreign = {name: count for name, count in paths.items() if name.startswith("foreign: ")}
+    decoded = {name: count for name, count in paths.items() if name not in foreign}
+    width = max(len(clean(name)) for name in paths)
+    if decoded:
+        console.print("\nHow the images were decoded", style="bold")
+    for name, count in decoded.items():
+        console.print(f"  {clean(name):{width}} {count:9,} {count / sum(decoded.values()):4.0%}")
+    if foreign:
+        console.print("\nTransforms that ran as they are; the others ran as ours", style="bold")
+    for name, count in foreign.items():
+        console.print(f"  {clean(name.removeprefix('foreign: ')):{width}} {count:9,} calls")
 
 
 def _block() -> str:

@@ -1,15 +1,21 @@
 """The arguments that the commands on existing shards share."""
 
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from wdsload.arguments import parse_size
 from wdsload.cli.terminal import reports_errors, storage_options
-from wdsload.errors import UsageError
-from wdsload.format import Catalog, ShardReader, open_catalog
+from wdsload.commands.browsing import Browser, open_browser
+from wdsload.errors import UsageError, WdsloadError
 from wdsload.storage import Storage
+
+_FUNCTION = re.compile(r".+\.py:\w+|(?!pipe:)[\w.]{2,}:\w+")
 
 jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(1), help="Shards to read at once.  [default: the cores]"
@@ -43,9 +49,39 @@ def reads_shards(command: Callable[..., None]) -> Callable[..., None]:
 
 def open_source(
     source: tuple[str, ...], storage_options: dict[str, Any], max_member_size: int
-) -> tuple[Catalog, ShardReader]:
-    storage = Storage(storage_options)
-    return open_catalog(source, storage, all_splits=True), ShardReader(storage, max_member_size)
+) -> Browser:
+    return open_browser(source, Storage(storage_options), max_member_size)
+
+
+def function_in(source: tuple[str, ...], unused: Sequence[str]) -> Callable[[], Any] | None:
+    """The function, if SOURCE is file.py:function. The options in `unused` are then refused."""
+    first, *others = source
+    if first.endswith(".py") and os.path.isfile(first):
+        raise UsageError(f"Name the function that makes the loader, as in {first}:make_loader.")
+    if not _FUNCTION.fullmatch(first) or os.path.exists(first):
+        return None
+    context = click.get_current_context()
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
+        if others or (given and option.name in unused):
+            extra = "other SOURCE" if others else option.opts[0]
+            raise click.UsageError(f"{first} opens its own data, so it takes no {extra}.")
+    from wdsload.packing.user_code import load_function  # slow to import
+
+    return load_function(first)
+
+
+@contextmanager
+def user_errors(name: str) -> Iterator[None]:
+    """Reports an exception from the user's function, or from its loader, on one line."""
+    from wdsload.packing.user_code import describe
+
+    try:
+        yield
+    except WdsloadError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{name} failed with {describe(error)}") from error
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import deque
 from dataclasses import asdict
 from typing import Any
 
@@ -23,10 +24,13 @@ def verify(jobs: int | None, as_json: bool, **source: Any) -> None:
     Reads every byte. The exit status is 1 if anything is wrong.
     """
     try:
-        catalog, reader = open_source(**source)
+        browser = open_source(**source)
+        catalog, reader = browser.catalog, browser.reader
         with progress("Verifying", len(catalog.shards)) as advance:
             verdicts = verify_shards(catalog, reader, jobs, advance)
         problems = check_attachments(reader.storage, catalog.attachments)
+        if browser.is_view and not any(verdict.problems for verdict in verdicts):
+            deque(browser.samples(), maxlen=0)  # raises if the view's own files are damaged
     except WdsloadError as error:
         if as_json:
             click.echo(json.dumps({"ok": False, "error": str(error)}, indent=2))

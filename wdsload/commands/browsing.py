@@ -1,78 +1,159 @@
 """Ways to look at a dataset without a plan: all of it, or a bounded part from all over it."""
 
-from collections.abc import Generator, Iterator
+import json
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wdsload.errors import DamageError
-from wdsload.format.catalog import Catalog
-from wdsload.format.shard import Sample, Shard, fields_of
-from wdsload.format.shard_reader import ShardReader
+from wdsload.format import Catalog, Sample, Shard, ShardReader, ViewFound, open_catalog
+from wdsload.format.shard import fields_of
 from wdsload.format.tar.header import BLOCK
+from wdsload.storage import Storage
+
+if TYPE_CHECKING:
+    from wdsload.columns.views import View
 
 _SEEKABLE_RUNS = 32
 _SCANNED_RUNS = 8
 
 
-def scan_all(catalog: Catalog, reader: ShardReader) -> Generator[Sample, None, None]:
-    for shard in catalog.shards:
-        with closing(reader.scan(shard)) as groups:
-            for group in groups:
-                yield from group
+class Browser:
+    """The samples of some shards, in stored order and undecoded. Damage raises."""
 
+    is_view = False
 
-def list_samples(catalog: Catalog, reader: ShardReader) -> Iterator[tuple[str, dict[str, int]]]:
-    """Each key with its fields' sizes. An indexed shard is not read."""
-    for shard in catalog.shards:
-        if shard.sidecar:
-            for key, members in reader.contents(shard):
-                yield key, {member.field: member.size for member in members}
+    def __init__(self, catalog: Catalog, reader: ShardReader) -> None:
+        self.catalog = catalog
+        self.reader = reader
+        self.count = None if catalog.counts is None else int(catalog.counts.sum())
+
+    def samples(self) -> Generator[Sample, None, None]:
+        return self.scan(self.catalog.shards)
+
+    def scan(self, shards: Sequence[Shard]) -> Generator[Sample, None, None]:
+        for shard in shards:
+            with closing(self.reader.scan(shard)) as groups:
+                for group in groups:
+                    yield from group
+
+    def run(self, position: int, length: int) -> Iterator[Sample]:
+        """Up to `length` samples from this one on. Only for a seekable catalog."""
+        assert self.catalog.counts is not None
+        ends = np.cumsum(self.catalog.counts)
+        number = int(ends.searchsorted(position, "right"))
+        count = int(self.catalog.counts[number])
+        first = position - (int(ends[number]) - count)
+        rows = np.arange(first, min(first + length, count))
+        return _sound(self.reader.read(self.catalog.shards[number], rows))
+
+    def listing(self) -> Iterator[tuple[str, dict[str, int]]]:
+        """Each key with its fields' sizes. An indexed shard is not read."""
+        for shard in self.catalog.shards:
+            if shard.sidecar:
+                for key, members in self.reader.contents(shard):
+                    yield key, {member.field: member.size for member in members}
+            else:
+                yield from map(_sizes, self.scan([shard]))
+
+    def with_keys(self, keys: Container[str]) -> Iterator[Sample]:
+        for shard in self.catalog.shards:
+            if shard.seekable:
+                for row in (row for row, key in enumerate(self.reader.keys(shard)) if key in keys):
+                    yield from _sound(self.reader.read(shard, np.array([row])))
+            else:
+                yield from (sample for sample in self.scan([shard]) if sample["__key__"] in keys)
+
+    def spread(self, runs: int, length: int) -> Iterator[Iterator[Sample]]:
+        """Runs of neighbours at even distances. Only for a seekable catalog."""
+        count = self.count or 0
+        runs = min(runs, count)
+        return (self.run(number * count // runs, length) for number in range(runs))
+
+    def pick(self, count: int) -> Iterator[Sample]:
+        """Evenly spread where the shards allow that, else the first."""
+        if self.catalog.seekable:
+            for run in self.spread(count, 1):
+                yield from run
         else:
-            for sample in scan_all(Catalog.of([shard]), reader):
-                yield sample["__key__"], {f: len(data) for f, data in fields_of(sample).items()}
+            with closing(self.samples()) as samples:
+                yield from islice(samples, count)
 
 
-def pick_samples(catalog: Catalog, reader: ShardReader, count: int) -> Iterator[Sample]:
-    """Evenly spread where the shards allow that, else the first."""
-    if catalog.seekable and catalog.counts is not None:
-        for run in _seek_runs(catalog, reader, min(count, int(catalog.counts.sum())), 1):
-            yield from run
-    else:
-        with closing(scan_all(catalog, reader)) as samples:
-            yield from islice(samples, count)
+class ViewBrowser(Browser):
+    """The samples that a saved view keeps, with what it joins to them."""
+
+    is_view = True
+
+    def __init__(self, view: "View", reader: ShardReader) -> None:
+        super().__init__(view.catalog, reader)
+        self.count = len(view.selection)
+        self._view = view
+
+    def samples(self) -> Generator[Sample, None, None]:
+        yield from self.run(0, len(self._view.selection))
+
+    def run(self, position: int, length: int) -> Iterator[Sample]:
+        stop = min(position + length, len(self._view.selection))
+        for sample in _sound(self._view.samples(position, stop, self.reader.max_member_size)):
+            joined = {f: v for f, v in fields_of(sample).items() if not isinstance(v, bytes)}
+            sample |= {field: _as_text(value) for field, value in joined.items()}
+            yield sample
+
+    def listing(self) -> Iterator[tuple[str, dict[str, int]]]:
+        return map(_sizes, self.samples())
+
+    def with_keys(self, keys: Container[str]) -> Iterator[Sample]:
+        for position, key in enumerate(self._view.keys()):
+            if key in keys:
+                yield from self.run(position, 1)
+
+
+def open_browser(source: Any, storage: Storage, max_member_size: int) -> Browser:
+    reader = ShardReader(storage, max_member_size)
+    try:
+        return Browser(open_catalog(source, storage, all_splits=True), reader)
+    except ViewFound:
+        from wdsload.columns.saving import open_view  # slow to import
+
+        return ViewBrowser(open_view(source, storage, max_member_size), reader)
 
 
 class Excerpt:
     """Runs of neighbouring samples from all over a dataset, about `budget` bytes in all."""
 
-    def __init__(self, catalog: Catalog, reader: ShardReader, budget: int | None) -> None:
+    def __init__(self, browser: Browser, budget: int | None) -> None:
         self.whole = False  # known once the runs have been read
-        self._catalog = catalog
-        self._reader = reader
+        self._browser = browser
         self._budget = budget
 
     def runs(self) -> Iterator[Iterator[Sample]]:
-        catalog, budget = self._catalog, self._budget
+        browser, catalog, budget = self._browser, self._browser.catalog, self._budget
         size = int(catalog.sizes.sum())
         if budget is None or (size <= budget and catalog.sizes.all()):
             self.whole = True
-            yield self._scan(catalog, budget)
+            yield self._within(budget, browser.samples())
         elif catalog.seekable and catalog.counts is not None:
             affordable = max(1, int(catalog.counts.sum()) * budget // size)
+            affordable = min(affordable, browser.count or 1)
             runs = max(1, min(_SEEKABLE_RUNS, affordable // 4))
-            yield from _seek_runs(catalog, self._reader, runs, affordable // runs)
+            yield from browser.spread(runs, affordable // runs)
         else:
             count = len(catalog.shards)
             runs = min(count, _SCANNED_RUNS)
             self.whole = runs == count
             for run in range(runs):
-                yield self._scan(Catalog.of([catalog.shards[run * count // runs]]), budget // runs)
+                shard = catalog.shards[run * count // runs]
+                yield self._within(budget // runs, browser.scan([shard]))
 
-    def _scan(self, catalog: Catalog, budget: int | None) -> Iterator[Sample]:
+    def _within(
+        self, budget: int | None, samples: Generator[Sample, None, None]
+    ) -> Iterator[Sample]:
         spent = 0
-        with closing(scan_all(catalog, self._reader)) as samples:
+        with closing(samples):
             for sample in samples:
                 if budget is not None and spent >= budget:
                     self.whole = False
@@ -81,21 +162,18 @@ class Excerpt:
                 yield sample
 
 
-def _seek_runs(
-    catalog: Catalog, reader: ShardReader, runs: int, length: int
-) -> Iterator[Iterator[Sample]]:
-    assert catalog.counts is not None
-    ends = np.cumsum(catalog.counts)
-    for run in range(runs if ends.any() else 0):
-        position = run * int(ends[-1]) // runs
-        number = int(ends.searchsorted(position, "right"))
-        count = int(catalog.counts[number])
-        first = position - (int(ends[number]) - count)
-        yield _read(reader, catalog.shards[number], first, min(first + length, count))
+def _sound(records: Iterable[Sample | DamageError]) -> Iterator[Sample]:
+    for record in records:
+        if isinstance(record, DamageError):
+            raise record
+        yield record
 
 
-def _read(reader: ShardReader, shard: Shard, first: int, stop: int) -> Iterator[Sample]:
-    for sample in reader.read(shard, np.arange(first, stop)):
-        if isinstance(sample, DamageError):
-            raise sample
-        yield sample
+def _sizes(sample: Sample) -> tuple[str, dict[str, int]]:
+    return sample["__key__"], {field: len(data) for field, data in fields_of(sample).items()}
+
+
+def _as_text(value: Any) -> bytes:
+    """A value from a joined table, as it would stand in a file."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return (value if isinstance(value, str) else json.dumps(value, default=str)).encode()

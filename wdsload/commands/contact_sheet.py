@@ -1,54 +1,80 @@
-"""One picture of many samples, each with its label."""
+"""Draws many pictures on one sheet, each with its label, masks, boxes and points."""
 
+import colorsys
 import io
-import logging
 import math
-from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from wdsload.codecs.images import IMAGE_EXTENSIONS, decode_image
-from wdsload.commands.survey import label_of
-from wdsload.errors import SampleError, UsageError
-from wdsload.format.naming import unescape_key
-from wdsload.format.shard import Sample, fields_of
+from wdsload.errors import UsageError
+
+Array = NDArray[Any]
 
 _GAP = 8
 _LINE = 16
 _PAPER, _TILE, _INK, _FAINT, _ALARM = "white", "#eeeeee", "black", "#666666", "#bb0000"
-_CAPTION_FIELDS = ("txt", "text", "caption")
 _MAX_MASK_VALUE = 32  # an image this dark is taken for a mask, and stretched to show
+_FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}
 
-_log = logging.getLogger("wdsload")
+
+@dataclass(frozen=True)
+class Marks:
+    """What is drawn over a picture, in that picture's pixels."""
+
+    masks: Sequence[Array] = ()  # H x W, of whole numbers; 0 is left clear
+    boxes: Sequence[Sequence[float]] = ()  # left, top, right, bottom
+    box_labels: Sequence[str] = ()
+    points: Sequence[Sequence[float]] = ()  # x, y
 
 
-class _Tile(NamedTuple):
+@dataclass(frozen=True)
+class Tile:
     picture: Image.Image | None  # None if it does not decode
     title: str
     name: str
 
 
-def contact_sheet(
-    samples: Iterable[Sample],
-    *,
-    classes: list[str] | None = None,
-    fields: Collection[str] = (),
-    size: int = 160,
-) -> Image.Image:
-    """A tile for each of `fields`, or else each image field, of each sample."""
-    found: dict[str, None] = {}
-    groups = []
-    for sample in samples:
-        found.update(dict.fromkeys(fields_of(sample)))
-        groups.append(list(_tiles(sample, classes, fields, size)))
+def thumbnail(pixels: Array, size: int, marks: Marks) -> Image.Image:
+    """`pixels` are H x W x C. Values that are not ordinary 8-bit ones are stretched to show."""
+    pixels = pixels[:, :, :3] if pixels.shape[2] in (3, 4) else pixels[:, :, 0]
+    if pixels.dtype != np.uint8 or (pixels.max() <= _MAX_MASK_VALUE and not marks.masks):
+        values = np.nan_to_num(pixels.real.astype(np.float32), posinf=0, neginf=0)
+        if pixels.dtype.kind != "f" or values.min() < 0 or values.max() > 1:
+            values -= values.min()
+            values /= values.max() or 1
+        pixels = (values * 255).round().astype(np.uint8)
+    image = Image.fromarray(np.ascontiguousarray(pixels)).convert("RGB")
+    scale = size / max(image.size)
+    image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    for mask in marks.masks:
+        _tint(image, mask)
+    draw = ImageDraw.Draw(image)
+    labels = list(marks.box_labels) or [""] * len(marks.boxes)
+    for number, (box, label) in enumerate(zip(marks.boxes, labels, strict=True)):
+        left, top, right, bottom = _scaled(box, scale, size)
+        corners = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
+        draw.rectangle(corners, outline=colour_of(number + 1), width=2)
+        draw.text((left + 3, top + 1), _printable(label), "white", stroke_width=1, stroke_fill=_INK)
+    for point in marks.points:
+        x, y = _scaled(point, scale, size)
+        draw.ellipse((x - 2, y - 2, x + 2, y + 2), "yellow", _INK)
+    return image
+
+
+def colour_of(number: int) -> tuple[int, int, int]:
+    """Neighbouring numbers get hues far apart."""
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.382 % 1, 1, 1))
+    return red, green, blue
+
+
+def contact_sheet(groups: Sequence[Sequence[Tile]], size: int) -> Image.Image:
+    """A group is the tiles of one sample."""
     tiles = [tile for group in groups for tile in group]
-    if not tiles or any(field not in found for field in fields):
-        raise UsageError(
-            f"There is no image to show in {', '.join(fields) or 'these samples'}. The fields are: "
-            f"{', '.join(list(found)[:20]) or 'none'}. Name one that holds images with --field."
-        )
     per_sample = max(map(len, groups))  # a sample's tiles stay on one row
     columns = min(len(tiles), per_sample * math.ceil(math.sqrt(1.5 * len(tiles)) / per_sample))
     width, height = size + _GAP, size + 2 * _LINE + _GAP + 2
@@ -56,23 +82,24 @@ def contact_sheet(
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), _PAPER)
     draw = ImageDraw.Draw(sheet)
     draw.font = ImageFont.load_default(12)
-    for number, (picture, title, name) in enumerate(tiles):
+    for number, tile in enumerate(tiles):
         x, y = _GAP + number % columns * width, _GAP + number // columns * height
         draw.rectangle((x, y, x + size - 1, y + size - 1), _TILE)
-        if picture:
+        if picture := tile.picture:
             sheet.paste(
                 picture, (x + (size - picture.width) // 2, y + (size - picture.height) // 2)
             )
         else:
             draw.text((x + 4, y + size // 2 - 6), _fit(draw, "does not decode", size - 4), _ALARM)
         y += size + 2
-        draw.text((x, y), _fit(draw, title, size), _INK)
-        draw.text((x, y + _LINE * bool(title)), _fit(draw, name, size, keep_end=True), _FAINT)
+        draw.text((x, y), _fit(draw, tile.title, size), _INK)
+        name = _fit(draw, tile.name, size, keep_end=True)
+        draw.text((x, y + _LINE * bool(tile.title)), name, _FAINT)
     return sheet
 
 
 def encode_sheet(sheet: Image.Image, file_name: str) -> bytes:
-    kind = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}.get(file_name.lower().rpartition(".")[2])
+    kind = _FORMATS.get(file_name.lower().rpartition(".")[2])
     if kind is None:
         raise UsageError(
             f"The picture's name must end in .png or .jpg, and {file_name!r} does not."
@@ -82,35 +109,30 @@ def encode_sheet(sheet: Image.Image, file_name: str) -> bytes:
     return file.getvalue()
 
 
-def _tiles(
-    sample: Sample, classes: list[str] | None, fields: Collection[str], size: int
-) -> Iterator[_Tile]:
-    captions = (sample[f][:400].decode("utf-8", "replace") for f in _CAPTION_FIELDS if f in sample)
-    title = label_of(sample, classes) or next(captions, "")
-    for field, data in fields_of(sample).items():
-        if field in fields if fields else field.rpartition(".")[2] in IMAGE_EXTENSIONS:
-            try:
-                picture = _thumbnail(data, size)
-            except SampleError as error:
-                _log.warning("%s, %r of %r: %s", sample["__url__"], field, sample["__key__"], error)
-                picture = None
-            yield _Tile(picture, title, f"{unescape_key(sample['__key__'])}.{field}")
+def _tint(image: Image.Image, mask: Array) -> None:
+    rows, columns = (
+        (np.arange(new) * 2 + 1) * old // (2 * new)
+        for old, new in zip(mask.shape, image.size[::-1], strict=True)
+    )
+    values, places = np.unique(mask[np.ix_(rows, columns)], return_inverse=True)
+    colours = [(*colour_of(int(value)), 128 * bool(value)) for value in values]
+    layer = Image.fromarray(np.array(colours, np.uint8)[places.reshape(len(rows), -1)])
+    image.paste(layer, mask=layer)
 
 
-def _thumbnail(data: bytes, size: int) -> Image.Image:
-    pixels = decode_image(data)
-    if pixels.dtype != np.uint8 or pixels.max() <= _MAX_MASK_VALUE:
-        values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-        values -= values.min()
-        pixels = (values * (255 / (values.max() or 1))).astype(np.uint8)
-    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
-    scale = size / max(image.size)
-    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+def _scaled(numbers: Sequence[float], scale: float, size: int) -> list[float]:
+    """What lies far outside the picture, or is no number, ends up just outside it."""
+    values = np.nan_to_num(np.array(numbers, float) * scale, nan=-9)
+    scaled: list[float] = values.clip(-9, size + 9).tolist()
+    return scaled
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def _fit(draw: ImageDraw.ImageDraw, text: str, width: int, keep_end: bool = False) -> str:
-    text = "".join(char if char.isprintable() else " " for char in text)
-    text = shown = text[-width:] if keep_end else text[:width]
+    text = shown = _printable(text[-width:] if keep_end else text[:width])
     while text and draw.textlength(shown) > width:
         text = text[1:] if keep_end else text[:-1]
         shown = f"...{text}" if keep_end else f"{text}..."

@@ -6,14 +6,10 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
-import numpy as np
-
-from wdsload.commands.browsing import scan_all
-from wdsload.errors import DamageError, UsageError
-from wdsload.format.catalog import Catalog
+from wdsload.commands.browsing import Browser
+from wdsload.errors import UsageError
 from wdsload.format.naming import escape_key, unescape_key
 from wdsload.format.shard import Sample, fields_of
-from wdsload.format.shard_reader import ShardReader
 from wdsload.storage import Storage, is_local, is_pipe, join, local_path, redact
 
 _WINDOWS = os.name == "nt"
@@ -23,22 +19,12 @@ _DEVICE = re.compile(r"(?:^|(?<=/))(?=(?:con|prn|aux|nul|com\d|lpt\d)[./]).", re
 _log = logging.getLogger("wdsload")
 
 
-def find_samples(catalog: Catalog, reader: ShardReader, keys: Collection[str]) -> Iterator[Sample]:
+def find_samples(browser: Browser, keys: Collection[str]) -> Iterator[Sample]:
     """Every sample that has one of these keys or original names. Raises if one is not found."""
     wanted, found = {*keys, *map(escape_key, keys)}, set()
-    for shard in catalog.shards:
-        samples: Iterable[Sample | DamageError]
-        if shard.seekable:
-            rows = [row for row, key in enumerate(reader.keys(shard)) if key in wanted]
-            samples = (reader.read(shard, np.array([row]))[0] for row in rows)
-        else:
-            samples = scan_all(Catalog.of([shard]), reader)
-        for sample in samples:
-            if isinstance(sample, DamageError):
-                raise sample
-            if sample["__key__"] in wanted:
-                found.add(sample["__key__"])
-                yield sample
+    for sample in browser.with_keys(wanted):
+        found.add(sample["__key__"])
+        yield sample
     if missing := [key for key in keys if found.isdisjoint((key, escape_key(key)))]:
         raise UsageError(f"No sample has the key {missing[0]!r}. `wdsload ls` lists the keys.")
 

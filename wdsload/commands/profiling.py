@@ -7,18 +7,10 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from wdsload.codecs.decode import Limits, extension_of
-from wdsload.codecs.images import IMAGE_EXTENSIONS
+from wdsload.codecs.extensions import IMAGE_EXTENSIONS, extension_of
 from wdsload.errors import UsageError
-from wdsload.stream.dataset import Dataset
+from wdsload.stream import Dataset, Loader, MapDataset
 from wdsload.stream.read.base import size_of
-from wdsload.stream.loader import Loader
-from wdsload.stream.map_dataset import MapDataset
-from wdsload.stream.stages.base import DECODING, Context, Stage
-from wdsload.stream.stages.collate import Collator
-from wdsload.stream.stages.decoding import Decode
-from wdsload.stream.stages.slots import private_memory
-from wdsload.stream.stages.transform import Transform
 from wdsload.stream.stats import Stats
 from wdsload.transforms import RandomHorizontalFlip, RandomResizedCrop
 
@@ -26,57 +18,36 @@ _PICKLES = ("pkl", "pickle", "pyd")
 _BATCH_SIZE, _BATCH_BYTES = 64, 32 << 20
 
 
-class _AnySample(Stage):
-    """Crops every image and decodes the other fields, whichever a sample has."""
-
-    name = "decode()"
-    account = DECODING
-
-    def __init__(self, crop: int, limits: Limits) -> None:
-        self._ops = RandomResizedCrop(crop), RandomHorizontalFlip()
-        self._limits = limits
-        self._stages: dict[str, Stage | None] = {}
-
-    def __call__(self, value: Any, context: Context) -> Any:
-        for field in value:
-            if field not in self._stages:
-                self._stages[field] = self._stage_for(field)
-            if stage := self._stages[field]:
-                stage(value, context)
-        return value
-
-    def _stage_for(self, field: str) -> Stage | None:
-        extension = extension_of(field.removesuffix(".gz"))
-        if field.startswith("__") or (extension in _PICKLES and not self._limits.allow_pickle):
-            return None
-        if extension in IMAGE_EXTENSIONS:
-            return Transform([field], [], self._ops, None, self._limits, 0)
-        return Decode([], [field], self._limits)
-
-
-def collation(samples: list[dict[str, Any]]) -> dict[str, Any]:
-    """Stacks what will stack. Its name is that of the account which its time belongs in."""
-    batch: dict[str, Any] = {}
-    for sample in samples:
-        for field, value in sample.items():
-            batch.setdefault(field, []).append(value)
-    for field, values in batch.items():
-        with suppress(UsageError):
-            batch[field] = Collator(samples, private_memory)(values)
-    return batch
-
-
-def typical_pipeline(dataset: Dataset, crop: int, batch_size: int | None) -> Dataset:
+def typical_pipeline(
+    dataset: Dataset, crop: int, batch_size: int | None, allow_pickle: bool
+) -> Dataset:
     """What training on `dataset` is likely to do. Large samples get small batches."""
+    source = dataset._recipe.sources[0]
     if batch_size is None:
         if dataset.num_samples:
-            size = dataset._recipe.sources[0].population.mean_bytes
+            size = source.population.mean_bytes
         else:
             with Loader(dataset, threads=0) as samples:
                 size = size_of(next(iter(samples), None))
         batch_size = max(1, min(_BATCH_SIZE, _BATCH_BYTES // size))
-    decoded = dataset.shuffle()._then(_AnySample(crop, dataset._decode_limits()))
-    return decoded.batched(batch_size, collate_fn=collation)
+    fields = dataset.fields
+    present = {*IMAGE_EXTENSIONS, *_PICKLES} if fields is None else set(map(_extension, fields))
+    dataset = dataset.shuffle()
+    if images := [f"*.{extension}" for extension in sorted(present & IMAGE_EXTENSIONS)]:
+        ops = RandomResizedCrop(crop), RandomHorizontalFlip()
+        dataset = dataset.transform(images, *ops, each=True)
+    handlers = [] if allow_pickle or present.isdisjoint(_PICKLES) else [_leave_pickles]
+    return dataset.decode(*handlers).batched(batch_size, lists=not images)
+
+
+def _extension(field: str) -> str:
+    """That of a compressed pickle too. transform() takes no compressed image by a pattern."""
+    inner = extension_of(field.removesuffix(".gz"))
+    return inner if inner in _PICKLES else extension_of(field)
+
+
+def _leave_pickles(field: str, data: bytes) -> bytes | None:
+    return data if _extension(field) in _PICKLES else None
 
 
 def loader_of(
@@ -93,7 +64,9 @@ def loader_of(
             batch_size,
             even=recipe.even or bool(recipe.batched),
             threads=threads,
-            num_workers=(made._pipeline.workers if threads is None else 0) if workers is None else workers,
+            num_workers=(made._pipeline.workers if threads is None else 0)
+            if workers is None
+            else workers,
             device=made._pipeline.device,
         )
     if isinstance(made, MapDataset):

@@ -3,10 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from wdsload.commands.browsing import Excerpt
+from wdsload.commands.browsing import Browser, Excerpt
 from wdsload.format.catalog import Catalog
 from wdsload.format.shard import Sample, fields_of
-from wdsload.format.shard_reader import ShardReader
 
 _LABEL_FIELDS = ("cls", "class", "label")
 _MAX_LABEL = 100  # bytes
@@ -31,6 +30,7 @@ class Attached:
 class Survey:
     shards: int
     samples: int | None
+    view_of: int | None  # for a saved view: the samples in the shards that it chooses from
     bytes: int | None
     kind: str  # indexed, counted or uncounted
     counted_by: str | None
@@ -46,9 +46,9 @@ class Survey:
     keys_ascending: float | None  # the share of neighbours in key order; chance gives a half
 
 
-def survey(catalog: Catalog, reader: ShardReader, budget: int | None) -> Survey:
+def survey(browser: Browser, budget: int | None) -> Survey:
     """Reads about `budget` bytes, or everything if that is None."""
-    excerpt = Excerpt(catalog, reader, budget)
+    catalog, excerpt = browser.catalog, Excerpt(browser, budget)
     fields: dict[str, FieldSizes] = {}
     labels: Counter[str] = Counter()
     read = pairs = ascending = label_pairs = label_changes = 0
@@ -70,12 +70,13 @@ def survey(catalog: Catalog, reader: ShardReader, budget: int | None) -> Survey:
     samples = read if excerpt.whole else None
     kind = "uncounted"
     if catalog.counts is not None:
-        samples = int(catalog.counts.sum())
+        samples = browser.count
         indexed = catalog.seekable or all(shard.sidecar for shard in catalog.shards)
         kind = "indexed" if indexed else "counted"
     return Survey(
         shards=len(catalog.shards),
         samples=samples,
+        view_of=Browser(catalog, browser.reader).count if browser.is_view else None,
         bytes=int(catalog.sizes.sum()) if catalog.sizes.all() else None,
         kind=kind,
         counted_by=catalog.counted_by if catalog.counts is not None else None,

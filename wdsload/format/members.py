@@ -49,7 +49,7 @@ def select(pages: Sequence[Page], rows_by_page: Sequence[NDArray[np.int64]]) -> 
 def only_fields(selection: Selection, wanted: Callable[[str], bool]) -> Selection:
     """Keeps every key, and the members that are wanted."""
     kept = np.fromiter(map(wanted, selection.fields), bool, len(selection.fields))
-    return Selection(selection.keys, *(column[kept] for column in selection[1:]))  # type: ignore[index]
+    return Selection(selection.keys, *(column[kept] for column in selection[1:]))
 
 
 def read_members(

@@ -175,7 +175,7 @@ def shard_to_entry(shard: Shard, folder: str) -> dict[str, Any]:
     """The shard's JSON entry in an index that is kept in `folder`."""
     if shard.sidecar is None or is_pipe(shard.url):
         raise UsageError(f"{redact(shard.url)} has no sidecar, so it cannot be put in an index.")
-    entry = {
+    entry: dict[str, Any] = {
         "url": _relative(shard.url, folder),
         "nsamples": shard.samples,
         "filesize": shard.size,

@@ -1,13 +1,15 @@
 """From a loader's timings to its bottleneck, with advice that fits the pipeline in use."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
+from wdsload.codecs.jpeg import kernel
 from wdsload.storage import is_local
 from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.stages.base import COLLATION, DECODING, Stage
 from wdsload.stream.stages.decoding import Decode
-from wdsload.stream.stages.transform import Transform
+from wdsload.stream.stages.transform import Augmenting
 
 READING = "reading"
 COPYING = "copying"
@@ -29,6 +31,7 @@ class Timings:
     training: float = 0.0  # from handing over to being asked again
     work: dict[str, float] = field(default_factory=dict)  # over threads and workers
     first_reading: float = 0.0  # the part of reading in start-up
+    paths: Counter[str] = field(default_factory=Counter)  # how images were decoded and changed
 
 
 def judge(timings: Timings) -> tuple[str | None, str]:
@@ -38,7 +41,7 @@ def judge(timings: Timings) -> tuple[str | None, str]:
     # The first batch also takes as long to make as any other, and that is not start-up.
     steady_work = sum(timings.work.values()) - timings.first_reading
     ordinary = min(timings.startup, timings.loops * steady_work / timings.batches)
-    # Start-up is paid once an epoch, so one that is under way bears only its share so far.
+    # Start-up is paid once an epoch. If a tenth of the epoch has run, a tenth of it counts.
     progress = timings.batches / max(timings.batches, timings.planned)
     startup, waiting = (timings.startup - ordinary) * progress, timings.waiting + ordinary
     share = (startup + waiting) / (startup + waiting + timings.training)
@@ -95,7 +98,7 @@ def _slow_batches(timings: Timings, recipe: Recipe) -> tuple[str, str]:
     if not busy or reading > max(least, work[name] / threads):
         return READING, _reading(recipe)
     if name == DECODING:
-        subject, advice = name, _decoding(recipe)
+        subject, advice = name, _decoding(timings, recipe)
     elif name == COLLATION:
         subject, advice = name, "Keep images uint8, and leave unused fields out with .to_tuple()."
     else:
@@ -118,17 +121,27 @@ def _reading(recipe: Recipe) -> str:
     )
 
 
-def _decoding(recipe: Recipe) -> str:
+def _decoding(timings: Timings, recipe: Recipe) -> str:
     fields = {f.rpartition(".")[2] for s in recipe.sources for f in s.catalog.fields or ["jpg"]}
     if not fields & {"jpg", "jpeg"}:
         if fields & {"png", "webp", "tif", "tiff"}:
             return "Pack the images smaller (wds-pack --shorter-side) or as --image-format jpg."
         return "Decode only what you use, with .decode(only=), and store arrays as plain .npy."
-    decoders = [step for step in recipe.all_steps if isinstance(step, Decode | Transform)]
-    pack = "Pack smaller images (wds-pack --shorter-side), or with --tile if you have not."
+    decoders = [step for step in recipe.all_steps if isinstance(step, Decode | Augmenting)]
+    smaller = "Pack smaller images (wds-pack --shorter-side)."
     if decoders and isinstance(decoders[0], Decode):
-        return f"Crop with .transform() before .decode(), to decode only the crop. {pack}"
-    return pack
+        return f"Crop with .transform() before .decode(), to decode only the crop. {smaller}"
+    path = next((name for name, _ in timings.paths.most_common() if "foreign" not in name), "")
+    if path == "kernel":
+        return f"Most JPEGs have no entry points: `wdsload index` adds them. {smaller}"
+    if path.startswith("simplejpeg: ") and (reason := kernel.unavailable()):
+        return f"JPEGs take the slow path ({reason}): see docs/kernel.md. {smaller}"
+    if path.startswith(("simplejpeg: ", "Pillow: ")):
+        return (
+            f"The C kernel does not take most of the images ({path.partition(': ')[2]}). "
+            "Pack them again as plain JPEGs (wds-pack --quality), and smaller (--shorter-side)."
+        )
+    return smaller
 
 
 def _function(name: str, timings: Timings, recipe: Recipe) -> str:

@@ -54,7 +54,8 @@ def fill(layout: Layout, stored: bytes) -> bytes:
             raise ValueError("it is cut short, or over 1 MiB")
         pieces = list(map(int, lines))
         position = (sum(len(line) + 1 for line in (count, *lines)) + BLOCK - 1) & -BLOCK
-    parts, end = [], 0
+    parts: list[bytes] = []
+    end = 0
     for offset, size in zip(pieces[::2], pieces[1::2], strict=True):
         if size:
             if size < 0 or offset < end or offset + size > layout.size:

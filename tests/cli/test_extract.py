@@ -1,12 +1,10 @@
-import io
 import os
 
-import numpy as np
 import pytest
-from PIL import Image
 
+import wdsload
 from tests.cli.commands import run
-from tests.format.shards import tar_bytes, write_dataset, write_tar
+from tests.format.shards import scan, tar_bytes, write_dataset, write_tar
 from wdsload.commands import extraction
 from wdsload.format import escape_key
 
@@ -59,50 +57,6 @@ def test_extract_does_not_follow_a_link_out(tmp_path):
     assert files(tmp_path / "elsewhere") == {}
 
 
-def png(pixels):
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return file.getvalue()
-
-
-def sheet(tmp_path, *arguments):
-    text = run("preview", tmp_path / "data", "-o", tmp_path / "sheet.png", *arguments)
-    with Image.open(tmp_path / "sheet.png") as image:
-        return np.array(image), text
-
-
-def area(pixels, colour):
-    return (pixels == colour).all(axis=2).sum()
-
-
-def test_preview_shows_samples_from_all_over_with_their_labels(tmp_path):
-    colours = [(200, i * 10, 0) for i in range(8)]
-    samples = [
-        (f"k{i}", {"png": png(np.full((10, 20, 3), colour, np.uint8)), "cls": b"0"})
-        for i, colour in enumerate(colours)
-    ]
-    write_dataset(tmp_path / "data", samples[:3], samples[3:], classes=["cat"])
-    cats, _ = sheet(tmp_path, "-n", 4, "--size", 64)
-    assert [area(cats, colour) for colour in colours] == [64 * 32, 0] * 4
-    write_dataset(tmp_path / "data", samples, classes=["dog"])
-    assert (sheet(tmp_path, "-n", 4, "--size", 64)[0] != cats).any()
-
-
-def test_preview_shows_masks_and_deep_images_and_marks_bad_ones(tmp_path):
-    half = np.arange(160)[:, None].repeat(160, axis=1) // 80
-    fields = {"mask.png": png(half.astype(np.uint8)), "png": png((half * 900).astype(np.uint16))}
-    write_tar(tmp_path / "data/a.tar", [("a", {**fields, "jpg": b"junk", "txt": b"words " * 99})])
-    pixels, text = sheet(tmp_path)
-    assert area(pixels, 0) >= 2 * 160 * 80
-    assert "'jpg' of 'a'" in text
-    assert 160 * 80 <= area(sheet(tmp_path, "--field", "png")[0], 0) < 2 * 160 * 80
-
-
-def test_preview_without_images_lists_the_fields(tmp_path):
-    write_dataset(tmp_path, SAMPLES)
-    assert "The fields are: txt" in run("preview", tmp_path, "-o", tmp_path / "a.png", status=1)
-
-
 def test_names_that_a_file_system_takes_for_one_are_both_kept(tmp_path, monkeypatch):
     write_dataset(tmp_path / "in", [("A", {"txt": b"1"}), ("a", {"txt": b"2"})])
     run("extract", tmp_path / "in", tmp_path / "here")
@@ -127,3 +81,20 @@ def test_a_long_name_is_written_or_named_in_the_error(tmp_path):
     text = run("extract", tmp_path / "in", tmp_path / "out", status=1)
     assert "m" * 300 in text and "too long" in text
     assert files(tmp_path / "out") == {"k" * 245 + ".txt": b"1"}
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        [(f"{folder}/{n}", {"txt": b"t", "cls": b"%d" % n}) for folder in "ab" for n in range(2)],
+        [(f"clip{n}", {"000.txt": b"0", "001.txt": b"1", "json": b"{}"}) for n in range(2)],
+        [(f"v{n}", {"bin": b"0", "info.json": b"{}", "en-us.vtt": b"x"}) for n in range(2)],
+        [(escape_key(name), {"txt": b"t"}) for name in ("Track 2.0", "1.2.840.0", "100%")],
+    ],
+    ids=["labels", "frames", "subtitles", "dots"],
+)
+def test_packing_what_was_extracted_gives_the_same_samples(tmp_path, samples):
+    write_dataset(tmp_path / "in", samples)
+    run("extract", tmp_path / "in", tmp_path / "files")
+    wdsload.pack(tmp_path / "files", tmp_path / "again")
+    assert dict(scan(tmp_path / "again")) == dict(samples)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.commands import run
 from tests.format.shards import files_in, flip, make_samples, scan, write_dataset, write_tar
-from wdsload.commands.indexing import build_index
+from wdsload.commands.index_building import build_index
 from wdsload.errors import DamageError
 from wdsload.format import (
     Builder,

@@ -11,7 +11,7 @@ from tests.cli.commands import run
 from tests.format.shards import files_in, flip, write_dataset
 from tests.storage.web import WebServer
 from wdsload.format import ENTRY_POINTS, ShardReader, open_catalog
-from wdsload.format.entry_points import EntryPointsFile
+from wdsload.format.entry_points_file import EntryPointsFile
 from wdsload.storage import Storage
 
 FILE = ".wdsload/part-0.entry_points.bin"

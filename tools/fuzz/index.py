@@ -5,7 +5,7 @@ import json
 
 from wdsload.errors import DamageError, UsageError
 from wdsload.format.other_counts import COUNT_FILES, parse_counts
-from wdsload.format.shard_index import _checksum, _columns, parse_index
+from wdsload.format.shard_index import checksum_of, columns_of, parse_index
 from wdsload.storage import is_pipe
 
 
@@ -42,6 +42,6 @@ def _with_checksum(data: bytes) -> bytes:
     """Lets mutations past the index's checksum."""
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         index = json.loads(data)
-        index["wdsload"]["checksum"] = _checksum(index["wdsload"], _columns(index["shardlist"]))
+        index["wdsload"]["checksum"] = checksum_of(index["wdsload"], columns_of(index["shardlist"]))
         return json.dumps(index).encode()
     return data

@@ -7,9 +7,9 @@ import click
 from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, jobs_option, reads_shards
 from wdsload.cli.terminal import clean, console, progress
-from wdsload.commands.indexing import Indexed, build_index, index_counts
+from wdsload.commands.index_building import Indexed, build_index, index_counts
 from wdsload.format.attachments import FOLDER
-from wdsload.format.entry_points import NAME as ENTRY_POINTS_NAME
+from wdsload.format.entry_points_file import NAME as ENTRY_POINTS_NAME
 from wdsload.storage import Storage, redact
 
 

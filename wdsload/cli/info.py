@@ -12,7 +12,7 @@ from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, json_option, open_source, reads_shards, to_bytes
 from wdsload.cli.terminal import clean, console
 from wdsload.commands.survey import Survey, survey
-from wdsload.format import entry_points
+from wdsload.format import entry_points_file
 
 _ROWS = 12
 _BAR = 30
@@ -77,7 +77,7 @@ def _attachment_lines(found: Survey) -> Iterator[str]:
                 text += f", for {attached.shards:,} of the shards; {_RUN_INDEX} the rest"
             yield text
     has_jpegs = any(field.endswith(("jpg", "jpeg")) for field in found.fields)
-    if has_jpegs and entry_points.NAME not in found.attachments:
+    if has_jpegs and entry_points_file.NAME not in found.attachments:
         yield f"no entry points; {_RUN_INDEX} them, which makes crops of JPEGs faster"
 
 

@@ -122,7 +122,7 @@ def open_browser(source: Any, storage: Storage, max_member_size: int) -> Browser
         return ViewBrowser(open_view(source, storage, max_member_size), reader)
 
 
-class Excerpt:
+class SampledRuns:
     """Runs of neighbouring samples from all over a dataset, about `budget` bytes in all."""
 
     def __init__(self, browser: Browser, budget: int | None) -> None:

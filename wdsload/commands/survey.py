@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from wdsload.commands.browsing import Browser, Excerpt
+from wdsload.commands.browsing import Browser, SampledRuns
 from wdsload.format.catalog import Catalog
 from wdsload.format.shard import Sample, fields_of
 
@@ -48,11 +48,11 @@ class Survey:
 
 def survey(browser: Browser, budget: int | None) -> Survey:
     """Reads about `budget` bytes, or everything if that is None."""
-    catalog, excerpt = browser.catalog, Excerpt(browser, budget)
+    catalog, sampled = browser.catalog, SampledRuns(browser, budget)
     fields: dict[str, FieldSizes] = {}
     labels: Counter[str] = Counter()
     read = pairs = ascending = label_pairs = label_changes = 0
-    for run in excerpt.runs():
+    for run in sampled.runs():
         last_key, last_label = None, None
         for sample in run:
             read += 1
@@ -67,7 +67,7 @@ def survey(browser: Browser, budget: int | None) -> Survey:
                 label_changes += last_label not in (None, label)
             last_key, last_label = key, label
 
-    samples = read if excerpt.whole else None
+    samples = read if sampled.whole else None
     kind = "uncounted"
     if catalog.counts is not None:
         samples = browser.count

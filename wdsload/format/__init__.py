@@ -3,20 +3,18 @@
 from wdsload.format.attachments import Builder, read_attachment, write_attachment
 from wdsload.format.catalog import Catalog
 from wdsload.format.discovery import open_catalog
-from wdsload.format.entry_points import ENTRY_POINTS
+from wdsload.format.entry_points_file import ENTRY_POINTS
 from wdsload.format.folder import JOURNAL_NAME
+from wdsload.format.index_writing import delete_unlisted_attachments, set_attachments, write_index
 from wdsload.format.naming import escape_key, is_shard_name, split_name, unescape_key
 from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Member, Sample, Shard, SidecarRef
 from wdsload.format.shard_index import (
     INDEX_NAME,
     SIZES_NAME,
     ViewFound,
-    delete_unlisted_attachments,
     read_index,
-    set_attachments,
     shard_from_entry,
     shard_to_entry,
-    write_index,
 )
 from wdsload.format.shard_reader import ShardReader
 from wdsload.format.sidecar import sidecar_name

@@ -13,8 +13,8 @@ from wdsload.format.folder import JOURNAL_NAME, Folder
 from wdsload.format.naming import is_shard_name
 from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, read_index
+from wdsload.format.shard_sizes import for_each_url, with_sizes
 from wdsload.format.sidecar import SUFFIX
-from wdsload.format.sizes import for_each_url, with_sizes
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, parent, redact
 
 _log = logging.getLogger("wdsload")

@@ -10,7 +10,7 @@ from wdsload.format.naming import is_shard_name
 from wdsload.format.other_counts import COUNT_FILES, ENERGON_NAME, parse_counts, stats_name
 from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, parse_index, resolve
-from wdsload.format.sizes import REQUESTS_AT_ONCE, advise_counting_once, for_each_url
+from wdsload.format.shard_sizes import REQUESTS_AT_ONCE, advise_counting_once, for_each_url
 from wdsload.format.splits import SPLIT_FILES, Splits, parse_splits
 from wdsload.storage import RejectedError, Storage, basename, expand, is_local, join, parent, redact
 

@@ -12,7 +12,7 @@ from wdsload.format.tar.header import BLOCK
 ReadRange = Callable[[int, int], bytes]
 
 
-class Selection(NamedTuple):
+class ChosenMembers(NamedTuple):
     """Some samples of a shard. All but `keys` have one entry a member."""
 
     keys: list[str]
@@ -24,7 +24,7 @@ class Selection(NamedTuple):
     header_sums: NDArray[np.uint64]
 
 
-def select(pages: Sequence[Page], rows_by_page: Sequence[NDArray[np.int64]]) -> Selection:
+def select(pages: Sequence[Page], rows_by_page: Sequence[NDArray[np.int64]]) -> ChosenMembers:
     keys: list[str] = []
     parts: list[list[Any]] = []
     for page, rows in zip(pages, rows_by_page, strict=True):
@@ -42,25 +42,25 @@ def select(pages: Sequence[Page], rows_by_page: Sequence[NDArray[np.int64]]) -> 
         columns = (page.fields, page.offsets, page.sizes, page.checksums, page.header_sums)
         parts.append([owners, *(column[members] for column in columns)])
     if len(parts) == 1:
-        return Selection(keys, *parts[0])
-    return Selection(keys, *map(np.concatenate, zip(*parts, strict=True)))
+        return ChosenMembers(keys, *parts[0])
+    return ChosenMembers(keys, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def only_fields(selection: Selection, wanted: Callable[[str], bool]) -> Selection:
+def only_fields(chosen: ChosenMembers, wanted: Callable[[str], bool]) -> ChosenMembers:
     """Keeps every key, and the members that are wanted."""
-    kept = np.fromiter(map(wanted, selection.fields), bool, len(selection.fields))
-    return Selection(selection.keys, *(column[kept] for column in selection[1:]))
+    kept = np.fromiter(map(wanted, chosen.fields), bool, len(chosen.fields))
+    return ChosenMembers(chosen.keys, *(column[kept] for column in chosen[1:]))
 
 
 def read_members(
-    read: ReadRange, selection: Selection, alone_from: int, limit: int, longest_gap: int
+    read: ReadRange, chosen: ChosenMembers, alone_from: int, limit: int, longest_gap: int
 ) -> tuple[list[bytes], NDArray[np.uint64]]:
     """Each member's data and header sum, with one read for each run of neighbours.
 
     A member of `alone_from` bytes or more has a read to itself, which spares a copy; one over
     `limit` is not read at all. A gap of more than `longest_gap` bytes is not read through.
     """
-    offsets, sizes = selection.offsets, selection.sizes
+    offsets, sizes = chosen.offsets, chosen.sizes
     if not len(offsets):
         return [], np.empty(0, np.uint64)
     large = sizes >= min(alone_from, limit + 1)

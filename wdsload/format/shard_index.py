@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, overload
 
@@ -11,9 +11,9 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.attachments import FOLDER, Builder, of_dataset, of_shard, to_listing
+from wdsload.format.attachments import of_dataset, of_shard, to_listing
 from wdsload.format.catalog import Catalog
-from wdsload.format.shard import Attachment, Shard, SidecarRef
+from wdsload.format.shard import Shard, SidecarRef
 from wdsload.storage import Storage, basename, is_local, is_pipe, join, parent, redact
 
 INDEX_NAME = "shardindex.json"
@@ -43,106 +43,6 @@ class ViewFound(UsageError):
 
     url: str
     facts: dict[str, Any]  # its "wdsload" object
-
-
-def write_index(
-    storage: Storage,
-    folder: str,
-    shards: Iterable[Shard],
-    *,
-    fields: Iterable[str] | None,
-    classes: Iterable[str] | None,
-    shuffled: bool,
-    extra: Any = None,
-    other_sizes: Mapping[str, int] | None = None,
-    attachments: Iterable[Attachment] = (),
-    builders: Iterable[type[Builder]] = (),
-    has_splits: bool = False,
-) -> None:
-    """Writes sizes.json, and last the index, whose presence says that the dataset is whole.
-
-    `other_sizes` are entries that sizes.json must keep, for shards outside the index.
-    `attachments` are those of the whole dataset that it keeps; `builders` may add or replace some.
-    """
-    shards = list(shards)
-    before = after = list(attachments)
-    for builder in builders:
-        after = builder.gather(storage, folder, shards, after)
-    entries = [shard_to_entry(shard, folder) for shard in shards]
-    facts = {
-        "version": VERSION,
-        "fields": None if fields is None else list(fields),
-        "classes": None if classes is None else list(classes),
-        "shuffled": bool(shuffled),
-        "extra": json.loads(json.dumps(extra)),  # as it will be read back
-    }
-    facts["checksum"] = _checksum(facts, _columns(entries))
-    if has_splits:
-        facts["has_splits"] = True
-    counts = {**(other_sizes or {}), **{basename(shard.url): shard.samples for shard in shards}}
-    with storage.create(join(folder, SIZES_NAME)) as file:
-        file.write(json.dumps(counts, indent=0).encode("ascii") + b"\n")
-    _store(storage, folder, facts, entries, before, after)
-
-
-def write_counts(storage: Storage, folder: str, shards: Iterable[Shard], has_splits: bool) -> None:
-    """Writes a plain wids index: just each shard's count and size."""
-    entries = [
-        {"url": _relative(shard.url, folder), "nsamples": shard.samples, "filesize": shard.size}
-        for shard in shards
-    ]
-    facts = json.dumps({"has_splits": has_splits})
-    _write(storage, folder, f'"wdsload_counts": {facts}', entries)
-
-
-def set_attachments(storage: Storage, folder: str, attachments: Iterable[Attachment]) -> None:
-    """Makes these the attachments of the whole dataset, and deletes those that they replace."""
-    url = join(folder, INDEX_NAME)
-    data = storage.read_all(url)
-    before = parse_index(data, url).attachments
-    document = json.loads(data)
-    if "wdsload" not in document:
-        raise UsageError(f"{redact(url)} is another tool's index. Run `wdsload index` first.")
-    _store(storage, folder, document["wdsload"], document["shardlist"], before, list(attachments))
-
-
-def delete_unlisted_attachments(storage: Storage, folder: str) -> None:
-    """Deletes the files in `.wdsload/` that the folder's index does not list."""
-    if files := storage.list(join(folder, FOLDER)):
-        catalog = read_index(storage, join(folder, INDEX_NAME))
-        listed = [*catalog.attachments, *(a for s in catalog.shards for a in s.attachments)]
-        names = {basename(attachment.url) for attachment in listed if attachment.size}
-        for file in files:
-            if basename(file.url) not in names:
-                storage.delete(file.url)
-
-
-def _store(
-    storage: Storage,
-    folder: str,
-    facts: dict[str, Any],
-    entries: list[dict[str, Any]],
-    before: Sequence[Attachment],
-    after: Sequence[Attachment],
-) -> None:
-    facts.pop("attachments", None)
-    if after:
-        facts["attachments"] = to_listing(after)
-    _write(storage, folder, f'"wdsload": {json.dumps(facts)}', entries)
-    listed = {basename(attachment.url) for attachment in after}
-    for attachment in before:
-        if basename(attachment.url) not in listed:
-            storage.delete(attachment.url)
-
-
-def _write(storage: Storage, folder: str, ours: str, entries: list[dict[str, Any]]) -> None:
-    index = (
-        '{"__kind__": "wids-shard-index-v1", "wids_version": 1,\n'
-        f"{ours},\n"
-        '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
-    )
-    with storage.create(join(folder, INDEX_NAME)) as file:
-        file.write(index.encode("ascii"))
 
 
 def read_index(storage: Storage, url: str) -> Catalog:
@@ -176,10 +76,10 @@ def shard_to_entry(shard: Shard, folder: str) -> dict[str, Any]:
     if shard.sidecar is None or is_pipe(shard.url):
         raise UsageError(f"{redact(shard.url)} has no sidecar, so it cannot be put in an index.")
     entry: dict[str, Any] = {
-        "url": _relative(shard.url, folder),
+        "url": relative(shard.url, folder),
         "nsamples": shard.samples,
         "filesize": shard.size,
-        "sidecar": _relative(shard.sidecar.url, folder),
+        "sidecar": relative(shard.sidecar.url, folder),
         "sidecar_size": shard.sidecar.size,
         "header_size": shard.sidecar.header_size,
         "digest": shard.sidecar.digest,
@@ -253,18 +153,18 @@ def _refuse_view(document: Any, url: str) -> None:
             raise error
 
 
-def _columns(entries: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def columns_of(entries: list[dict[str, Any]]) -> dict[str, list[Any]]:
     return {name: [entry.get(name) for entry in entries] for name in _ENTRY_TYPES}
 
 
-def _checksum(facts: dict[str, Any], columns: dict[str, list[Any]]) -> str:
+def checksum_of(facts: dict[str, Any], columns: dict[str, list[Any]]) -> str:
     """Of the values, not the text, so that reformatting the file does no harm."""
     values = [*(facts.get(name) for name in _FACTS), *columns.values()]
     return xxh3_64_hexdigest(json.dumps(values, separators=(",", ":"), sort_keys=True).encode())
 
 
 def _our_catalog(facts: Any, entries: list[dict[str, Any]], url: str) -> Catalog:
-    columns = _columns(entries)
+    columns = columns_of(entries)
     if not isinstance(facts, dict) or type(facts.get("version")) is not int:
         raise ValueError("it has no format version")
     if facts["version"] > VERSION:
@@ -272,7 +172,7 @@ def _our_catalog(facts: Any, entries: list[dict[str, Any]], url: str) -> Catalog
             f"{redact(url)} has format version {facts['version']}, and this wdsload reads "
             f"{VERSION}. Upgrade wdsload."
         )
-    if facts.get("checksum") != _checksum(facts, columns):
+    if facts.get("checksum") != checksum_of(facts, columns):
         raise ValueError("it fails its checksum")
     for name, types in _ENTRY_TYPES.items():
         _check_column(name, columns[name], types)
@@ -321,7 +221,7 @@ def _wids_catalog(document: dict[str, Any], url: str) -> Catalog:
     folder = parent(url)
     if (base := document.get("base")) and isinstance(base, str):
         folder = resolve(base, folder)
-    columns = _columns(document["shardlist"])
+    columns = columns_of(document["shardlist"])
     _check_column("url", columns["url"], {str})
     _check_column("nsamples", columns["nsamples"], {int})
     _check_column("filesize", columns["filesize"], {int, _NONE})
@@ -341,7 +241,7 @@ def _check_column(name: str, values: list[Any], types: set[type]) -> None:
         raise ValueError(f"a value of {name} is out of range")
 
 
-def _relative(url: str, folder: str) -> str:
+def relative(url: str, folder: str) -> str:
     name = basename(url)
     if join(folder, name) == url:
         return name

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.entry_points import EntryPointsReader
-from wdsload.format.members import Selection, only_fields, read_members, select
+from wdsload.format.entry_points_file import EntryPointsReader
+from wdsload.format.members import ChosenMembers, only_fields, read_members, select
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
     META_FIELDS,
@@ -179,7 +179,7 @@ class ShardReader:
 
     def _select(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None
-    ) -> Selection:
+    ) -> ChosenMembers:
         header = self._sidecars.header(shard, cancel)
         bounds = rows.searchsorted(header.rows)
         numbers = np.flatnonzero(bounds[1:] != bounds[:-1]).tolist()
@@ -192,7 +192,7 @@ class ShardReader:
             raise DamageError(f"{redact(shard.url)}: the sidecar's pages overlap. {_STALE}")
         return chosen
 
-    def _damage(self, url: str, chosen: Selection, member: int, in_header: bool) -> DamageError:
+    def _damage(self, url: str, chosen: ChosenMembers, member: int, in_header: bool) -> DamageError:
         key, field = chosen.keys[chosen.owners[member]], chosen.fields[member]
         offset, size = int(chosen.offsets[member]), int(chosen.sizes[member])
         if size > self.max_member_size:

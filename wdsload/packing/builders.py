@@ -3,7 +3,7 @@
 from wdsload.codecs.jpeg.entry_points import can_find_entry_points, find_entry_points
 from wdsload.columns.recording import ColumnsBuilder
 from wdsload.format import Builder
-from wdsload.format.entry_points import EntryPointsFile
+from wdsload.format.entry_points_file import EntryPointsFile
 
 
 class EntryPointsBuilder(EntryPointsFile):

@@ -41,7 +41,7 @@ class TarReader:
         self.where = where
         self.offset = 0  # of the latest header
         self.holes = 0  # bytes that the sparse members so far would add to the tar, if filled in
-        self._sparse: sparse.Layout | None = None  # of the latest member
+        self._sparse: sparse.SparseMap | None = None  # of the latest member
         self._cursor = Cursor(plain)
         self._has_sparse = False
         self._limit = max_member_size
@@ -135,7 +135,7 @@ class TarReader:
             if header[345] and header[257:265] != GNU_MAGIC:  # GNU keeps times there
                 raw_name = header[345:500].partition(b"\0")[0] + b"/" + raw_name
             if kind == _SPARSE or b"sparse" in extended:
-                kind, position = _SPARSE, self._read_layout(header, extended, position)
+                kind, position = _SPARSE, self._read_map(header, extended, position)
             if extended:
                 raw_name, size = self._apply(extended, raw_name, size)
                 extended = {}
@@ -169,13 +169,13 @@ class TarReader:
         elif kind == ord("L"):
             into[b"path"] = body.partition(b"\0")[0]
 
-    def _read_layout(self, header: bytes, extended: dict[bytes, bytes], position: int) -> int:
+    def _read_map(self, header: bytes, extended: dict[bytes, bytes], position: int) -> int:
         """Notes where a sparse member's pieces belong, and returns where its data starts."""
         try:
             if b"sparse" in extended:
-                self._sparse = sparse.pax_layout(extended[b"sparse"])
+                self._sparse = sparse.pax_map(extended[b"sparse"])
             else:
-                self._sparse, position = sparse.gnu_layout(header, self._cursor.take, position)
+                self._sparse, position = sparse.gnu_map(header, self._cursor.take, position)
         except ValueError as error:
             raise self._damage(f"the map of a sparse file is not valid ({error})") from None
         return position

@@ -8,14 +8,14 @@ from wdsload.format.tar.header import BLOCK, number, pax_records
 _MOST_MAP_BLOCKS = 2048  # 1 MiB, as for any extended header
 
 
-class Layout(NamedTuple):
+class SparseMap(NamedTuple):
     size: int  # with the holes filled in
     pieces: list[int] | None  # offset, size, offset, size...; None if they lead the member's data
 
 
-def gnu_layout(
+def gnu_map(
     header: bytes, take: Callable[[int, int], bytes], position: int
-) -> tuple[Layout, int]:
+) -> tuple[SparseMap, int]:
     """Also the position after the blocks in which the header's map goes on."""
     fields, goes_on = [header[386:482]], header[482]
     while goes_on:
@@ -27,24 +27,24 @@ def gnu_layout(
         position += BLOCK
     text = b"".join(fields)
     pieces = [number(text[start : start + 12]) for start in range(0, len(text), 12)]
-    return Layout(number(header[483:495]), pieces), position
+    return SparseMap(number(header[483:495]), pieces), position
 
 
-def pax_layout(body: bytes) -> Layout:
+def pax_map(body: bytes) -> SparseMap:
     records = list(pax_records(body))
     named = dict(records)
     if named.get(b"GNU.sparse.major") == b"1":
-        return Layout(int(named.get(b"GNU.sparse.realsize", b"")), None)
+        return SparseMap(int(named.get(b"GNU.sparse.realsize", b"")), None)
     if b"GNU.sparse.map" in named:  # version 0.1
         pieces = named[b"GNU.sparse.map"].split(b",")
     else:  # version 0.0
         pieces = [
             v for name, v in records if name in (b"GNU.sparse.offset", b"GNU.sparse.numbytes")
         ]
-    return Layout(int(named.get(b"GNU.sparse.size", b"")), list(map(int, pieces)))
+    return SparseMap(int(named.get(b"GNU.sparse.size", b"")), list(map(int, pieces)))
 
 
-def fill(layout: Layout, stored: bytes) -> bytes:
+def fill(layout: SparseMap, stored: bytes) -> bytes:
     """The member's data, with zeros in its holes."""
     pieces, position = layout.pieces, 0
     if pieces is None:

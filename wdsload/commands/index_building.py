@@ -8,25 +8,26 @@ from functools import partial
 from typing import Any
 
 from wdsload.commands.index_journal import IndexJournal
+from wdsload.commands.index_sources import (
+    find_shards,
+    missing_shards,
+    old_index,
+    output_folder,
+    sidecar_urls,
+)
 from wdsload.commands.index_task import IndexTask, index_shard
-from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
-from wdsload.format import Attachment, Builder, Catalog, Shard
+from wdsload.errors import DamageError, DeniedError, UsageError
+from wdsload.format import Attachment, Builder, Shard
 from wdsload.format.attachments import FOLDER
-from wdsload.format.discovery import is_index_file, may_be_folder, open_catalog, source_urls
+from wdsload.format.discovery import open_catalog
 from wdsload.format.folder import Folder
+from wdsload.format.index_writing import write_counts, write_index
 from wdsload.format.shard import MAX_MEMBER_SIZE
 from wdsload.format.shard_index import (
-    COUNTS_ONLY,
-    INDEX_NAME,
-    read_index,
     shard_to_entry,
-    write_counts,
-    write_index,
 )
-from wdsload.format.sidecar import SUFFIX, sidecar_name
-from wdsload.format.sizes import for_each_url
 from wdsload.processes import backend_for_parsing, connect_to_ray, run_tasks, usable_cores
-from wdsload.storage import Storage, basename, expand, is_pipe, join, parent, redact
+from wdsload.storage import Storage, basename, join, parent, redact
 
 _MAX_FIELDS = 1000  # more than this, and they are not worth listing
 _log = logging.getLogger("wdsload")
@@ -56,17 +57,17 @@ def build_index(
     advance: Advance = lambda amount, total: None,
 ) -> Indexed:
     """Shards that an index in the same place lists stay in it; `force` reads named ones again."""
-    urls, homes = _find_shards(source, storage)
-    folder = Folder(_output_folder(output, homes, storage), storage)
-    old = _old_index(folder, force)
+    urls, homes = find_shards(source, storage)
+    folder = Folder(output_folder(output, homes, storage), storage)
+    old = old_index(folder, force)
     known = {shard.url: shard for shard in old.shards} if old else {}
     sizes = Folder(parent(urls[0]), storage).sizes(urls)
-    gone = _gone(known, sizes, storage, force)
+    gone = missing_shards(known, sizes, storage, force)
     stored = _StoredAttachments(storage, folder.url)
     shards = {url: stored.without_lost(s) for url, s in known.items() if url not in gone}
 
     fresh = [url for url in urls if force or url not in known]
-    sidecars = _sidecar_urls(fresh, known, folder.url)
+    sidecars = sidecar_urls(fresh, known, folder.url)
     tasks = []
     for url in urls:
         shard = shards.get(url)
@@ -114,9 +115,9 @@ def build_index(
 
 def index_counts(source: Any, storage: Storage, output: str | None, force: bool) -> Indexed:
     """Gathers another tool's counts, and the shards' sizes, into one file. No shard is read."""
-    urls, homes = _find_shards(source, storage)
-    folder = Folder(_output_folder(output, homes, storage), storage)
-    if _old_index(folder, force):
+    urls, homes = find_shards(source, storage)
+    folder = Folder(output_folder(output, homes, storage), storage)
+    if old_index(folder, force):
         raise UsageError(f"{redact(folder.url)} has a full index already, with the counts in it.")
     if folder.index and not force:  # an earlier run's, perhaps for other shards
         urls = list(dict.fromkeys([*(shard.url for shard in folder.index.shards), *urls]))
@@ -226,102 +227,3 @@ def _report_dropped(
             "such as %s.",
             *(len(others), redact(others[0])),
         )
-
-
-def _gone(
-    known: dict[str, Shard], sizes: dict[str, int], storage: Storage, force: bool
-) -> set[str]:
-    """The indexed shards that are missing. Without `force`, that or a new size is an error."""
-    others = [url for url in known if url not in sizes]
-    remain = for_each_url(lambda url: _remains(url, storage, force), others)
-    for url, shard in known.items():
-        if sizes.get(url, shard.size) != shard.size and not force:
-            raise DamageError(
-                f"{redact(url)} has {sizes[url]:,} bytes, and had {shard.size:,} when it was "
-                "indexed. Copy it again or, if it was changed on purpose, add --force."
-            )
-    return {url for url, remains in zip(others, remain, strict=True) if not remains}
-
-
-def _find_shards(source: Any, storage: Storage) -> tuple[list[str], set[str]]:
-    """The shards, and the folders in which a reader of this source would look for an index."""
-    urls: list[str] = []
-    homes = set()
-    for url in source_urls(source, storage):
-        if is_pipe(url):
-            raise UsageError("A pipe: command cannot be indexed. Name the shards by path or URL.")
-        folder = Folder(url, storage)
-        if may_be_folder(url) and not is_index_file(url):
-            folder.refuse_unfinished()
-            found = folder.shard_urls() or [s.url for s in _listed_shards(folder)]
-            homes.add(url)
-        else:
-            found = (
-                [s.url for s in read_index(storage, url).shards] if is_index_file(url) else [url]
-            )
-            if parent(url) not in homes:
-                Folder(parent(url), storage).refuse_unfinished()
-            homes.add(parent(url))
-        urls += found
-    if not urls:
-        raise UsageError("The source lists no shards. Name a folder of tar files, or a pattern.")
-    return list(dict.fromkeys(urls)), homes
-
-
-def _listed_shards(folder: Folder) -> list[Shard]:
-    if folder.index is None:
-        raise folder.nothing_here()
-    return list(folder.index.shards)
-
-
-def _output_folder(output: str | None, homes: set[str], storage: Storage) -> str:
-    places = homes if output is None else set(expand(output, storage))
-    if len(places) != 1 or any(map(is_pipe, places)):
-        raise UsageError("Say which one folder is to hold the index, with --output.")
-    return next(iter(places))
-
-
-def _old_index(folder: Folder, force: bool) -> Catalog | None:
-    try:
-        old = folder.index
-    except DamageError:
-        if force:
-            return None
-        raise
-    if old and old.shards and not old.shards[0].sidecar:
-        if force or old.extra == COUNTS_ONLY:
-            return None
-        raise UsageError(
-            f"{redact(join(folder.url, INDEX_NAME))} is another tool's index. Replace it with "
-            "--force (wids reads ours too), or put ours elsewhere with --output."
-        )
-    return old
-
-
-def _remains(url: str, storage: Storage, force: bool) -> bool:
-    try:
-        storage.size(url)
-    except NotFoundError:
-        if not force:
-            raise NotFoundError(
-                f"{redact(url)} is in the index, but missing. Restore it, or add --force "
-                "to drop it from the index."
-            ) from None
-        _log.warning("%s is missing; dropping it from the index.", redact(url))
-        return False
-    return True
-
-
-def _sidecar_urls(urls: list[str], known: dict[str, Shard], folder: str) -> dict[str, str]:
-    """Shards from several folders may share a name; their sidecars must not."""
-    chosen = {url: shard.sidecar.url for url, shard in known.items() if shard.sidecar}
-    taken = {basename(url).lower() for url in chosen.values()}
-    latest: dict[str, int] = {}
-    for url in urls:
-        name = plain = sidecar_name(basename(url))
-        while name.lower() in taken and chosen.get(url) != join(folder, name):
-            latest[plain] = latest.get(plain, 1) + 1
-            name = f"{plain.removesuffix(SUFFIX)}-{latest[plain]}{SUFFIX}"
-        taken.add(name.lower())
-        chosen[url] = join(folder, name)
-    return chosen

@@ -255,6 +255,7 @@ def test_a_refusal_names_a_command_that_works(src, out, names, expected):
     ("names", "expected"),
     [
         ("with_mask/1.jpg without_mask/1.jpg", ["with_mask", "without_mask"]),
+        ("Ann/1.jpg Bo/1.jpg no_masks/1.jpg", ["Ann", "Bo", "no_masks"]),
         ("photo/1.jpg text/1.jpg train/1.jpg", ["photo", "text", "train"]),
         ("cat/1.jpg docs/a.md dog/2.jpg scripts/a.py", ["cat", "dog"]),
         ("no/1.wav no/README.md yes/2.wav", ["no", "yes"]),

@@ -8,13 +8,15 @@ import subprocess
 import sys
 from itertools import count
 
+import numpy as np
 import pytest
 
-from tests.packing.files import classes, contents, index, photos, samples, tree, wds_pack
+from tests.packing.files import classes, contents, index, jpeg, photos, samples, tree, wds_pack
 from tests.storage.test_local import disk_events  # noqa: F401
 from tools.bucket import Bucket
 from wdsload import ShardWriter, WdsloadError, pack
-from wdsload.format import ShardReader, open_catalog
+from wdsload.codecs.jpeg.entry_points import can_find_entry_points
+from wdsload.format import ENTRY_POINTS, ShardReader, open_catalog
 from wdsload.storage import Storage, local
 
 KILLER = """
@@ -60,6 +62,33 @@ def test_resume_after_sigkill(pets, out, tmp_path):
         assert wds_pack(pets, out, *flags, "--resume").exit_code == 0
         assert contents(out) == whole
     assert (out / "shard-000000.tar").stat().st_mtime_ns == first.st_mtime_ns
+
+
+def test_a_worker_that_dies_is_an_error_and_the_job_goes_on(pets, out, tmp_path, monkeypatch):
+    code = (
+        "import os\ndef keep(s):\n    return os._exit(9) if os.path.exists(os.environ['F']) else s"
+    )
+    spec = f"{tree(tmp_path, {'dying.py': code}) / 'dying.py'}:keep"
+    monkeypatch.setenv("F", str(out / "wds-pack.journal"))
+    with pytest.raises(WdsloadError, match=r"shard-000000\.tar was not finished.* process died"):
+        pack(pets, out, map=spec, processes=True, jobs=1)
+    monkeypatch.setenv("F", "")
+    assert pack(pets, out, map=spec).samples == 24
+
+
+@pytest.mark.skipif(not can_find_entry_points(), reason="needs the crop kernel")
+def test_entry_points_are_stored_unless_declined_and_change_no_tar(src, tmp_path):
+    photo = jpeg(width=640, height=480, quality=95)
+    tree(src, {"a.jpg": photo})
+    for name, flags in (("with", []), ("without", ["--no-entry-points"])):
+        assert wds_pack(src, tmp_path / name, *flags).exit_code == 0
+        with ShardWriter(tmp_path / f"{name}-writer", entry_points=not flags) as writer:
+            writer.write({"__key__": "a", "jpg": photo})
+        for folder in tmp_path / name, tmp_path / f"{name}-writer":
+            (shard,) = open_catalog(str(folder), Storage()).shards
+            (sample,) = ShardReader(Storage(), entry_points=True).read(shard, np.arange(1))
+            assert bool(sample.get(ENTRY_POINTS)) == (name == "with")
+    assert len({path.read_bytes() for path in tmp_path.glob("*/*.tar")}) == 1
 
 
 def test_a_full_disk(pets, out, tmp_path, monkeypatch):

@@ -45,6 +45,7 @@ def either(text):
         "blank rows": "\n" + text.replace("\n", "\n \n"),
         "no last newline": text.rstrip(),
         "dos end mark": text + "\x1a",
+        "code fence": f"```\n{text}```\n",
         "capitals": text.replace("image", "IMAGE").replace("label", "Label"),
         "comment": "# made by hand, today\n" + text,
         "decomposed accents": text.replace("é", "e\u0301"),
@@ -56,6 +57,8 @@ VARIANTS |= {f"{name}.jsonl": data for name, data in either(JSONL).items()}
 VARIANTS |= {
     "semicolons.csv": separated(";"),
     "decimal comma.csv": separated(";").replace("1.5", "1,5"),
+    "nul.csv": CSV.replace("dog", "dog\0"),
+    "two nuls.csv": CSV.replace("dog", "dog\0\0"),
     "tabs.tsv": separated("\t"),
     "bars.txt": separated("|"),
     "stated separator.csv": "sep=;\n" + separated(";"),
@@ -77,6 +80,7 @@ VARIANTS |= {
     "space after a quote.csv": CSV.replace('b"', 'b" '),
     "wide title.csv": "Pets of 2024,made in June,by hand,for a test,do not edit\n" + CSV,
     "array.json": json.dumps(ROWS, indent=2),
+    "dumped twice.json": "".join(json.dumps(row, indent=2) for row in ROWS),
     "indented.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
 }
 
@@ -157,6 +161,7 @@ def test_a_column_has_one_type(manifest, out, column, cells, field, expected):
         ("dog;1;1|Dog.;2;2", "'Dog.' and 'dog' look alike"),
         ("a;#DIV/0!;1|b;2;2", "line 2 has '#DIV/0!'"),
         ("a;1.200;1.234,5|b;2;2", "mark in 1.200"),
+        ("a;1,5;1|b;1 234,5;2|c;2,5;3", "'1 234,5', which is no number"),
         ("a;3.9;1|b;3.10;2", "3.10 may be a version"),
         ("a;see im/b.jpg now;1|b;c;2", "mentions the file im/b.jpg"),
         (";1;1|;2;2", "label is empty in every row"),
@@ -241,11 +246,19 @@ def test_a_spreadsheet(manifest, out):
     book = openpyxl.Workbook()
     for row in [["Pets"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)]:
         book.active.append(row)
-    book.create_sheet("Notes").append(["more"])
+    book.create_sheet("Notes", 0).append(["more"])
     book.save(path := manifest("", "m.xlsx"))
     summary = pack(path, out)
     assert samples(out) == EXPECTED
     assert "It also has: Notes" in summary.notes[0] and summary.inputs.total() == 5
+
+
+def test_a_sheet_with_a_stray_cell_in_the_far_corner_is_refused(manifest, out):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD2000"] = "text"
+    book.save(path := manifest("", "m.xlsx"))
+    with pytest.raises(WdsloadError, match="spans over 20,000,000 cells"):
+        pack(path, out)
 
 
 def test_times_in_nanoseconds(manifest, out):

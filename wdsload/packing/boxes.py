@@ -53,7 +53,7 @@ def move_boxes(before: Fields, after: Fields, upright: bool, events: list[str]) 
             points = np.where(
                 [turn in (6, 7), turn in (7, 8)], 1 - points[:, ::-1], points[:, ::-1]
             )
-        return points * new_size
+        return np.asarray(points * new_size)
 
     def move_corners(values: Any) -> Floats:
         corners = move(values).reshape(-1, 2, 2)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wdsload.errors import NotFoundError, UsageError
+from wdsload.errors import NotFoundError, UsageError, WdsloadError
 from wdsload.packing.destination import Destination
 from wdsload.packing.layout import Integers
 from wdsload.packing.listing import Listing
 from wdsload.packing.tasks import ShardTask, TaskOptions, run_task
 from wdsload.processes import Backend, run_tasks
-from wdsload.storage import basename, is_local, join
+from wdsload.storage import basename, is_local, join, redact
 
 _BYTES_AT_ONCE = 10**9  # of running tasks' records, which may hold their samples' bytes
 _RECORDS_AT_ONCE = 400_000  # in threads, so many small samples would only wait for the GIL
@@ -75,9 +75,12 @@ def write_shards(
                 if runner == "ray" and outcome.shard and is_local(url):
                     _check_shared(options, url)
                 dest.record(basename(url), outcome)
-    except BaseException:
+    except BaseException as error:
         for dest in parts:
             dest.pause()
+        if type(error) is WdsloadError:  # a worker died, which says nothing of where
+            left = next(s.url for s in shards if basename(s.url) not in s.dest.journal.done)
+            raise WdsloadError(f"{redact(left)} was not finished. {error}") from error.__cause__
         raise
 
 

@@ -74,7 +74,7 @@ class ColumnType:
                 self._see_decimals(cell)
             number = bool(self.forms) or cell.isdigit()
         else:
-            number = cell.isdigit() or bool(_FORMS["point"].fullmatch(cell))
+            number = cell.isdigit() or any(_FORMS[f].fullmatch(cell) for f in ("point", "comma"))
         if number:
             self._number_cells += 1
         else:

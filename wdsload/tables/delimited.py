@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from wdsload.errors import UsageError
 from wdsload.tables.grid import HEAD_LINES, Grid, Line
@@ -99,7 +100,7 @@ def _records(
             taken.append(line.replace("\0", ""))
             yield taken[-1]
 
-    rule = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    rule: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
     for cells in csv.reader(take(), delimiter=separator, quoting=rule, skipinitialspace=True):
         raw, taken = taken, []
         yield raw, cells

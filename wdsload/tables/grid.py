@@ -84,7 +84,9 @@ class Grid(Table):
             return "{} above the table"
         if cells == self._header:
             return "{} of column names"
-        remark = cells[0].startswith("#") and not any(cells[1:]) and not names_a_file(cells[0])
+        remark = (
+            cells[0].startswith(("#", "```")) and not any(cells[1:]) and not names_a_file(cells[0])
+        )
         # One that could be a whole row is a row, and the hash is part of its text.
         if remark and (len(cells) < len(self._names) or self._starts_with_file):
             note = f"{self._where(line.number)} was taken for a comment, and left out."

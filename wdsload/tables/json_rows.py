@@ -12,7 +12,8 @@ from wdsload.tables.table import BadRow, Row, Table, names_a_file
 
 MAX_DEPTH = 256  # as for decoding
 _TOO_DEEP = f"its lists and objects are nested more than {MAX_DEPTH} deep"
-_BETWEEN = re.compile(r"(?<=[\]}])\n(?=[\[{])")  # two values with no comma between them
+# Where two values meet with no comma. No string has a line break, so this is never inside one.
+_BETWEEN = re.compile(r"(?:(?<=[\]}])(?=\n)|(?<=\n[\]}]))(?=\s*[\[{])")
 _WRAPPERS = ("data", "rows", "records", "items", "samples")
 
 
@@ -49,8 +50,8 @@ class JsonRows(Table):
             except ValueError as error:
                 yield BadRow(where, _reason(error))
                 continue
-            if len(head) == 1 and (items := self._unwrap(values)):
-                yield from self._items(items)
+            if len(head) == 1 and (wrapped := self._unwrap(values)):
+                yield from self._items(wrapped)
             else:
                 check = text.count("[") + text.count("{") > MAX_DEPTH
                 yield from (self._row(where, value, check) for value in values)
@@ -60,7 +61,7 @@ class JsonRows(Table):
             line = line.strip()
             if not line:
                 self.inputs["blank lines"] += 1
-            elif line.startswith(("#", "//")):
+            elif line.startswith(("#", "//", "```")):
                 self.inputs["lines of comments"] += 1
             else:
                 self.inputs["lines of samples"] += 1
@@ -111,7 +112,7 @@ class JsonRows(Table):
 
 def _parse(text: str) -> list[Any]:
     """The values in the text. Commas between and after them are optional."""
-    text = _BETWEEN.sub(",\n", text) if "\n" in text else text
+    text = _BETWEEN.sub(",", text) if "\n" in text else text
     try:
         return list(_DECODER.decode(f"[{text.rstrip(',')}]"))
     except RecursionError:

@@ -12,6 +12,7 @@ from charset_normalizer import CharsetMatch, from_bytes
 from wdsload.errors import UsageError
 from wdsload.tables.table import Table
 
+MAX_COMPRESSED_LINE = 10**8  # characters
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
@@ -20,6 +21,7 @@ class TextFile:
 
     def __init__(self, table: Table, encoding: str | None) -> None:
         self._path = table.path
+        self._compressed = table.path.lower().endswith(".gz")
         self._encoding = encoding or self._find_encoding()
         if self._encoding == "cp1252" and not encoding:
             table.warnings["encoding"] = (
@@ -29,7 +31,12 @@ class TextFile:
 
     def __iter__(self) -> Iterator[str]:
         with self._open() as file, io.TextIOWrapper(file, self._encoding) as text:
-            for line in text:
+            most = MAX_COMPRESSED_LINE if self._compressed else -1
+            while line := text.readline(most):
+                if len(line) == most:
+                    raise UsageError(
+                        f"{self._path} has a line of over {most:,} characters. Unpack it first."
+                    )
                 yield line.lstrip("\ufeff").rstrip("\x1a\0")
 
     def _find_encoding(self) -> str:
@@ -42,7 +49,7 @@ class TextFile:
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
-        opener = gzip.open if self._path.lower().endswith(".gz") else open
+        opener = gzip.open if self._compressed else open
         try:
             with opener(self._path, "rb") as file:
                 yield cast(IO[bytes], file)
@@ -56,7 +63,8 @@ class TextFile:
 
 
 def _rank(match: CharsetMatch) -> tuple[bool, ...]:
-    return "\0" in str(match).rstrip("\0"), match.encoding != "utf_8", match.encoding != "cp1252"
+    text = str(match).rstrip("\0")
+    return 10 * text.count("\0") > len(text), match.encoding != "utf_8", match.encoding != "cp1252"
 
 
 def _block(file: IO[bytes]) -> bytes:

@@ -29,7 +29,9 @@ def is_coco(path: str) -> bool:
     if not path.lower().endswith(".json") or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        head = file.read(1 << 20).removeprefix(b"\xef\xbb\xbf").lstrip()
+        head = file.read(1 << 20).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    if len(set(_LIST.findall(head))) < 2 and os.path.getsize(path) <= 1 << 20:
+        return False
     one_object = head.startswith(b"{") and not re.match(rb".*\}\s*\n\{", head)
     return one_object and bool(_LIST.search(head) and _ENTRY.search(head))
 
@@ -127,7 +129,7 @@ class _ImageSet:
                 raise UsageError(f"{path} cannot be read as COCO: {cause}. Check it.") from None
         everything = [each for group in self._annotations.values() for each in group]
         self.has_boxes = bool(self.categories) or any("bbox" in each for each in everything)
-        self.has_crowds = any(each.get("iscrowd") for each in everything)
+        self.has_crowds = any(map(_is_crowd, everything))
         self.folder = self._find_folder(name, root)
 
     def images(self) -> Iterator[tuple[str, Entry, list[Entry]]]:
@@ -150,7 +152,7 @@ class _ImageSet:
             if _file_name(self._images.setdefault(number, image)) != _file_name(image):
                 raise ValueError(f"the image {number} is another one in {self.paths[0]}")
         self.categories |= {
-            each["id"]: str(each["name"]) for each in document.get("categories", ())
+            each["id"]: str(each["name"]).strip() for each in document.get("categories", ())
         }
         for annotation in document.get("annotations") or ():
             self._annotations[annotation["image_id"]].append(annotation)
@@ -195,12 +197,16 @@ def _annotation_fields(
         corners[:, 2:] += corners[:, :2]
         fields = {"boxes.npy": corners.astype(np.float32), "labels.npy": np.array(labels, np.int64)}
         if crowds:
-            fields["crowd.npy"] = np.array([bool(each.get("iscrowd")) for each in objects], bool)
+            fields["crowd.npy"] = np.array(list(map(_is_crowd, objects)), bool)
         described["annotations"] = objects
     if captions:
         fields["txt"], described["captions"] = captions[0].encode("utf-8", "replace"), captions
-    fields["json"] = json.dumps(described).encode()
+    fields["json"] = json.dumps(described, sort_keys=True).encode()
     return {name: encode_field(name, value) for name, value in fields.items()}
+
+
+def _is_crowd(annotation: Entry) -> bool:
+    return annotation.get("iscrowd") in (1, "1")
 
 
 def _is_caption(annotation: Entry) -> bool:

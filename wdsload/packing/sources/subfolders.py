@@ -8,14 +8,15 @@ from typing import NamedTuple
 from wdsload.errors import UsageError
 from wdsload.packing.sources.names import is_document, is_paper, split_extension
 from wdsload.packing.sources.walking import list_folder, survey
+from wdsload.tables import names_a_file
 
 HELD_OUT = {"val", "valid", "validation", "test", "testing", "dev", "eval"}
 TRAINING = {"train", "training"}
 _INPUTS = {"image", "images", "img", "imgs", "rgb", "input", "inputs", "audio", "wav", "wavs"}
 _INPUTS |= {"clips", "videos", "frames", "volumes", "scans", "lr"}
-_ANNOTATIONS = {"masks", "labels", "annotations", "annotation", "ann", "anno", "gt", "groundtruth"}
+_ANNOTATIONS = {"masks", "labels", "annotations", "annotation", "anno", "gt", "groundtruth"}
 _ANNOTATIONS |= {"seg", "segmentation", "segmentations", "captions", "targets", "transcripts"}
-_MAYBE_ANNOTATIONS = {"mask", "label", "depth", "target", "truth", "hr"}  # or "with_mask", a class
+_MAYBE_ANNOTATIONS = {"mask", "label", "depth", "target", "truth", "hr", "ann"}  # or classes
 _FIELDS = {"image", "images", "img", "imgs", "jpegimages", "mask", "masks", "labels"}
 _FIELDS |= {"annotations", "depth", "rgb", "captions", "inputs", "targets", "gt"}
 _CONTAINERS = _INPUTS | TRAINING | HELD_OUT | {"data", "dataset", "files", "im", "jpeg", "photos"}
@@ -84,7 +85,8 @@ def find_subfolders(root: str, top: str, layout: str) -> Subfolders:
 
     _refuse_fields(root, top, held)
     papers = [name for name, names in held.items() if names and all(map(is_document, names))]
-    if any(names for name, names in held.items() if name not in papers) and (
+    data = (file for name, names in held.items() if name not in papers for file in names)
+    if any(map(names_a_file, data)) and (
         len(papers) <= len(folders) / 2 or len(papers) == len(folders) - 1
     ):
         folders = [name for name in folders if name not in papers]
@@ -122,7 +124,10 @@ def _are_fields(held: dict[str, list[str]]) -> bool:
         paired = 2 * len(a & b) > min(len(a), len(b)) > 0
         for one, other in (pair, pair[::-1]):
             inputs = bool(words[one] & _INPUTS)
-            if words[other] & _ANNOTATIONS and (paired or (inputs and _is_plain(one, other))):
+            annotations = bool(words[other] & _ANNOTATIONS)
+            if annotations and paired and (inputs or _is_plain(other)):
+                return True
+            if annotations and inputs and _is_plain(one, other):
                 return True
             if paired and inputs and words[other] & _MAYBE_ANNOTATIONS:
                 return True

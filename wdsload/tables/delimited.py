@@ -8,9 +8,9 @@ from itertools import islice
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.tables.grid import HEAD_LINES, Grid, Line
-from wdsload.tables.lines import TextFile
+from wdsload.tables.grid import HEAD_LINES, Grid, GridRow
 from wdsload.tables.table import names_a_file
+from wdsload.tables.text_file import TextFile
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's
@@ -39,7 +39,7 @@ class Delimited(Grid):
         self.kind += ", in which quotes are part of the text" * literal
         self.find_columns()
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[GridRow]:
         number = 1
         try:
             for raw, cells in _records(self._text, self._separator, self._quoting):
@@ -52,7 +52,7 @@ class Delimited(Grid):
                     cells, fault = self._check_quotes(number, raw, cells)
                 cells = [cell.strip() for cell in cells]
                 cells = [_FORMULA.sub(r"\1", c) if c.startswith('="') else c for c in cells]
-                yield Line(number, cells, len(raw), fault)
+                yield GridRow(number, cells, len(raw), fault)
                 number += len(raw)
         except csv.Error:  # a cell of over 100 million characters
             raise self._open_quote(number) from None

@@ -20,7 +20,7 @@ _USUAL_NAME = re.compile(
 _PATH = re.compile(r".*\.[A-Za-z][A-Za-z0-9]{1,4}|\S*[/\\]\S*")
 
 
-class Line(NamedTuple):
+class GridRow(NamedTuple):
     """One row of cells. A quoted cell can make it span several lines of a text file."""
 
     number: int
@@ -35,7 +35,7 @@ class Grid(Table):
     all_text = True
     unit = "line"
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[GridRow]:
         raise NotImplementedError
 
     def find_columns(self) -> None:
@@ -76,7 +76,7 @@ class Grid(Table):
             if role == "{} of samples":
                 yield self._row(line)
 
-    def _role(self, line: Line) -> str:
+    def _role(self, line: GridRow) -> str:
         cells = line.cells
         if not any(cells):
             return "blank {}"
@@ -94,7 +94,7 @@ class Grid(Table):
             return "{} of comments"
         return "{} of samples"
 
-    def _row(self, line: Line) -> Row | BadRow:
+    def _row(self, line: GridRow) -> Row | BadRow:
         where, names, cells = self._where(line.number), self._names, line.cells
         if line.fault:
             return BadRow(where, line.fault)

@@ -7,8 +7,8 @@ from itertools import chain, islice
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.tables.lines import TextFile
 from wdsload.tables.table import BadRow, Row, Table, names_a_file
+from wdsload.tables.text_file import TextFile
 
 MAX_DEPTH = 256  # as for decoding
 _TOO_DEEP = f"its lists and objects are nested more than {MAX_DEPTH} deep"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.tables.grid import Grid, Line
+from wdsload.tables.grid import Grid, GridRow
 
 MAX_CELLS = 20 * 10**6  # in a sheet, up to its last filled row and column: it is held as a grid
 MAX_UNPACKED_SIZE = 500 * 10**6
@@ -47,9 +47,9 @@ class Spreadsheet(Grid):
             )
         self.find_columns()
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[GridRow]:
         for number, cells in enumerate(self._rows, 1):
-            yield Line(number, [_text(cell).strip() for cell in cells])
+            yield GridRow(number, [_text(cell).strip() for cell in cells])
 
 
 def _check_size(path: str) -> None:

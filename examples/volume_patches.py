@@ -40,6 +40,15 @@ def streamed(shards: Path, size: int = 64) -> wdsload.Loader:
     return wdsload.Loader(dataset, batch_size=4)
 
 
+def around_the_foreground(shards: Path, size: int = 64) -> wdsload.Loader:
+    """For small lesions: a third of the patches are centred on the mask. Every axis may flip."""
+    crop = T.RandomForegroundCrop((size, size, size), p=1 / 3)
+    flips = [T.RandomHorizontalFlip(axis=axis) for axis in (-3, -2, -1)]
+    dataset = wdsload.Dataset(shards).shuffle().echo(16)
+    dataset = dataset.transform("image.npy", crop, *flips, masks="mask.npy")
+    return wdsload.Loader(dataset.to_tuple("image.npy", "mask.npy"), batch_size=4)
+
+
 def mapped(shards: Path, size: int = 64) -> wdsload.MapDataset:
     """For a local SSD and torch's DataLoader. A volume is checked once, then memory-mapped."""
     return (
@@ -57,6 +66,9 @@ def main(count: int = 8, shape: tuple[int, ...] = SHAPE, size: int = 64) -> None
         with streamed(shards, size) as loader:
             patches = sum(len(images) for images, _masks in loader)
         print(f"{patches} patches from {count} volumes, each read once")
+        with around_the_foreground(shards, size) as loader:
+            share = np.mean([bool(mask.any()) for _images, masks in loader for mask in masks])
+        print(f"With a preference for the foreground, {share:.0%} of the patches hold some")
         print(f"One patch by position: {mapped(shards, size)[0][0].shape}")
 
 

@@ -30,7 +30,7 @@ def difference(ours, theirs):
 def test_crops_have_identical_pixels(subsampling):
     file, op = encoded(picture(300, 400), subsampling=subsampling), T.RandomCrop((90, 130))
     for item in range(20):
-        down, across = geometry_of(op, (300, 400), item).views[0].axes
+        down, across = geometry_of(op, (300, 400), item).windows[0].axes
         ours = transformed({"jpg": file}, op, T.RandomVerticalFlip(1), item=item)["jpg"]
         theirs = F.vertical_flip(F.crop(pillow(file), down.low, across.low, 90, 130))
         assert not difference(ours, theirs).any()
@@ -43,7 +43,7 @@ def test_random_resized_crop_on_the_same_box(shape, size, interpolation):
     file, mode = encoded(picture(*shape), quality=90), v2.InterpolationMode(interpolation)
     ops = T.RandomResizedCrop(size, interpolation=mode), T.RandomHorizontalFlip(1)
     for item in range(10):
-        down, across = geometry_of(ops[0], shape, item).views[0].axes
+        down, across = geometry_of(ops[0], shape, item).windows[0].axes
         box = down.start, across.start, down.stop - down.start, across.stop - across.start
         theirs = F.horizontal_flip(F.resized_crop(pillow(file), *box, [size, size], mode))
         ours = transformed({"jpg": file}, *ops, item=item, exact=True)["jpg"]
@@ -95,7 +95,7 @@ def test_random_crop_with_padding(mode, padding):
     padded = F.pad(image, amounts, fill=9, padding_mode=mode)
     left, top = (amounts * 4)[:2]
     for item in range(60):
-        down, across = geometry_of(op, (20, 30), item).views[0].axes
+        down, across = geometry_of(op, (20, 30), item).windows[0].axes
         ours = transformed({"png": encoded(image, "PNG")}, op, item=item)["png"]
         assert not difference(ours, F.crop(padded, down.low + top, across.low + left, 5, 5)).any()
 
@@ -119,7 +119,7 @@ def test_random_resized_crop_has_torchvisions_distribution(shape):
     torch.manual_seed(0)
     image, reference, op = torch.zeros(1, *shape), v2.RandomResizedCrop(8), T.RandomResizedCrop(8)
     theirs = [reference.make_params([image]) for _ in range(3000)]
-    ours = [geometry_of(op, shape, item).views[0].axes for item in range(3000)]
+    ours = [geometry_of(op, shape, item).windows[0].axes for item in range(3000)]
     assert_same_distributions(
         [(y.start, x.start, y.stop - y.start, x.stop - x.start) for y, x in ours],
         [(p["top"], p["left"], p["height"], p["width"]) for p in theirs],
@@ -131,7 +131,7 @@ def test_random_crop_has_torchvisions_distribution():
     arguments = {"size": 12, "padding": 1, "pad_if_needed": True}
     reference, op = v2.RandomCrop(**arguments), T.RandomCrop(**arguments)
     theirs = [reference.make_params([torch.zeros(1, 7, 15)]) for _ in range(3000)]
-    ours = [geometry_of(op, (7, 15), item).views[0].axes for item in range(3000)]
+    ours = [geometry_of(op, (7, 15), item).windows[0].axes for item in range(3000)]
     assert_same_distributions(
         [(y.low, x.low) for y, x in ours],
         [(p["top"] - p["padding"][1], p["left"] - p["padding"][0]) for p in theirs],
@@ -150,7 +150,7 @@ def test_random_shortest_size_has_torchvisions_distribution():
 @pytest.mark.parametrize("p", [0, 0.2, 0.5, 1])
 def test_flips_have_their_probability(p):
     op = T.RandomHorizontalFlip(p)
-    flips = [geometry_of(op, (4, 4), item).views[0].axes[1].flip for item in range(4000)]
+    flips = [geometry_of(op, (4, 4), item).windows[0].axes[1].flip for item in range(4000)]
     assert np.mean(flips) == pytest.approx(p, abs=0.025)
 
 

@@ -75,3 +75,59 @@ def test_decoded_images_give_the_same_pixels_in_their_own_type(spec):
 def test_bad_arrays_name_the_cause(value, message):
     with pytest.raises(WdsloadError, match=message):
         transformed({"npy": value}, T.RandomCrop(4))
+
+
+@pytest.mark.parametrize("shape", [(30, 40, 3), (8, 30, 40, 3), (2, 8, 30, 40, 1)])
+@pytest.mark.parametrize("op", [T.Resize(224), T.RandomHorizontalFlip(1)])
+@pytest.mark.parametrize("form", [npy, np.asarray, torch.from_numpy])
+def test_channels_are_never_taken_for_a_spatial_axis(shape, op, form):
+    with pytest.raises(WdsloadError, match=r"channels last.*axes=\(-3, -2\)"):
+        transformed({"npy": form(np.zeros(shape, np.uint8))}, op)
+
+
+@pytest.mark.parametrize(
+    ("ops", "expected"),
+    [
+        ([T.RandomHorizontalFlip(1, axis=-3)], VOLUME[:, ::-1]),
+        ([T.RandomVerticalFlip(1, axis=1)], VOLUME[:, ::-1]),
+        ([T.CenterCrop((20, 30, 2)), T.RandomHorizontalFlip(1, 0)], VOLUME[:, ::-1, :, 19:21]),
+    ],
+)
+def test_a_flip_along_any_axis(ops, expected):
+    assert np.array_equal(transformed({"npy": npy(VOLUME)}, *ops)["npy"], expected)
+
+
+def test_planes_of_bytes_resize_as_an_image_does():
+    file, op = encoded(picture(60, 80), "PNG"), T.RandomResizedCrop(30, interpolation="bicubic")
+    planes = transformed({"png": file})["png"].numpy().copy()
+    expected = transformed({"png": file}, op)["png"].numpy()
+    assert np.abs(transformed({"npy": npy(planes)}, op)["npy"].astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("p", [0, 0.5, 1])
+def test_a_crop_prefers_the_foreground_with_its_probability(p):
+    mask = np.zeros((20, 30, 40), np.uint8)
+    mask[0, 0, 39], mask[12, 20, 9] = 1, 2
+    sample, op = {"npy": npy(VOLUME), "mask.npy": npy(mask)}, T.RandomForegroundCrop((4, 4, 4), p)
+    found = []
+    for item in range(200):
+        out = transformed(sample, T.RandomHorizontalFlip(), op, masks=["mask.npy"], item=item)
+        assert np.array_equal(out["mask.npy"], mask.ravel()[out["npy"][0].astype(int)])
+        found.append(out["mask.npy"].max())
+    assert np.bincount(found, minlength=3)[1:] / 200 == pytest.approx([p / 2] * 2, abs=0.09)
+
+
+def test_a_foreground_crop_of_a_small_volume_with_an_empty_mask():
+    sample = {"npy": npy(VOLUME), "mask.npy": npy(np.zeros((20, 30, 40), np.uint8))}
+    op = T.RandomForegroundCrop((24, 8, 8), 1, fill=-1)
+    out = transformed(sample, op, masks=["mask.npy"], mask_fill=9)
+    assert out["mask.npy"][:, 0, 0].tolist() == [9] * 2 + [0] * 20 + [9] * 2
+    assert out["npy"].shape == (2, 24, 8, 8) and (out["npy"][:, :2] == -1).all()
+
+
+def test_the_spatial_axes_of_nifti_are_the_first_three():
+    nibabel = pytest.importorskip("nibabel")
+    voxels = np.moveaxis(VOLUME, 0, -1)
+    file = nibabel.Nifti1Image(voxels, np.eye(4)).to_bytes()
+    out = transformed({"nii": file}, T.CenterCrop((4, 4, 4)))["nii"]
+    assert np.array_equal(out, voxels[8:12, 13:17, 18:22])

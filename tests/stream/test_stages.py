@@ -105,6 +105,14 @@ def test_the_one_in_one_out_stages(hundred):
     assert list(dataset.batched(4, collate_fn=len).map(str)) == ["1"]
 
 
+def test_to_tuple_can_give_none_for_a_missing_field_as_webdataset_does(every_field):
+    fields = "cls", "absent", "other;txt"
+    theirs = wds.WebDataset(every_field, shardshuffle=False).to_tuple(
+        *fields, missing_is_error=False
+    )
+    assert list(Dataset(every_field).to_tuple(*fields, missing_is_error=False)) == list(theirs)
+
+
 def test_collation(hundred):
     def values(sample):
         n = sample["cls"]

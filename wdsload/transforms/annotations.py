@@ -68,8 +68,8 @@ def _as_xy(numbers: Sequence[int], missing: int) -> NDArray[Any]:
 class SanitizeBoundingBoxes(GeometricOp):
     """Drops the boxes that have become too small, with their labels, instance masks and points.
 
-    `labels` names the fields that have one entry for each box. By default that is the field
-    called `labels`, with any extension.
+    `labels` names the fields that have one entry for each box. By default these are
+    `labels`, and COCO's `crowd` and `area` if they are there, with any extension.
     """
 
     def __init__(

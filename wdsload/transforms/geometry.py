@@ -38,8 +38,8 @@ class Axis:
         return self.start, self.stop, self.size, self.low, self.high, self.flip
 
 
-class View:
-    """What one pass over the pixels can do."""
+class Window:
+    """One box of the source, resized or padded, cropped and flipped: what one copy can do."""
 
     __slots__ = ("axes", "filter", "padding")
 
@@ -60,20 +60,20 @@ class View:
 
 
 class Geometry:
-    """Most chains collapse to one view. A second resize, or work on padding, starts another.
+    """Most chains collapse to one window. A second resize, or work on padding, starts another.
 
     Sizes and offsets apply to the last axes, so that 2D ops act on each slice of a volume.
     """
 
-    __slots__ = ("fields", "shape", "views")
+    __slots__ = ("fields", "shape", "windows")
 
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = list(shape)
-        self.views = [View(shape)]
+        self.windows = [Window(shape)]
         self.fields: dict[str, Any] | None = None  # for an op to add to the sample
 
     def crop(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
-        axes = self.views[-1].axes
+        axes = self.windows[-1].axes
         for number in range(-len(sizes), 0):
             axis, offset, size = axes[number], offsets[number], sizes[number]
             axis.low = axis.high - offset - size if axis.flip else axis.low + offset
@@ -83,34 +83,34 @@ class Geometry:
     def resize(self, sizes: Sequence[int], filter: Filter) -> None:
         if self.shape[-len(sizes) :] == list(sizes):
             return
-        view = self._plain_view()
-        view.filter = filter
+        window = self._plain_window()
+        window.filter = filter
         for number in range(-len(sizes), 0):
-            axis = view.axes[number]
+            axis = window.axes[number]
             axis.size = axis.high = self.shape[number] = sizes[number]
 
     def pad(self, amounts: Sequence[tuple[int, int]], padding: Padding) -> None:
         if not any(before or after for before, after in amounts):
             return
-        view = self._plain_view()
-        view.padding = padding
+        window = self._plain_window()
+        window.padding = padding
         for number in range(-len(amounts), 0):
-            axis = view.axes[number]
+            axis = window.axes[number]
             before, after = amounts[number][::-1] if axis.flip else amounts[number]
             axis.low, axis.high = -before, axis.high + after
             self.shape[number] += before + after
 
     def flip(self, number: int) -> None:
-        axis = self.views[-1].axes[number]
+        axis = self.windows[-1].axes[number]
         axis.flip = not axis.flip
 
     def check_size(self, limit: int) -> None:
         """Refuses to enlarge anything beyond `limit` pixels."""
-        if len(self.views) == 1 and math.prod(self.shape) <= limit:
+        if len(self.windows) == 1 and math.prod(self.shape) <= limit:
             return
-        source = [axis.stop - axis.start for axis in self.views[0].axes]
-        for view in self.views:
-            shape = [axis.high - axis.low for axis in view.axes]
+        source = [axis.stop - axis.start for axis in self.windows[0].axes]
+        for window in self.windows:
+            shape = [axis.high - axis.low for axis in window.axes]
             if math.prod(shape) > max(limit, math.prod(source)):
                 raise SampleError(
                     f"the ops would enlarge {tuple(source)} to {tuple(shape)}, above the limit of "
@@ -118,14 +118,14 @@ class Geometry:
                     "really is that large, raise max_pixels."
                 )
 
-    def _plain_view(self) -> View:
-        """A view that only picks a box of its source, and keeps all of it."""
-        view = self.views[-1]
-        if view.filter or view.padding:
-            self.views.append(View(self.shape))
-            return self.views[-1]
-        for axis in view.axes:
+    def _plain_window(self) -> Window:
+        """A window that only picks a box of its source, and keeps all of it."""
+        window = self.windows[-1]
+        if window.filter or window.padding:
+            self.windows.append(Window(self.shape))
+            return self.windows[-1]
+        for axis in window.axes:
             axis.start, axis.stop = axis.start + axis.low, axis.start + axis.high
             axis.size = axis.high = axis.high - axis.low
             axis.low = 0
-        return view
+        return window

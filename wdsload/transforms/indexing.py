@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsload.errors import UsageError
-from wdsload.transforms.geometry import Box, View
+from wdsload.transforms.geometry import Box, Window
 from wdsload.transforms.resample import is_image, mirror_image
 
 Read = Callable[[Box], NDArray[Any]]
 
 
-def flipped(array: NDArray[Any], view: View) -> NDArray[Any]:
-    flips = [axis.flip for axis in view.axes]
+def flipped(array: NDArray[Any], window: Window) -> NDArray[Any]:
+    flips = [axis.flip for axis in window.axes]
     if flips[-1] and is_image(array, len(flips)):
         array, flips[-1] = mirror_image(array), False
     if True in flips:
@@ -22,34 +22,34 @@ def flipped(array: NDArray[Any], view: View) -> NDArray[Any]:
     return array
 
 
-def nearest(read: Read, view: View) -> NDArray[Any]:
+def nearest(read: Read, window: Window) -> NDArray[Any]:
     """The source pixel under the centre of each pixel of the result."""
     indices = [
         axis.start + (2 * np.arange(axis.low, axis.high) + 1) * span // (2 * axis.size)
-        for axis in view.axes
+        for axis in window.axes
         for span in [axis.stop - axis.start]
     ]
     return _picked(read, indices)
 
 
-def padded(read: Read, view: View, mask_fill: float | None) -> NDArray[Any]:
+def padded(read: Read, window: Window, mask_fill: float | None) -> NDArray[Any]:
     # Padding the pixels' numbers, not the pixels, shows which of them are needed. -1 is fill.
-    assert view.padding
-    mode: Any = view.padding.mode
+    assert window.padding
+    mode: Any = window.padding.mode
     options = {"constant_values": -1} if mode == "constant" else {}
     indices = []
-    for axis in view.axes:
+    for axis in window.axes:
         before, after = max(0, -axis.low), max(0, axis.high - axis.size)
         numbers = np.pad(np.arange(axis.start, axis.stop), (before, after), mode, **options)
         indices.append(numbers[axis.low + before : axis.high + before])
     real = [
         np.where(picks < 0, max(axis.start, picks.max()), picks)
-        for axis, picks in zip(view.axes, indices, strict=True)
+        for axis, picks in zip(window.axes, indices, strict=True)
     ]
     array = _picked(read, real)
     if mask_fill is not None and array.dtype.kind != "f":
         _check_fits(mask_fill, array.dtype)
-    fill = view.padding.fill if mask_fill is None else mask_fill
+    fill = window.padding.fill if mask_fill is None else mask_fill
     for number, picks in enumerate(indices):
         array[(slice(None),) * number + (picks < 0,)] = fill
     return array

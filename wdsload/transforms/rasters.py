@@ -15,6 +15,7 @@ from wdsload.codecs.images import decode_image, decode_stored, image_size
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
 from wdsload.codecs.limits import Limits, check_pixels, inflate
+from wdsload.codecs.media.video import Clip
 from wdsload.codecs.nifti import view_nifti
 from wdsload.errors import SampleError
 from wdsload.transforms.geometry import Box
@@ -112,6 +113,20 @@ class PillowRaster(Raster):
         return decode(self._data, self._max_pixels)[slice(*box[0]), slice(*box[1])]
 
 
+class ClipRaster(Raster):
+    """Frames of a video. It can be read once."""
+
+    stored_order = (2, 0, 1, 3)
+
+    def __init__(self, clip: Clip) -> None:
+        self._clip = clip
+        self.shape = clip.shape
+
+    def read(self, box: Box) -> NDArray[Any]:
+        (top, bottom), (left, right) = box
+        return self._clip.frames(top, left, bottom, right).transpose(1, 2, 0, 3)
+
+
 class DecodedPart(Raster):
     """The part of another raster that several views cover, read once."""
 
@@ -160,6 +175,8 @@ def raster_of(
     field: str, value: Any, axes: Axes, is_mask: bool, limits: Limits, was_image: bool = False
 ) -> Raster:
     """For all but JPEGs, which the renderer opens. `was_image`: whatever its field is called."""
+    if isinstance(value, Clip):
+        return ClipRaster(value)
     if isinstance(value, bytes):
         field, value = inflate(field, value, limits)
     if isinstance(value, bytes | memoryview) and value[:6] == NPY_MAGIC:

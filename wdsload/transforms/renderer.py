@@ -16,7 +16,7 @@ from wdsload.codecs.jpeg import kernel
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.threads import Pool
 from wdsload.transforms import resample
-from wdsload.transforms.geometry import Box, Filter, Geometry, View
+from wdsload.transforms.geometry import Box, Filter, Geometry, Window
 from wdsload.transforms.indexing import flipped, nearest, padded
 from wdsload.transforms.rasters import ArrayRaster, DecodedPart, JpegRaster, Raster
 from wdsload.transforms.rendering import Rendering
@@ -109,53 +109,53 @@ class Renderer:
     def _render_in_steps(self, group: Group) -> None:
         source = whole = group[0].raster
         if len(group) > 1:
-            boxes = np.array([rendering.geometry.views[0].source_box() for rendering in group])
+            boxes = np.array([rendering.geometry.windows[0].source_box() for rendering in group])
             box = list(zip(boxes.min(0)[:, 0].tolist(), boxes.max(0)[:, 1].tolist(), strict=True))
             source = DecodedPart(whole, box, _read(whole, box))
         for rendering in group:
-            first, *later = rendering.geometry.views
-            array = self._view(source, first, rendering)
-            for view in later:
-                array = self._view(ArrayRaster(array, range(len(view.axes))), view, rendering)
+            first, *later = rendering.geometry.windows
+            array = self._window(source, first, rendering)
+            for window in later:
+                array = self._window(ArrayRaster(array, range(len(window.axes))), window, rendering)
             rendering.store(array)
 
-    def _view(self, raster: Raster, view: View, rendering: Rendering) -> NDArray[Any]:
+    def _window(self, raster: Raster, window: Window, rendering: Rendering) -> NDArray[Any]:
         """The result with its spatial axes first. It may be a view of the source."""
-        if view.padding:  # a view pads or resizes, never both
-            return flipped(padded(partial(_read, raster), view, rendering.mask_fill), view)
-        if view.filter is None:
-            return flipped(_read(raster, view.source_box()), view)
-        if rendering.mask_fill is not None or view.filter.name == "nearest":
-            return flipped(nearest(partial(_read, raster), view), view)
+        if window.padding:  # a window pads or resizes, never both
+            return flipped(padded(partial(_read, raster), window, rendering.mask_fill), window)
+        if window.filter is None:
+            return flipped(_read(raster, window.source_box()), window)
+        if rendering.mask_fill is not None or window.filter.name == "nearest":
+            return flipped(nearest(partial(_read, raster), window), window)
         pixels = None
         if isinstance(raster, JpegRaster):
-            if view.filter in _KERNEL_FILTERS:
-                pixels = _decoded_by_kernel(raster, view)
+            if window.filter in _KERNEL_FILTERS:
+                pixels = _decoded_by_kernel(raster, window)
             if pixels is None and rendering.may_reduce and not self._exact:
-                pixels = _reduced_by_simplejpeg(raster, view, view.filter)
-        return self._resized(raster, view, view.filter) if pixels is None else pixels
+                pixels = _reduced_by_simplejpeg(raster, window, window.filter)
+        return self._resized(raster, window, window.filter) if pixels is None else pixels
 
-    def _resized(self, raster: Raster, view: View, filter: Filter) -> NDArray[Any]:
-        suits_kernel = filter in _KERNEL_FILTERS and len(view.axes) == 2
+    def _resized(self, raster: Raster, window: Window, filter: Filter) -> NDArray[Any]:
+        suits_kernel = filter in _KERNEL_FILTERS and len(window.axes) == 2
         if suits_kernel and not (isinstance(raster, JpegRaster) and self._no_kernel):
-            box = view.source_box()
+            box = window.source_box()
             source = _read(raster, box)
             has_kernel = source.dtype == _UINT8 and source.size and not self._no_kernel
-            if has_kernel and (pixels := _resized_by_kernel(source, view)) is not None:
+            if has_kernel and (pixels := _resized_by_kernel(source, window)) is not None:
                 return pixels
             raster = DecodedPart(raster, box, source)
-        spans = resample.smooth_spans(view, 1, self._exact)
+        spans = resample.smooth_spans(window, 1, self._exact)
         source = _read(raster, [span[:2] for span in spans])
-        return flipped(resample.resize(source, spans, filter), view)
+        return flipped(resample.resize(source, spans, filter), window)
 
 
 def kernel_crop(geometry: Geometry) -> tuple[Any, ...] | None:
     """The spans and filter of a crop, if the kernel can do the whole geometry."""
-    view = geometry.views[0]
-    if len(geometry.views) > 1 or view.padding or view.filter not in _KERNEL_FILTERS:
+    window = geometry.windows[0]
+    if len(geometry.windows) > 1 or window.padding or window.filter not in _KERNEL_FILTERS:
         return None
-    down, across = view.axes
-    return down.as_span(), across.as_span(), _KERNEL_FILTERS[view.filter]
+    down, across = window.axes
+    return down.as_span(), across.as_span(), _KERNEL_FILTERS[window.filter]
 
 
 def _crops(group: Group) -> list[tuple[Any, ...]] | None:
@@ -169,20 +169,20 @@ def _crops(group: Group) -> list[tuple[Any, ...]] | None:
 
 def _read(raster: Raster, box: Box) -> NDArray[Any]:
     if isinstance(raster, JpegRaster):
-        view = View(raster.shape)
-        for axis, (low, high) in zip(view.axes, box, strict=True):
+        window = Window(raster.shape)
+        for axis, (low, high) in zip(window.axes, box, strict=True):
             axis.low, axis.high = low, high
-        if (pixels := _decoded_by_kernel(raster, view)) is not None:
+        if (pixels := _decoded_by_kernel(raster, window)) is not None:
             return pixels
     return raster.read(box)
 
 
-def _decoded_by_kernel(jpeg: JpegRaster, view: View) -> NDArray[Any] | None:
+def _decoded_by_kernel(jpeg: JpegRaster, window: Window) -> NDArray[Any] | None:
     if jpeg.refusal:
         return None
-    down, across = view.axes
+    down, across = window.axes
     out = np.empty((down.high - down.low, across.high - across.low, 3), np.uint8)
-    crop = out, down.as_span(), across.as_span(), _KERNEL_FILTERS[view.filter]
+    crop = out, down.as_span(), across.as_span(), _KERNEL_FILTERS[window.filter]
     [outcome] = kernel.render([(jpeg.data, jpeg.entry_points, [crop])])
     if outcome not in kernel.DONE:
         jpeg.hand_back(outcome)
@@ -191,17 +191,17 @@ def _decoded_by_kernel(jpeg: JpegRaster, view: View) -> NDArray[Any] | None:
     return out
 
 
-def _reduced_by_simplejpeg(jpeg: JpegRaster, view: View, filter: Filter) -> NDArray[Any] | None:
-    reduction = jpeg.reduction(view.shrink()) if filter.antialias else 1
+def _reduced_by_simplejpeg(jpeg: JpegRaster, window: Window, filter: Filter) -> NDArray[Any] | None:
+    reduction = jpeg.reduction(window.shrink()) if filter.antialias else 1
     if reduction == 1:
         return None
-    spans = resample.smooth_spans(view, reduction, exact=False)
+    spans = resample.smooth_spans(window, reduction, exact=False)
     source = jpeg.read_reduced([span[:2] for span in spans], reduction)
-    return None if source is None else flipped(resample.resize(source, spans, filter), view)
+    return None if source is None else flipped(resample.resize(source, spans, filter), window)
 
 
-def _resized_by_kernel(source: NDArray[Any], view: View) -> NDArray[Any] | None:
-    """`source` is the view's box, H x W x anything. The kernel takes it by frames or by planes."""
+def _resized_by_kernel(source: NDArray[Any], window: Window) -> NDArray[Any] | None:
+    """`source` is the window's box, H x W x anything. The kernel takes it by frames or by planes."""
     channels = source.shape[-1]
     is_packed = source.ndim > 2 and channels <= 4 and source.strides[1] == channels
     height_axis = source.ndim - (3 if is_packed else 2)
@@ -209,11 +209,11 @@ def _resized_by_kernel(source: NDArray[Any], view: View) -> NDArray[Any] | None:
     frames = np.moveaxis(source, (0, 1), spatial)
     if frames.strides[-1] != 1 or frames.strides[height_axis] < 0:
         frames = np.ascontiguousarray(frames)
-    size = [axis.high - axis.low for axis in view.axes]
+    size = [axis.high - axis.low for axis in window.axes]
     others = frames.shape[:height_axis]
     out = np.empty((*others, *size, *frames.shape[height_axis + 2 :]), np.uint8)
-    down, across = [(0, axis.stop - axis.start, *axis.as_span()[2:]) for axis in view.axes]
-    order = down, across, _KERNEL_FILTERS[view.filter]
+    down, across = [(0, axis.stop - axis.start, *axis.as_span()[2:]) for axis in window.axes]
+    order = down, across, _KERNEL_FILTERS[window.filter]
     jobs = [(frames[place], None, [(out[place], *order)]) for place in np.ndindex(others)]
     return (
         np.moveaxis(out, spatial, (0, 1)) if kernel.DONE.issuperset(kernel.render(jobs)) else None

@@ -1,4 +1,4 @@
-"""Resizing just the part of an array that a view keeps, as if all of it had been resized."""
+"""Resizing just the part of an array that a window keeps, as if all of it had been resized."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wdsload.transforms.geometry import Axis, Filter, View
+from wdsload.transforms.geometry import Axis, Filter, Window
 
 _nn: Any = torch._C._nn
 # What torch's `interpolate` calls. Only these take an output size and a scale together.
@@ -54,9 +54,9 @@ def _smooth_span(axis: Axis, reduction: int, shift: float) -> Span:
     return Span(first, last, count, low - begin, high - begin, 1 / step, lost)
 
 
-def smooth_spans(view: View, reduction: int, exact: bool) -> list[Span]:
+def smooth_spans(window: Window, reduction: int, exact: bool) -> list[Span]:
     shift = _EXACT_SHIFT if exact else _LARGEST_SHIFT
-    return [_smooth_span(axis, reduction, shift) for axis in view.axes]
+    return [_smooth_span(axis, reduction, shift) for axis in window.axes]
 
 
 def is_image(array: NDArray[Any], spatial_axes: int) -> bool:

@@ -7,9 +7,6 @@ from typing import Any
 from wdsload.errors import WdsloadError
 from wdsload.format import ENTRY_POINTS
 from wdsload.stream.stages.base import Context, Stage
-from wdsload.stream.stages.blame import blame as blame
-from wdsload.stream.stages.blame import describe as describe
-from wdsload.stream.stages.blame import place_of as place_of
 from wdsload.stream.stages.deferred import resolve
 
 DROPPED = object()  # what select() turns a sample into

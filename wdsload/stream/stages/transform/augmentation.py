@@ -2,42 +2,31 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import torch
 
-from wdsload.codecs.failures import field_error
-from wdsload.codecs.limits import Limits
-from wdsload.errors import SampleError
+from wdsload.codecs.failures import field_error, in_field
+from wdsload.errors import SampleError, UsageError
 from wdsload.stream.stages.base import DECODING, Context
 from wdsload.stream.stages.collate import ViewList
 from wdsload.stream.stages.deferred import Deferred
 from wdsload.stream.stages.palettes import encoded_labels
-from wdsload.stream.stages.plain_photos import entry_points_of
-from wdsload.stream.stages.targets import Targets
+from wdsload.stream.stages.transform.plain_photos import entry_points_of
+from wdsload.stream.stages.transform.rules import Settings
+from wdsload.stream.stages.transform.targets import Targets
 from wdsload.transforms.geometry import Geometry
+from wdsload.transforms.media import is_media, open_media
 from wdsload.transforms.normalize import Normalize
 from wdsload.transforms.op import Draws, ForeignOp, PixelOp, PixelStep, Scene
-from wdsload.transforms.passes import OpList, Pass
-from wdsload.transforms.rasters import Axes, JpegRaster, Raster, as_image, raster_of
+from wdsload.transforms.passes import Pass
+from wdsload.transforms.rasters import JpegRaster, Raster, as_image, raster_of
 from wdsload.transforms.renderer import Renderer
 from wdsload.transforms.rendering import Rendering
 
 _WORTH_A_THREAD = 1 << 18  # source pixels in a field
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What all samples of a stage, or of one kind of view, have in common."""
-
-    ops: OpList
-    axes: Axes
-    fewest_dimensions: int
-    limits: Limits
-    mask_fill: float = 0
 
 
 class Augmentation:
@@ -50,6 +39,7 @@ class Augmentation:
     targets: Targets | None = None  # the masks, boxes and points, if there are any
     rasters: Sequence[Raster] = ()  # of the current pass
     is_in_foreign_op = False
+    _renderings: list[Rendering]
     _other_draws: Draws | None = None
     _number = 0  # of the current pass
     _was_image = False
@@ -95,7 +85,8 @@ class Augmentation:
     def begin_pass(self, renderer: Renderer, context: Context) -> list[Rendering]:
         """Draws the geometry. Nothing is decoded yet."""
         current = self._passes[self._number]
-        if self._number and not (current.geometric or current.pixel):
+        is_decoded = self._number or (self._settings.reads_media and self._open_media())
+        if is_decoded and not (current.geometric or current.pixel):
             self._renderings = []
             return self._renderings
         rasters = self.rasters = self.rasters or self.open(renderer, context)
@@ -161,6 +152,32 @@ class Augmentation:
 
     def _images(self) -> int:
         return self.targets.images if self.targets else len(self._fields)
+
+    def _open_media(self) -> bool:
+        """Decodes sounds and opens videos. True if there are only sounds."""
+        ops, limits = self._settings.ops.media, self._settings.limits
+        sounds = []
+        for number, (field, value) in enumerate(zip(self._fields, self._values, strict=True)):
+            if ops and not isinstance(value, bytes):
+                raise UsageError(
+                    f"{type(ops[0]).__name__} chooses what is decoded, but {field!r} is decoded "
+                    "already. Put this transform() before the stage that decodes it."
+                )
+            if isinstance(value, bytes) and (ops or is_media(field)):
+                draws = Draws(self._draw_name + b"/time")  # so every field gets the same span
+                with in_field(field):
+                    self._values[number] = value = open_media(field, value, ops, draws, limits)
+                if isinstance(value, torch.Tensor):
+                    sounds.append(number)
+        if len(sounds) == len(self._values):
+            return True
+        self._fields, self._keys = list(self._fields), list(self._keys)
+        for number in reversed(sounds):  # the other ops are for the pictures beside them
+            self._into[self._keys.pop(number)] = self._values.pop(number)
+            del self._fields[number]
+            if self.targets:
+                self.targets.images -= 1
+        return False
 
     def _open_other(self, number: int, is_mask: bool, context: Context) -> Raster:
         field, value = self._fields[number], self._values[number]

@@ -27,6 +27,9 @@ from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Scene
 from wdsload.transforms.rasters import Raster
 
+_LABELS = {"labels", "label"}
+_BESIDE_LABELS = {"crowd", "iscrowd", "area", "areas"}  # COCO's
+
 
 class Targets:
     """Boxes, points and labels are changed in the sample. Masks are rendered with the images."""
@@ -115,13 +118,13 @@ class Targets:
 def _label_fields(sample: dict[str, Any], names: Sequence[str] | None) -> list[str]:
     if names is not None:
         return [find_field(sample, alternatives(name)) for name in names]
-    found = [field for field in sample if str(field).split(".")[0] in ("labels", "label")]
-    if not found:
+    stems = {field: str(field).split(".")[0] for field in sample}
+    if _LABELS.isdisjoint(stems.values()):
         raise MissingFieldError(
             "SanitizeBoundingBoxes found no field called labels. Name the fields that have an "
             "entry for each box with labels=[...], or pass labels=[] if there are none."
         )
-    return found
+    return [field for field, stem in stems.items() if stem in _LABELS | _BESIDE_LABELS]
 
 
 def _kept_labels(labels: Any, kept: NDArray[np.bool_]) -> Any:

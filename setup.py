@@ -16,7 +16,7 @@ STABLE_ABI = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GI
 class BuildKernel(build_ext):
     def build_extension(self, extension):
         if self.compiler.compiler_type != "msvc":
-            extension.extra_compile_args = ["-std=c11", "-O3", "-fvisibility=hidden"]
+            extension.extra_compile_args = ["-std=c11", "-O3", "-fno-wrapv", "-fvisibility=hidden"]
         super().build_extension(extension)
 
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -37,6 +38,15 @@ class Job(NamedTuple):
     entry_points: bytes | None
     crops: Sequence[Crop]
 
+
+class _Scratch(threading.local):
+    """Where one thread does one job after another. Only the pages that are used take memory."""
+
+    def __init__(self) -> None:
+        self.buffer = np.empty(8 << 20, np.uint8)
+
+
+_scratch = _Scratch()
 
 try:
     native: Any = importlib.import_module("wdsload.codecs.jpeg._kernel")
@@ -73,7 +83,7 @@ def render(jobs: Sequence[Job | tuple[Any, ...]]) -> list[str]:
 
     Plain tuples may stand for jobs and crops. A job that is handed back may be partly written.
     """
-    outcomes: list[str] = native.render(jobs, instructions() == "avx2")
+    outcomes: list[str] = native.render(tuple(jobs), _scratch.buffer, instructions() == "avx2")
     return outcomes
 
 

@@ -5,14 +5,12 @@
 // of steps stands in for that branch. A lane decodes a chunk of a few MCUs, and then stops.
 #include "kernel.h"
 
-enum { LANES = 4 };
-
 // A step is a coefficient's place in the chunk: STEPS * (1 + its block) + its zigzag index. A run
 // that overshoots the block ends on its last coefficient, as in libjpeg, and so does END_OF_BLOCK.
 enum { STEPS = 128, ALL_STEPS = STEPS * (1 + CHUNK_BLOCKS) };
 
 typedef struct {
-    int16_t blocks[CHUNK_BLOCKS + 1][64]; // component by component, and row by row
+
     Cursor cursor;
     unsigned step;  // of the latest coefficient
     int chunk_mcus; // a short chunk takes the last places, so that all stop on the same step
@@ -20,6 +18,7 @@ typedef struct {
 } Lane;
 
 struct BlockDecoder {
+    int16_t blocks[LANES][(CHUNK_BLOCKS + 2) * 64]; // component by component, and row by row
     Lane lanes[LANES];
     uint16_t place[ALL_STEPS];      // in a lane's blocks
     uint16_t next_step[ALL_STEPS];  // if no zeros come between
@@ -29,7 +28,6 @@ struct BlockDecoder {
     int mcu_blocks, chunk_mcus, row_mcus;
     const Scan *scan;
     const Plane *planes;
-    bool avx2;
 };
 
 static const uint8_t UNZIGZAG[64] = {
@@ -83,16 +81,16 @@ static void build_steps(BlockDecoder *decoder) {
     lead_to_block(decoder, block, EMPTY_TABLE);
 }
 
-// For rows of `mcus` MCUs. `free` releases it.
-BlockDecoder *new_block_decoder(const Scan *scan, const Plane *planes, int mcus, bool avx2) {
-    BlockDecoder *decoder = malloc(sizeof(BlockDecoder));
+// For rows of `mcus` MCUs.
+BlockDecoder *new_block_decoder(const Scan *scan, const Plane *planes, int mcus, Memory *memory) {
+    BlockDecoder *decoder = allocate(memory, 1, sizeof(BlockDecoder));
     if (!decoder)
         return NULL;
     const Header *header = scan->header;
     decoder->scan = scan;
     decoder->planes = planes;
     decoder->row_mcus = mcus;
-    decoder->avx2 = avx2;
+
     decoder->mcu_blocks = 0;
     for (int number = 0; number < header->components; number++) {
         const Component *component = &header->component[number];
@@ -104,6 +102,7 @@ BlockDecoder *new_block_decoder(const Scan *scan, const Plane *planes, int mcus,
     for (int number = 0; number < header->components; number++)
         decoder->first_block[number] *= decoder->chunk_mcus;
     build_steps(decoder);
+    memset(decoder->blocks, 0, sizeof decoder->blocks);
     return decoder;
 }
 
@@ -128,6 +127,7 @@ INLINE int run_some_lanes(BlockDecoder *decoder, const int count) {
             UNROLLED for (int lane = 0; lane < count; lane++) {
                 size_t table = decoder->next_table[step[lane]];
                 Code code = huffman->codes[table + (bits[lane] >> (64 - CODE_BITS))];
+                size_t run = code.run;
                 uint16_t coefficient;
                 if (UNLIKELY(!code.length)) {
                     uint64_t fresh = peek_bits(bytes, bit[lane]);
@@ -136,15 +136,17 @@ INLINE int run_some_lanes(BlockDecoder *decoder, const int count) {
                         stopped = lane;
                         goto stop;
                     }
+                    run = code.run;
                     coefficient = coefficient_of(code, rotate_left(fresh, code.length));
-                    bits[lane] = peek_bits(bytes, bit[lane] + code.length);
+                    bits[lane] = peek_bits(bytes, bit[lane] += code.length);
                 } else {
+                    KEEP_WIDE(run);
+                    bit[lane] += code.length;
                     bits[lane] = rotate_left(bits[lane], code.length);
                     coefficient = coefficient_of(code, bits[lane]);
                 }
-                bit[lane] += code.length;
-                step[lane] = (size_t)decoder->next_step[step[lane]] + code.run;
-                ((int16_t *)lanes[lane].blocks)[decoder->place[step[lane]]] = (int16_t)coefficient;
+                step[lane] = decoder->next_step[step[lane]] + run;
+                decoder->blocks[lane][decoder->place[step[lane]]] = (int16_t)coefficient;
             }
         }
     }
@@ -157,10 +159,9 @@ stop:
 }
 
 INLINE int run_lanes_inline(BlockDecoder *decoder, int count) {
-    return count == 1   ? run_some_lanes(decoder, 1)
-           : count == 2 ? run_some_lanes(decoder, 2)
-           : count == 3 ? run_some_lanes(decoder, 3)
-                        : run_some_lanes(decoder, LANES);
+    if (count == 1)
+        return run_some_lanes(decoder, 1);
+    return count == 2 ? run_some_lanes(decoder, 2) : run_some_lanes(decoder, LANES);
 }
 
 static int run_lanes(BlockDecoder *decoder, int count) {
@@ -178,7 +179,6 @@ static void start_chunk(const BlockDecoder *decoder, Lane *lane) {
     lane->chunk_mcus = MIN(mcus, mcus_left_in_segment(decoder->scan, &lane->cursor));
     int first_block = (decoder->chunk_mcus - lane->chunk_mcus) * decoder->mcu_blocks;
     lane->step = (unsigned)(STEPS * first_block + 63);
-    memset(lane->blocks, 0, sizeof lane->blocks);
 }
 
 static void start_row(const BlockDecoder *decoder, Lane *lane, const Cursor *start) {
@@ -189,41 +189,49 @@ static void start_row(const BlockDecoder *decoder, Lane *lane, const Cursor *sta
 }
 
 // What is coded is the difference of each DC coefficient from the one before.
-static void sum_dc(const BlockDecoder *decoder, Lane *lane, int number) {
-    const Component *component = &decoder->scan->header->component[number];
-    uint16_t dc = lane->cursor.dc[number];
-    for (int mcu = decoder->chunk_mcus - lane->chunk_mcus; mcu < decoder->chunk_mcus; mcu++) {
-        for (int down = 0; down < component->down; down++) {
-            int first = block_index(decoder, number, mcu, down);
-            for (int block = first; block < first + component->across; block++) {
-                dc = (uint16_t)(dc + lane->blocks[block][0]);
-                lane->blocks[block][0] = (int16_t)dc;
+static void sum_dc(const BlockDecoder *decoder, Lane *lane, int16_t *blocks) {
+    const Header *header = decoder->scan->header;
+    int mcu_steps = STEPS * decoder->mcu_blocks, end = STEPS + decoder->chunk_mcus * mcu_steps;
+    int first = end - lane->chunk_mcus * mcu_steps;
+    for (int number = 0; number < header->components; number++) {
+        int own_steps = STEPS * header->component[number].across * header->component[number].down;
+        uint16_t dc = lane->cursor.dc[number];
+        for (int mcu = first; mcu < end; mcu += mcu_steps) {
+            for (int step = mcu; step < mcu + own_steps; step += STEPS) {
+                dc = (uint16_t)(dc + blocks[decoder->place[step]]);
+                blocks[decoder->place[step]] = (int16_t)dc;
             }
         }
+        lane->cursor.dc[number] = dc;
+        first += own_steps;
     }
-    lane->cursor.dc[number] = dc;
 }
 
-static bool finish_chunk(const BlockDecoder *decoder, Lane *lane) {
-    const Header *header = decoder->scan->header;
+static bool finish_chunk(const BlockDecoder *decoder, Lane *lane, int16_t *blocks) {
+    const Scan *scan = decoder->scan;
     if (decoder->next_table[lane->step] != EMPTY_TABLE << CODE_BITS)
         return false;
-    for (int number = 0; number < header->components; number++)
-        sum_dc(decoder, lane, number);
-    for (int number = 0; number < header->components; number++) {
-        const Component *component = &header->component[number];
+    sum_dc(decoder, lane, blocks);
+    for (int number = 0; number < scan->header->components; number++) {
+        const Component *component = &scan->header->component[number];
         const Plane *plane = &decoder->planes[number];
+        const int16_t *quantizers = decoder->quantizers[number];
+        int count = lane->chunk_mcus * component->across, x = 8 * lane->column * component->across;
         for (int down = 0; down < component->down; down++) {
             int first = block_index(decoder, number, decoder->chunk_mcus - lane->chunk_mcus, down);
-            uint8_t *out = plane_row(plane, 8 * (lane->row * component->down + down));
-            CHOOSE(decoder->avx2, idct)
-            ((int16_t *)lane->blocks + 64 * first, lane->chunk_mcus * component->across,
-             decoder->quantizers[number], out + 8 * lane->column * component->across,
-             plane->stride);
+            uint8_t *out = plane_row(plane, 8 * (lane->row * component->down + down)) + x;
+            CHOOSE(scan->avx2, idct)(blocks + 64 * first, count, quantizers, out, plane->stride);
         }
     }
     lane->column += lane->chunk_mcus;
-    return count_mcus(decoder->scan, &lane->cursor, lane->chunk_mcus);
+    return count_mcus(scan, &lane->cursor, lane->chunk_mcus);
+}
+
+// The busy lanes are always the first ones.
+static void replace_lane(BlockDecoder *decoder, int idle, int last) {
+    decoder->lanes[idle] = decoder->lanes[last];
+    memcpy(decoder->blocks[idle], decoder->blocks[last], sizeof decoder->blocks[last]);
+    memset(decoder->blocks[last], 0, sizeof decoder->blocks[last]);
 }
 
 // Decodes a row of MCUs from each of `starts` into the planes. False if the scan is damaged.
@@ -232,15 +240,16 @@ bool decode_rows(BlockDecoder *decoder, const Cursor *starts, int rows) {
     while (busy < MIN(LANES, rows))
         start_row(decoder, &decoder->lanes[busy++], &starts[started++]);
     while (busy) {
-        Lane *lane = &decoder->lanes[CHOOSE(decoder->avx2, run_lanes)(decoder, busy)];
-        if (!finish_chunk(decoder, lane))
+        int stopped = CHOOSE(decoder->scan->avx2, run_lanes)(decoder, busy);
+        Lane *lane = &decoder->lanes[stopped];
+        if (!finish_chunk(decoder, lane, decoder->blocks[stopped]))
             return false;
         if (lane->column < decoder->row_mcus)
             start_chunk(decoder, lane);
         else if (started < rows)
             start_row(decoder, lane, &starts[started++]);
-        else if (lane != &decoder->lanes[--busy])
-            *lane = decoder->lanes[busy];
+        else if (stopped != --busy)
+            replace_lane(decoder, stopped, busy);
     }
     return true;
 }

@@ -11,27 +11,26 @@ enum {
 };
 enum { GROUP = 32 }; // pixels at a time
 
-INLINE uint8_t clamp_short(int value) {
-    int16_t narrow = (int16_t)value; // so that the compiler works on 16 bits
-    narrow = MAX(narrow, 0);
-    return (uint8_t)MIN(narrow, 255);
+// (value * factor + HALF) >> 16, from the upper half of a 16-bit product.
+INLINE int16_t scale(int16_t value, int16_t factor) {
+    int16_t halves = (int16_t)((int16_t)(2 * value) * factor >> 16);
+    return (int16_t)(halves + 1) >> 1;
 }
 
 void to_rgb(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int count, uint8_t *rgb) {
     for (int at = 0; at < count; at += GROUP) {
-        uint8_t r[GROUP], g[GROUP], b[GROUP];
+        uint32_t pixels[GROUP]; // with a fourth byte, compilers can interleave them in vectors
         for (int x = 0; x < GROUP; x++) {
             int16_t luma = y[at + x];
             int16_t blue = (int16_t)(cb[at + x] - 128), red = (int16_t)(cr[at + x] - 128);
-            int green = (blue * GREEN_FROM_CB + red * GREEN_FROM_CR + HALF) >> 16;
-            r[x] = clamp_short(luma + red + ((red * RED_FROM_CR + HALF) >> 16));
-            g[x] = clamp_short(luma - red + green);
-            b[x] = clamp_short(luma + 2 * blue + ((blue * BLUE_FROM_CB + HALF) >> 16));
+            int16_t green = (int16_t)((blue * GREEN_FROM_CB + red * GREEN_FROM_CR + HALF) >> 16);
+            uint16_t r = clamp_to_byte((int16_t)(luma + red + scale(red, RED_FROM_CR)));
+            uint16_t g = clamp_to_byte((int16_t)(luma - red + green));
+            uint16_t b = clamp_to_byte((int16_t)(luma + 2 * blue + scale(blue, BLUE_FROM_CB)));
+            pixels[x] = (uint16_t)(r | g << 8) | (uint32_t)b << 16;
         }
-        for (int x = 0; x < GROUP; x++, rgb += 3) {
-            rgb[0] = r[x];
-            rgb[1] = g[x];
-            rgb[2] = b[x];
+        UNROLLED for (int x = 0; x < GROUP; x++, rgb += 3) {
+            memcpy(rgb, &pixels[x], 4);
         }
     }
 }
@@ -44,7 +43,7 @@ AVX2 INLINE __m256i widen(__m256i bytes, const int side, int16_t offset) {
 }
 
 // Halving the factor loses a bit of the red one, which changes none of its 256 results.
-AVX2 INLINE __m256i scale(__m256i values, int factor) {
+AVX2 INLINE __m256i scale_avx2(__m256i values, int factor) {
     return _mm256_mulhrs_epi16(values, _mm256_set1_epi16((int16_t)(factor / 2)));
 }
 
@@ -81,10 +80,10 @@ AVX2 void to_rgb_avx2(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, in
             __m256i red = widen(load_256(cr + at), side, 128);
             __m256i green = _mm256_packs_epi32(green_part(_mm256_unpacklo_epi16(blue, red)),
                                                green_part(_mm256_unpackhi_epi16(blue, red)));
-            r[side] = _mm256_add_epi16(_mm256_add_epi16(luma, red), scale(red, RED_FROM_CR));
+            r[side] = _mm256_add_epi16(_mm256_add_epi16(luma, red), scale_avx2(red, RED_FROM_CR));
             g[side] = _mm256_add_epi16(_mm256_sub_epi16(luma, red), green);
             b[side] = _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(blue, blue)),
-                                       scale(blue, BLUE_FROM_CB));
+                                       scale_avx2(blue, BLUE_FROM_CB));
         }
         __m256i channels[3] = {_mm256_packus_epi16(r[0], r[1]), _mm256_packus_epi16(g[0], g[1]),
                                _mm256_packus_epi16(b[0], b[1])};

@@ -3,26 +3,32 @@
 
 enum { HALF = 1 << (WEIGHT_BITS - 1) };
 
-INLINE void convolve_pixels(const Filter *filter, const int channels, const uint8_t *in,
-                            uint8_t *restrict out) {
+INLINE void convolve_pixels(const Filter *filter, const int channels, const int taps,
+                            const uint8_t *in, uint8_t *restrict out) {
     const int16_t *weights = filter->weights;
-    for (int output = 0; output < filter->outputs; output++, weights += filter->taps) {
+    for (int output = 0; output < filter->outputs; output++, weights += taps) {
         const uint8_t *pixel = in + filter->first[output] * channels;
-        int32_t sums[MAX_CHANNELS] = {HALF, HALF, HALF, HALF};
-        for (int tap = 0; tap < filter->count[output]; tap++)
-            for (int channel = 0; channel < channels; channel++)
-                sums[channel] += *pixel++ * weights[tap];
-        for (int channel = 0; channel < channels; channel++)
-            *out++ = clamp_to_byte(sums[channel] >> WEIGHT_BITS);
+        for (int channel = 0; channel < channels; channel++) {
+            int32_t sum = HALF;
+            for (int tap = 0; tap < taps; tap++)
+                sum += pixel[tap * channels + channel] * weights[tap];
+            sum >>= WEIGHT_BITS;
+            *out++ = UNLIKELY(sum & ~255) ? clamp_to_byte((int16_t)sum) : (uint8_t)sum;
+        }
     }
 }
 
+// The commonest cases pass constants, so that their loops unroll.
 void convolve_across(const Filter *filter, int channels, const uint8_t *in[2], uint8_t *out[2]) {
     for (int row = 0; row < 2; row++) {
-        if (channels == 3) // as a constant, so that its loops unroll
-            convolve_pixels(filter, 3, in[row], out[row]);
+        if (channels != 3)
+            convolve_pixels(filter, channels, filter->taps, in[row], out[row]);
+        else if (filter->taps == 2)
+            convolve_pixels(filter, 3, 2, in[row], out[row]);
+        else if (filter->taps == 4)
+            convolve_pixels(filter, 3, 4, in[row], out[row]);
         else
-            convolve_pixels(filter, channels, in[row], out[row]);
+            convolve_pixels(filter, 3, filter->taps, in[row], out[row]);
     }
 }
 

@@ -56,13 +56,12 @@ static size_t size_of_points(const Header *header, int spacing) {
     return PREFIX + WORD * (size_t)((header->mcus - 1) / spacing);
 }
 
-static bool store_points(const Scan *scan, int spacing, uint8_t *out, bool avx2) {
+static bool store_points(const Scan *scan, int spacing, uint8_t *out) {
     Cursor cursor = {0};
     for (int mcu = spacing; mcu < scan->header->mcus; mcu += spacing)
-        if (!walk_to(scan, &cursor, mcu, avx2) ||
-            !store_point(out, (size_t)(mcu / spacing), &cursor))
+        if (!walk_to(scan, &cursor, mcu) || !store_point(out, (size_t)(mcu / spacing), &cursor))
             return false;
-    return walk_to(scan, &cursor, scan->header->mcus, avx2);
+    return walk_to(scan, &cursor, scan->header->mcus);
 }
 
 size_t room_for_entry_points(Bytes jpeg) {
@@ -79,9 +78,10 @@ size_t find_entry_points(Bytes jpeg, uint8_t *out, bool avx2) {
     int spacing = MAX(LEAST_SPACING, divide_up(header.mcus, most_points + 1));
 
     Scan scan;
-    Outcome outcome = open_scan(&scan, &header, SIZE_MAX, avx2);
-    bool is_sound = outcome == OK && store_points(&scan, spacing, out, avx2);
-    close_scan(&scan);
+    Memory memory = {0};
+    Outcome outcome = open_scan(&scan, &header, SIZE_MAX, &memory, avx2);
+    bool is_sound = outcome == OK && store_points(&scan, spacing, out);
+    release_memory(&memory);
     if (!is_sound)
         return outcome == NO_MEMORY ? SIZE_MAX : 0;
     Bytes points = {out, size_of_points(&header, spacing)};

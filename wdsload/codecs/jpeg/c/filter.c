@@ -41,8 +41,8 @@ static void fill_weights(const Grid *grid, int64_t centre, int first, int count,
     }
 }
 
-// `free_filter` must follow, even if this fails for lack of memory.
-bool build_filter(Filter *filter, Span span, int kind) {
+// False for lack of memory.
+bool build_filter(Filter *filter, Span span, int kind, Memory *memory) {
     Grid grid = {.length = span.stop - span.start, .size = span.size};
     grid.kind = grid.length == grid.size ? BILINEAR : kind; // which then has a single tap
     int64_t unit = 2 * MAX(grid.length, grid.size);
@@ -54,11 +54,13 @@ bool build_filter(Filter *filter, Span span, int kind) {
     *filter = (Filter){.outputs = span.high - span.low, .start = span.stop, .stop = span.start};
     filter->taps = taps <= 2 ? 2 : 4 * divide_up(taps, 4);
     size_t room = (size_t)filter->outputs + 3;
-    filter->first = calloc(room, sizeof(int));
-    filter->count = calloc(room, sizeof(int));
-    filter->weights = calloc(room, (size_t)filter->taps * sizeof(int16_t));
-    if (!filter->first || !filter->count || !filter->weights)
+    size_t row_size = (size_t)filter->taps * sizeof(int16_t);
+    if (!(filter->first = allocate(memory, room, sizeof(int))) ||
+        !(filter->count = allocate(memory, room, sizeof(int))) ||
+        !(filter->weights = allocate(memory, room, row_size)))
         return false;
+    memset(filter->first, 0, room * sizeof(int));
+    memset(filter->weights, 0, room * row_size);
 
     for (int output = 0; output < filter->outputs; output++) {
         int64_t place = span.flip ? span.high - 1 - output : span.low + output;
@@ -75,10 +77,4 @@ bool build_filter(Filter *filter, Span span, int kind) {
     for (int output = 0; output < filter->outputs; output++)
         filter->first[output] -= filter->start;
     return true;
-}
-
-void free_filter(Filter *filter) {
-    free(filter->first);
-    free(filter->count);
-    free(filter->weights);
 }

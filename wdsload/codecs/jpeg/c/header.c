@@ -110,8 +110,7 @@ static Outcome read_components(Header *header, const Markers *markers, Bytes sca
     size_t count = (size_t)header->components;
     if (scan.size != 4 + 2 * count || scan.data[0] != count)
         return OTHER_CODING; // a scan for each component
-    if (memcmp(scan.data + 1 + 2 * count, "\x00\x3F\x00", 3))
-        return IRREGULAR_HEADER;
+
     for (size_t number = 0; number < count; number++) {
         const uint8_t *in_frame = markers->frame.data + 6 + 3 * number;
         const uint8_t *in_scan = scan.data + 1 + 2 * number;

@@ -13,53 +13,54 @@ static const int16_t ODD[4][4] = {{11363, 9633, 6437, 2260},
                                   {6437, -11362, 2261, 9633},
                                   {2260, -6436, 9633, -11363}};
 
-INLINE int16_t clamp_to_16_bits(int32_t value) {
-    return (int16_t)MIN(MAX(value, INT16_MIN), INT16_MAX);
-}
-
-INLINE void transform_columns(int16_t in[8][8], int16_t out[8][8], const int shift) {
+INLINE void transform_columns(const int16_t *restrict in, int16_t *restrict out, const int shift) {
     for (int x = 0; x < 8; x++) {
         int32_t even[4];
         UNROLLED for (int n = 0; n < 2; n++) {
-            int32_t outer = in[0][x] * ONE + in[4][x] * (n ? -ONE : ONE) + (1 << (shift - 1));
-            int32_t inner = in[2][x] * EVEN[n][0] + in[6][x] * EVEN[n][1];
+            int32_t outer =
+                in[8 * 0 + x] * ONE + in[8 * 4 + x] * (n ? -ONE : ONE) + (1 << (shift - 1));
+            int32_t inner = in[8 * 2 + x] * EVEN[n][0] + in[8 * 6 + x] * EVEN[n][1];
             even[n] = outer + inner;
             even[3 - n] = outer - inner;
         }
         UNROLLED for (int n = 0; n < 4; n++) {
-            int32_t odd = in[1][x] * ODD[n][0] + in[3][x] * ODD[n][1] + in[5][x] * ODD[n][2] +
-                          in[7][x] * ODD[n][3];
-            out[n][x] = clamp_to_16_bits((even[n] + odd) >> shift);
-            out[7 - n][x] = clamp_to_16_bits((even[n] - odd) >> shift);
+            int32_t odd = in[8 * 1 + x] * ODD[n][0] + in[8 * 3 + x] * ODD[n][1] +
+                          in[8 * 5 + x] * ODD[n][2] + in[8 * 7 + x] * ODD[n][3];
+            out[8 * n + x] = (int16_t)((even[n] + odd) >> shift);
+            out[8 * (7 - n) + x] = (int16_t)((even[n] - odd) >> shift);
         }
     }
 }
 
-INLINE void transpose(int16_t in[8][8], int16_t out[8][8]) {
-    for (int y = 0; y < 8; y++) {
-        UNROLLED for (int x = 0; x < 8; x++) {
-            out[y][x] = in[x][y];
-        }
+// Interleaving the first half of a block with its second half, three times over, transposes it.
+INLINE void interleave_halves(const int16_t *restrict in, int16_t *restrict out) {
+    for (int n = 0; n < 32; n++) {
+        out[2 * n] = in[n];
+        out[2 * n + 1] = in[32 + n];
     }
 }
 
-void idct(const int16_t *blocks, int count, const int16_t *quantizers, uint8_t *out,
-          size_t stride) {
+INLINE void transform_and_transpose(int16_t *block, const int shift) {
+    int16_t other[64];
+    transform_columns(block, other, shift);
+    interleave_halves(other, block);
+    interleave_halves(block, other);
+    interleave_halves(other, block);
+}
+
+void idct(int16_t *blocks, int count, const int16_t *quantizers, uint8_t *out, size_t stride) {
     for (; count > 0; count--, blocks += 64, out += 8) {
-        int16_t a[8][8], b[8][8];
-        for (int y = 0; y < 8; y++)
-            for (int x = 0; x < 8; x++)
-                a[y][x] = (int16_t)(blocks[8 * y + x] * quantizers[8 * y + x]);
-        transform_columns(a, b, FIRST_SHIFT);
-        transpose(b, a);
-        transform_columns(a, b, SECOND_SHIFT);
-        transpose(b, a);
-        uint8_t samples[8][8];
-        for (int y = 0; y < 8; y++)
-            for (int x = 0; x < 8; x++)
-                samples[y][x] = (uint8_t)(MIN(MAX(a[y][x], -128), 127) + 128);
+        int16_t block[64];
+        uint8_t samples[64];
+        for (int n = 0; n < 64; n++)
+            block[n] = (int16_t)(blocks[n] * quantizers[n]);
+        memset(blocks, 0, sizeof block);
+        transform_and_transpose(block, FIRST_SHIFT);
+        transform_and_transpose(block, SECOND_SHIFT);
+        for (int n = 0; n < 64; n++)
+            samples[n] = clamp_to_byte((int16_t)(block[n] + 128));
         for (size_t y = 0; y < 8; y++)
-            memcpy(out + y * stride, samples[y], 8);
+            memcpy(out + y * stride, samples + 8 * y, 8);
     }
 }
 
@@ -88,16 +89,22 @@ AVX2 INLINE void transform_columns_avx2(__m256i rows[8], const int shift) {
         UNROLLED for (int n = 0; n < 4; n++) {
             __m256i odd = _mm256_add_epi32(weigh_pairs(in13, ODD[n][0], ODD[n][1]),
                                            weigh_pairs(in57, ODD[n][2], ODD[n][3]));
-            out[side][n] = _mm256_srai_epi32(_mm256_add_epi32(even[n], odd), shift);
-            out[side][7 - n] = _mm256_srai_epi32(_mm256_sub_epi32(even[n], odd), shift);
+            out[side][n] = _mm256_add_epi32(even[n], odd);
+            out[side][7 - n] = _mm256_sub_epi32(even[n], odd);
         }
     }
     UNROLLED for (int n = 0; n < 8; n++) {
-        rows[n] = _mm256_packs_epi32(out[0][n], out[1][n]);
+        __m256i left = _mm256_srai_epi32(out[0][n], shift);
+        if (shift ==
+            FIRST_SHIFT) // wraps like the portable code, and leaves the order 0 4 1 5 2 6 3 7
+            rows[n] =
+                _mm256_blend_epi16(left, _mm256_slli_epi32(out[1][n], 16 - FIRST_SHIFT), 0xAA);
+        else
+            rows[n] = _mm256_packs_epi32(left, _mm256_srai_epi32(out[1][n], shift));
     }
 }
 
-// Interleaving the first half of a list with its second half, three times over, transposes it.
+// Also undoes the order that the first pass leaves.
 AVX2 INLINE void transpose_avx2(__m256i rows[8]) {
     UNROLLED for (int round = 0; round < 3; round++) {
         __m256i mixed[8];
@@ -105,12 +112,12 @@ AVX2 INLINE void transpose_avx2(__m256i rows[8]) {
             mixed[n] = interleave(rows[n / 2], rows[n / 2 + 4], n % 2);
         }
         UNROLLED for (int n = 0; n < 8; n++) {
-            rows[n] = mixed[n];
+            rows[round < 2 ? n : n / 2 + n % 2 * 4] = mixed[n];
         }
     }
 }
 
-// The same on bytes, which takes half as many vectors.
+// As bytes, the block takes half as many vectors.
 AVX2 INLINE void store_transposed(const __m256i columns[8], uint8_t *out, size_t stride) {
     __m256i bytes[4], mixed[4];
     UNROLLED for (int n = 0; n < 4; n++) {
@@ -132,7 +139,7 @@ AVX2 INLINE void store_transposed(const __m256i columns[8], uint8_t *out, size_t
     }
 }
 
-AVX2 void idct_avx2(const int16_t *blocks, int count, const int16_t *quantizers, uint8_t *out,
+AVX2 void idct_avx2(int16_t *blocks, int count, const int16_t *quantizers, uint8_t *out,
                     size_t stride) {
     for (; count > 0; count -= 2, blocks += 128, out += 16) {
         __m256i rows[8];
@@ -140,6 +147,10 @@ AVX2 void idct_avx2(const int16_t *blocks, int count, const int16_t *quantizers,
             __m128i factors = _mm_loadu_si128((const __m128i *)(quantizers + 8 * y));
             rows[y] = _mm256_mullo_epi16(load_halves(blocks + 8 * y, blocks + 64 + 8 * y),
                                          _mm256_broadcastsi128_si256(factors));
+        }
+        UNROLLED for (int n = 0; n < 8; n++) {
+            if (n < 4 || count > 1)
+                _mm256_storeu_si256((__m256i *)blocks + n, _mm256_setzero_si256());
         }
         transform_columns_avx2(rows, FIRST_SHIFT);
         transpose_avx2(rows);

@@ -28,6 +28,19 @@ typedef struct {
     int top, left, bottom, right;
 } Box;
 
+// memory.c
+
+typedef struct HeapBlock HeapBlock;
+
+typedef struct {
+    uint8_t *buffer;
+    size_t size, used;
+    HeapBlock *heap;
+} Memory;
+
+void *allocate(Memory *memory, size_t count, size_t size);
+void release_memory(Memory *memory);
+
 // header.c
 
 enum { MAX_COMPONENTS = 3, MAX_BLOCKS_IN_MCU = 10 };
@@ -51,8 +64,8 @@ Outcome read_header(Header *header, Bytes jpeg);
 
 // huffman.c
 
-enum { CODE_BITS = 11, SKIP_BITS = 12 }; // how many bits index the two kinds of table
-enum { PEEKED_BITS = 57, CODES_PER_PEEK = 4 };
+enum { CODE_BITS = 10, SKIP_BITS = 11 }; // how many bits index the two kinds of table
+enum { PEEKED_BITS = 57, CODES_PER_PEEK = 3 };
 enum { TABLES = 2 * MAX_COMPONENTS + 1, EMPTY_TABLE = TABLES - 1 };
 enum { END_OF_BLOCK = 63 }; // as a run of zeros
 
@@ -90,13 +103,15 @@ INLINE uint64_t peek_bits(const uint8_t *bytes, size_t bit) {
 
 // `rotated` has the code's bits at its low end.
 INLINE uint16_t coefficient_of(Code code, uint64_t rotated) {
-    return (uint16_t)((rotated & ((UINT64_C(1) << code.length) - 1)) + code.bias);
+    uint64_t bits = rotated & ((UINT64_C(1) << code.length) - 1);
+    KEEP_WIDE(bits);
+    return (uint16_t)(bits + code.bias);
 }
 
 // scan.c
 
 // The decoder may read this many blocks before it checks that it is still inside the scan.
-enum { CHUNK_BLOCKS = 24, MAX_BLOCK_BYTES = 256 };
+enum { CHUNK_BLOCKS = 48, MAX_BLOCK_BYTES = 256 };
 
 // The coded data without stuffed bytes and markers.
 typedef struct {
@@ -105,6 +120,7 @@ typedef struct {
     uint8_t *bytes;
     size_t size;
     size_t *segment_ends; // in bits
+    bool avx2;
 } Scan;
 
 // All that the decoder knows at the start of an MCU.
@@ -114,15 +130,14 @@ typedef struct {
     uint16_t dc[MAX_COMPONENTS];
 } Cursor;
 
-Outcome open_scan(Scan *scan, const Header *header, size_t bytes_needed, bool avx2);
-void close_scan(Scan *scan);
+Outcome open_scan(Scan *scan, const Header *header, size_t bytes_needed, Memory *memory, bool avx2);
 int mcus_left_in_segment(const Scan *scan, const Cursor *cursor);
 bool count_mcus(const Scan *scan, Cursor *cursor, int mcus);
 
 // seek.c
 
-bool walk_to(const Scan *scan, Cursor *cursor, int mcu, bool avx2);
-bool seek_to(const Scan *scan, Cursor *cursor, int mcu, bool avx2);
+bool walk_to(const Scan *scan, Cursor *cursor, int mcu);
+bool seek_to(const Scan *scan, Cursor *cursor, int mcu);
 
 // entry_points.c
 
@@ -133,6 +148,8 @@ Cursor entry_point_before(Bytes points, int mcu);
 size_t bytes_to_reach(Bytes points, int mcu);
 
 // blocks.c
+
+enum { LANES = 3 }; // rows of MCUs that are decoded together
 
 // One component's samples, for some columns of MCUs and the latest few rows of them.
 typedef struct {
@@ -146,19 +163,21 @@ typedef struct {
 
 typedef struct BlockDecoder BlockDecoder;
 
-BlockDecoder *new_block_decoder(const Scan *scan, const Plane *planes, int mcus, bool avx2);
+BlockDecoder *new_block_decoder(const Scan *scan, const Plane *planes, int mcus, Memory *memory);
 bool decode_rows(BlockDecoder *decoder, const Cursor *starts, int rows);
 
 INLINE uint8_t *plane_row(const Plane *plane, int y) {
     return plane->samples + (size_t)(y % plane->rows) * plane->stride;
 }
 
-// idct.c: `count` blocks side by side. It may read and write one more.
+// idct.c: `count` blocks side by side, which it clears. It may read one more, and write its
+// samples.
 
-void idct(const int16_t *blocks, int count, const int16_t *quantizers, uint8_t *out, size_t stride);
-void idct_avx2(const int16_t *, int, const int16_t *, uint8_t *, size_t);
+void idct(int16_t *blocks, int count, const int16_t *quantizers, uint8_t *out, size_t stride);
+void idct_avx2(int16_t *, int, const int16_t *, uint8_t *, size_t);
 
-// upsample.c: columns `left:right` of pixel row y. `spare` has room for two such rows of uint16.
+// upsample.c: columns `left:right` of pixel row y, of a plane that is smaller than the image.
+// `spare` has room for two such rows of uint16.
 
 const uint8_t *upsample(const Plane *plane, int y, int left, int right, uint16_t *spare);
 const uint8_t *upsample_avx2(const Plane *, int, int, int, uint16_t *);
@@ -186,8 +205,7 @@ typedef struct {
     int start, stop; // the source pixels that count
 } Filter;
 
-bool build_filter(Filter *filter, Span span, int kind);
-void free_filter(Filter *filter);
+bool build_filter(Filter *filter, Span span, int kind, Memory *memory);
 
 // convolve.c: two rows across, or one row down.
 
@@ -237,8 +255,7 @@ typedef struct {
     bool avx2;
 } Cropper;
 
-bool open_cropper(Cropper *cropper, const Crop *crops, int count, bool avx2);
-void close_cropper(Cropper *cropper);
+bool open_cropper(Cropper *cropper, const Crop *crops, int count, Memory *memory, bool avx2);
 void row_is_filled(Cropper *cropper, int y);
 
 // render.c
@@ -251,4 +268,4 @@ typedef struct {
     int crop_count;
 } Job;
 
-Outcome render(const Job *job, bool avx2);
+Outcome render(const Job *job, Memory *memory, bool avx2);

@@ -152,11 +152,12 @@ static PyObject *with_item(PyObject *list, Py_ssize_t index, PyObject *item) {
     return NULL;
 }
 
-static PyObject *run_tasks(Task *tasks, Py_ssize_t count, bool avx2) {
+static PyObject *run_tasks(Task *tasks, Py_ssize_t count, const Py_buffer *scratch, bool avx2) {
+    Memory memory = {.buffer = scratch->buf, .size = (size_t)scratch->len};
     PyThreadState *thread = PyEval_SaveThread();
     for (Task *task = tasks; task < tasks + count; task++)
         if (task->outcome == OK)
-            task->outcome = render(&task->job, avx2);
+            task->outcome = render(&task->job, &memory, avx2);
     PyEval_RestoreThread(thread);
     PyObject *names = PyList_New(count);
     for (Py_ssize_t index = 0; index < count && names; index++)
@@ -166,8 +167,9 @@ static PyObject *run_tasks(Task *tasks, Py_ssize_t count, bool avx2) {
 
 static PyObject *python_render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *jobs, *names = NULL;
+    Py_buffer scratch;
     int avx2;
-    if (!PyArg_ParseTuple(arguments, "Op", &jobs, &avx2) || !(jobs = PySequence_Tuple(jobs)))
+    if (!PyArg_ParseTuple(arguments, "O!w*p", &PyTuple_Type, &jobs, &scratch, &avx2))
         return NULL;
     Py_ssize_t count = PyTuple_Size(jobs), parsed = 0;
     Task *tasks = PyMem_Calloc((size_t)count, sizeof(Task));
@@ -176,11 +178,11 @@ static PyObject *python_render(PyObject *Py_UNUSED(module), PyObject *arguments)
     while (tasks && parsed < count && parse_task(&tasks[parsed], PyTuple_GetItem(jobs, parsed)))
         parsed++;
     if (tasks && parsed == count)
-        names = run_tasks(tasks, count, avx2 && cpu_has_avx2());
+        names = run_tasks(tasks, count, &scratch, avx2 && cpu_has_avx2());
     for (Py_ssize_t index = 0; tasks && index < count; index++)
         release_task(&tasks[index]);
     PyMem_Free(tasks);
-    Py_DECREF(jobs);
+    PyBuffer_Release(&scratch);
     return names;
 }
 

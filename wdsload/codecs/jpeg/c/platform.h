@@ -11,17 +11,19 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define UNROLLED _Pragma("GCC unroll 8")
+#define KEEP_WIDE(value) __asm__("" : "+r"(value)) // narrowing it would take more instructions
 #define swap_bytes __builtin_bswap64
 #else
 #define INLINE static __forceinline
 #define UNLIKELY(condition) (condition)
 #define UNROLLED
+#define KEEP_WIDE(value)
 #define restrict __restrict
 #define swap_bytes _byteswap_uint64
 #endif
 
 // Not on Windows, where GCC does not align the stack for AVX.
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(_WIN32)
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(_WIN32) && !defined(WITHOUT_AVX2)
 #include <immintrin.h>
 #define WITH_AVX2
 #define AVX2 __attribute__((target("avx2,bmi,bmi2")))
@@ -47,8 +49,11 @@ INLINE int divide_up(int value, int divisor) {
     return (value + divisor - 1) / divisor;
 }
 
-INLINE uint8_t clamp_to_byte(int value) {
-    return (uint8_t)MIN(MAX(value, 0), 255);
+// On 16 bits, since not every CPU's vectors can do this on 32.
+INLINE uint8_t clamp_to_byte(int16_t value) {
+    value = MAX(value, 0);
+    value = MIN(value, 255);
+    return (uint8_t)value;
 }
 
 INLINE uint64_t rotate_left(uint64_t value, unsigned count) {

@@ -1,7 +1,7 @@
 // Does one job: finds the MCUs under its crops, and passes them through the steps a band at a time.
 #include "kernel.h"
 
-enum { BAND_BYTES = 128 * 1024, LEAST_BAND_ROWS = 4 }; // a band should stay in the CPU's cache
+enum { BAND_BYTES = 64 * 1024 }; // a band should stay in the CPU's cache
 
 typedef struct {
     const Header *header;
@@ -13,7 +13,7 @@ typedef struct {
     Plane planes[MAX_COMPONENTS];
     uint16_t *spare[MAX_COMPONENTS];
     BlockDecoder *blocks;
-    bool avx2;
+    Memory *memory;
 } Decoding;
 
 // Upsampling blends in the neighbours of the box's pixels.
@@ -32,10 +32,12 @@ static Outcome find_starts(Decoding *decoding, const Bytes *points) {
     size_t needed = SIZE_MAX;
     if (points)
         needed = bytes_to_reach(*points, (mcus.bottom - 1) * header->mcus_across + mcus.right);
-    Outcome outcome = open_scan(&decoding->scan, header, needed, decoding->avx2);
+    Outcome outcome =
+        open_scan(&decoding->scan, header, needed, decoding->memory, decoding->cropper->avx2);
     if (outcome != OK)
         return outcome;
-    if (!(decoding->starts = malloc((size_t)(mcus.bottom - mcus.top) * sizeof(Cursor))))
+    if (!(decoding->starts =
+              allocate(decoding->memory, (size_t)(mcus.bottom - mcus.top), sizeof(Cursor))))
         return NO_MEMORY;
     Cursor cursor = {0};
     for (int row = mcus.top; row < mcus.bottom; row++) {
@@ -44,11 +46,11 @@ static Outcome find_starts(Decoding *decoding, const Bytes *points) {
             Cursor point = entry_point_before(*points, mcu);
             cursor = point.mcu > cursor.mcu ? point : cursor;
         }
-        if (!seek_to(&decoding->scan, &cursor, mcu, decoding->avx2))
+        if (!seek_to(&decoding->scan, &cursor, mcu))
             return IRREGULAR_SCAN;
         decoding->starts[row - mcus.top] = cursor;
     }
-    bool is_sound = points || seek_to(&decoding->scan, &cursor, header->mcus, decoding->avx2);
+    bool is_sound = points || seek_to(&decoding->scan, &cursor, header->mcus);
     return is_sound ? OK : IRREGULAR_SCAN;
 }
 
@@ -56,10 +58,10 @@ static bool allocate_planes(Decoding *decoding) {
     const Header *header = decoding->header;
     int columns = decoding->mcus.right - decoding->mcus.left;
     int row_bytes = columns * header->mcu_width * header->mcu_height * MAX_COMPONENTS;
-    decoding->band_rows = LEAST_BAND_ROWS * MAX(1, BAND_BYTES / LEAST_BAND_ROWS / row_bytes);
+    decoding->band_rows = LANES * MAX(1, BAND_BYTES / LANES / row_bytes);
     size_t spare_size = 2 * sizeof(uint16_t) * (size_t)(columns * header->mcu_width + SLACK);
     for (int number = 0; number < MAX_COMPONENTS; number++) {
-        if (!(decoding->spare[number] = malloc(spare_size)))
+        if (!(decoding->spare[number] = allocate(decoding->memory, spare_size, 1)))
             return false;
         if (number >= header->components) { // grey is a colour with neutral chroma
             memset(decoding->spare[number], 128, spare_size);
@@ -74,11 +76,12 @@ static bool allocate_planes(Decoding *decoding) {
         plane->left = 8 * component->across * decoding->mcus.left;
         plane->stride = (size_t)(8 * component->across * columns + 8); // the IDCT's extra block
         plane->rows = 8 * component->down * (decoding->band_rows + 1); // and the band before's last
-        if (!(plane->samples = malloc((size_t)plane->rows * plane->stride + SLACK)))
+        if (!(plane->samples =
+                  allocate(decoding->memory, (size_t)plane->rows * plane->stride + SLACK, 1)))
             return false;
     }
     decoding->blocks =
-        new_block_decoder(&decoding->scan, decoding->planes, columns, decoding->avx2);
+        new_block_decoder(&decoding->scan, decoding->planes, columns, decoding->memory);
     return decoding->blocks != NULL;
 }
 
@@ -88,12 +91,17 @@ static void convert_row(const Decoding *decoding, int y) {
     for (int number = 0; number < MAX_COMPONENTS; number++) {
         const Plane *plane = &decoding->planes[number];
         uint16_t *spare = decoding->spare[number];
-        rows[number] = (uint8_t *)spare;
-        if (number < decoding->header->components)
-            rows[number] = CHOOSE(decoding->avx2, upsample)(plane, y, box.left, box.right, spare);
+        if (number >= decoding->header->components)
+            rows[number] = (uint8_t *)spare;
+        else if (plane->wider == 1 && plane->taller == 1)
+            rows[number] = plane_row(plane, y) + (box.left - plane->left);
+        else
+
+            rows[number] =
+                CHOOSE(decoding->scan.avx2, upsample)(plane, y, box.left, box.right, spare);
     }
     uint8_t *rgb = ring_row(&decoding->cropper->source, y);
-    CHOOSE(decoding->avx2, to_rgb)(rows[0], rows[1], rows[2], box.right - box.left, rgb);
+    CHOOSE(decoding->scan.avx2, to_rgb)(rows[0], rows[1], rows[2], box.right - box.left, rgb);
     row_is_filled(decoding->cropper, y);
 }
 
@@ -112,20 +120,13 @@ static Outcome decode_bands(const Decoding *decoding) {
     return OK;
 }
 
-static Outcome crop_jpeg(const Job *job, Cropper *cropper, bool avx2) {
-    Decoding decoding = {.header = &job->header, .cropper = cropper, .avx2 = avx2};
+static Outcome crop_jpeg(const Job *job, Cropper *cropper, Memory *memory) {
+    Decoding decoding = {.header = &job->header, .cropper = cropper, .memory = memory};
     decoding.mcus = mcus_under(&job->header, cropper->box);
     bool has_points = entry_points_match(job->entry_points, job->jpeg, &job->header);
     Outcome outcome = find_starts(&decoding, has_points ? &job->entry_points : NULL);
     if (outcome == OK)
         outcome = allocate_planes(&decoding) ? decode_bands(&decoding) : NO_MEMORY;
-    close_scan(&decoding.scan);
-    free(decoding.starts);
-    free(decoding.blocks);
-    for (int number = 0; number < MAX_COMPONENTS; number++) {
-        free(decoding.planes[number].samples);
-        free(decoding.spare[number]);
-    }
     return outcome == OK && has_points ? OK_WITH_ENTRY_POINTS : outcome;
 }
 
@@ -145,12 +146,12 @@ static Outcome crop_pixels(const Pixels *pixels, Cropper *cropper) {
     return OK_FROM_PIXELS;
 }
 
-Outcome render(const Job *job, bool avx2) {
+Outcome render(const Job *job, Memory *memory, bool avx2) {
     Cropper cropper;
     Outcome outcome = NO_MEMORY;
-    if (open_cropper(&cropper, job->crops, job->crop_count, avx2))
+    if (open_cropper(&cropper, job->crops, job->crop_count, memory, avx2))
         outcome =
-            job->jpeg.data ? crop_jpeg(job, &cropper, avx2) : crop_pixels(&job->pixels, &cropper);
-    close_cropper(&cropper);
+            job->jpeg.data ? crop_jpeg(job, &cropper, memory) : crop_pixels(&job->pixels, &cropper);
+    release_memory(memory);
     return outcome;
 }

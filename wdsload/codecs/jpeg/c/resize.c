@@ -11,12 +11,12 @@ struct Resizer {
     int rows_done;
 };
 
-static bool open_ring(Ring *ring, int least_rows, int row_bytes) {
+static bool open_ring(Ring *ring, int least_rows, int row_bytes, Memory *memory) {
     size_t rows = 2;
     while (rows < (size_t)least_rows)
         rows *= 2;
     *ring = (Ring){.stride = (size_t)row_bytes + SLACK, .mask = (int)rows - 1};
-    return (ring->rows = calloc(rows, ring->stride)) != NULL;
+    return (ring->rows = allocate(memory, rows, ring->stride)) != NULL;
 }
 
 // Both passes round and clip, so their order shows. This is Pillow's, as of version 13.
@@ -26,21 +26,21 @@ static bool is_down_first(const Crop *crop) {
     return rows_lost > 0 && rows_lost > 2 * columns_lost;
 }
 
-static bool open_resizer(Resizer *resizer, const Crop *crop) {
+static bool open_resizer(Resizer *resizer, const Crop *crop, Memory *memory) {
     const Filter *across = &resizer->across;
-    resizer->crop = crop;
-    resizer->is_down_first = is_down_first(crop);
+    *resizer = (Resizer){.crop = crop, .is_down_first = is_down_first(crop)};
     Span down = crop->down;
     down.flip = false; // rows are made in the source's order, and stored in reverse
-    if (!build_filter(&resizer->across, crop->across, crop->filter) ||
-        !build_filter(&resizer->down, down, crop->filter) ||
-        !(resizer->tap_rows = calloc((size_t)resizer->down.taps + 1, sizeof(uint8_t *))))
+    if (!build_filter(&resizer->across, crop->across, crop->filter, memory) ||
+        !build_filter(&resizer->down, down, crop->filter, memory) ||
+        !(resizer->tap_rows = allocate(memory, (size_t)resizer->down.taps + 1, sizeof(uint8_t *))))
         return false;
     int channels = crop->out.channels, out_bytes = crop->out.width * channels;
     if (!resizer->is_down_first)
-        return open_ring(&resizer->halfway, resizer->down.taps + 1, out_bytes);
+        return open_ring(&resizer->halfway, resizer->down.taps + 1, out_bytes, memory);
     int in_bytes = (across->stop - across->start + across->taps) * channels;
-    return open_ring(&resizer->halfway, 2, in_bytes) && open_ring(&resizer->done, 2, out_bytes);
+    return open_ring(&resizer->halfway, 2, in_bytes, memory) &&
+           open_ring(&resizer->done, 2, out_bytes, memory);
 }
 
 static uint8_t *output_row(const Crop *crop, int y) {
@@ -107,17 +107,17 @@ static void take_rows(Resizer *resizer, const Cropper *cropper, int start, int s
     }
 }
 
-// There must be a crop. `close_cropper` must follow, even if this fails for lack of memory.
-bool open_cropper(Cropper *cropper, const Crop *crops, int count, bool avx2) {
-    *cropper = (Cropper){.box = {MAX_LENGTH, MAX_LENGTH, 0, 0}, .avx2 = avx2};
-    if (!(cropper->resizers = calloc((size_t)count, sizeof(Resizer))))
+// There must be a crop. False for lack of memory.
+bool open_cropper(Cropper *cropper, const Crop *crops, int count, Memory *memory, bool avx2) {
+    *cropper = (Cropper){.box = {MAX_LENGTH, MAX_LENGTH, 0, 0}, .count = count, .avx2 = avx2};
+    if (!(cropper->resizers = allocate(memory, (size_t)count, sizeof(Resizer))))
         return false;
-    cropper->count = count;
+
     Box *box = &cropper->box;
     int rows = 2, most_taps = 0;
     for (int number = 0; number < count; number++) {
         Resizer *resizer = &cropper->resizers[number];
-        if (!open_resizer(resizer, &crops[number]))
+        if (!open_resizer(resizer, &crops[number], memory))
             return false;
         *box = (Box){MIN(box->top, resizer->down.start), MIN(box->left, resizer->across.start),
                      MAX(box->bottom, resizer->down.stop), MAX(box->right, resizer->across.stop)};
@@ -126,20 +126,7 @@ bool open_cropper(Cropper *cropper, const Crop *crops, int count, bool avx2) {
             rows = MAX(rows, resizer->down.taps + 1);
     }
     int row_bytes = (box->right - box->left + most_taps) * crops->out.channels;
-    return open_ring(&cropper->source, rows, row_bytes);
-}
-
-void close_cropper(Cropper *cropper) {
-    for (int number = 0; number < cropper->count; number++) {
-        Resizer *resizer = &cropper->resizers[number];
-        free_filter(&resizer->across);
-        free_filter(&resizer->down);
-        free(resizer->halfway.rows);
-        free(resizer->done.rows);
-        free(resizer->tap_rows);
-    }
-    free(cropper->resizers);
-    free(cropper->source.rows);
+    return open_ring(&cropper->source, rows, row_bytes, memory);
 }
 
 // Says that the box's part of row y is now in `source`. Rows must come in order.

@@ -27,12 +27,12 @@ AVX2 static size_t copy_plain_bytes_avx2(const uint8_t *in, size_t size, uint8_t
 #endif
 
 // False unless the markers are in order, up to the end of the image or to `bytes_needed`.
-static bool unstuff(Scan *scan, size_t segments, size_t bytes_needed, bool avx2) {
+static bool unstuff(Scan *scan, size_t segments, size_t bytes_needed) {
     const uint8_t *in = scan->header->scan.data, *end = in + scan->header->scan.size;
     uint8_t *out = scan->bytes;
     size_t size = 0, segment = 0;
     while (size <= bytes_needed && segment < segments) {
-        size_t count = CHOOSE(avx2, copy_plain_bytes)(in, (size_t)(end - in), out + size);
+        size_t count = CHOOSE(scan->avx2, copy_plain_bytes)(in, (size_t)(end - in), out + size);
         in += count;
         size += count;
         if (end - in < 2)
@@ -56,26 +56,19 @@ static bool unstuff(Scan *scan, size_t segments, size_t bytes_needed, bool avx2)
     return true;
 }
 
-// `close_scan` must follow, whatever the outcome.
-Outcome open_scan(Scan *scan, const Header *header, size_t bytes_needed, bool avx2) {
-    *scan = (Scan){.header = header};
+Outcome open_scan(Scan *scan, const Header *header, size_t bytes_needed, Memory *memory,
+                  bool avx2) {
     size_t segments = (size_t)divide_up(header->mcus, header->segment_mcus);
     if (segments > header->scan.size / 2 || header->scan.size > SIZE_MAX / 16)
         return IRREGULAR_SCAN;
-    scan->huffman = malloc(sizeof(Huffman));
-    scan->bytes = malloc(header->scan.size + PADDING);
-    scan->segment_ends = malloc(segments * sizeof(size_t));
-    if (!scan->huffman || !scan->bytes || !scan->segment_ends)
+    *scan = (Scan){.header = header, .avx2 = avx2};
+    if (!(scan->huffman = allocate(memory, 1, sizeof(Huffman))) ||
+        !(scan->segment_ends = allocate(memory, segments, sizeof(size_t))) ||
+        !(scan->bytes = allocate(memory, header->scan.size + PADDING, 1)))
         return NO_MEMORY;
-    if (!unstuff(scan, segments, bytes_needed, avx2))
+    if (!unstuff(scan, segments, bytes_needed))
         return IRREGULAR_SCAN;
     return build_huffman(scan->huffman, header) ? OK : IRREGULAR_HEADER;
-}
-
-void close_scan(Scan *scan) {
-    free(scan->huffman);
-    free(scan->bytes);
-    free(scan->segment_ends);
 }
 
 int mcus_left_in_segment(const Scan *scan, const Cursor *cursor) {

@@ -68,21 +68,21 @@ AVX2 static bool skip_mcus_avx2(const Scan *scan, Cursor *cursor, int mcus) {
 #endif
 
 // Reads every code on the way. False if the scan is damaged there.
-bool walk_to(const Scan *scan, Cursor *cursor, int mcu, bool avx2) {
+bool walk_to(const Scan *scan, Cursor *cursor, int mcu) {
     bool is_sound = cursor->bit <= 8 * scan->size;
     while (is_sound && cursor->mcu < mcu) {
         int mcus = MIN(mcu - cursor->mcu, mcus_left_in_segment(scan, cursor));
-        is_sound = CHOOSE(avx2, skip_mcus)(scan, cursor, mcus);
+        is_sound = CHOOSE(scan->avx2, skip_mcus)(scan, cursor, mcus);
     }
     return is_sound;
 }
 
 // Like `walk_to`, but jumps to the last restart marker on the way.
-bool seek_to(const Scan *scan, Cursor *cursor, int mcu, bool avx2) {
+bool seek_to(const Scan *scan, Cursor *cursor, int mcu) {
     const Header *header = scan->header;
     int segment = MIN(mcu, header->mcus - 1) / header->segment_mcus;
     int first = segment * header->segment_mcus;
     if (first > cursor->mcu)
         *cursor = (Cursor){.bit = scan->segment_ends[segment - 1], .mcu = first};
-    return walk_to(scan, cursor, mcu, avx2);
+    return walk_to(scan, cursor, mcu);
 }

@@ -26,9 +26,6 @@ INLINE void blend_across(const uint16_t *sums, int count, int taller, uint16_t *
 INLINE const uint8_t *upsample_inline(const Plane *plane, int y, int left, int right,
                                       uint16_t *spare) {
     int count = right - left;
-    if (plane->wider == 1 && plane->taller == 1)
-        return plane_row(plane, y) + (left - plane->left);
-
     uint16_t *sums = spare + count + SLACK / 2;
     uint8_t *out = (uint8_t *)spare;
     if (plane->wider == 2 && plane->taller <= 2 && plane->width > 2) {

@@ -17,6 +17,11 @@ from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
 SUBSAMPLINGS = ["444", "422", "420", "440", "411", "Gray"]
 
 
+@pytest.fixture
+def path():
+    """All of this is the simplejpeg path."""
+
+
 def draw_box(data, height, width):
     def span(length):
         edges = st.sampled_from([0, length - 1]) | st.integers(0, length - 1)
@@ -29,7 +34,7 @@ def draw_box(data, height, width):
 
 def assert_box_matches(data, file):
     header = read_header(file)
-    reduction = largest_reduction(header, data.draw(st.sampled_from([1, 1, 2, 4, 8])))
+    reduction = largest_reduction(header, data.draw(st.sampled_from([1, 1, 4, 8, 16])))
     whole = decode_jpeg(file, header, None, reduction)
     if whole is None:  # left to Pillow, as a whole
         return
@@ -102,3 +107,8 @@ def test_fill_bytes_before_a_marker_fall_back_to_the_whole_image(decoded_sizes):
 def test_a_lossless_frame_is_never_given_to_simplejpeg():
     file = encoded(picture(64, 64))
     assert read_header(file.replace(b"\xff\xc0", b"\xff\xc3", 1)) is None
+
+
+@pytest.mark.parametrize(("shrink", "scale"), [(1, 1), (3.9, 1), (4, 2), (8, 4), (15, 4), (40, 8)])
+def test_dct_scaling_leaves_a_twofold_shrink_to_hide_it(shrink, scale):
+    assert largest_reduction(read_header(encoded(picture(64, 64))), shrink) == scale

@@ -33,7 +33,7 @@ def check(data: bytes) -> None:
     if header is None or header.width * header.height > _MAX_PIXELS:
         return
     rng = random.Random(zlib.crc32(data))
-    reduction = largest_reduction(header, rng.choice((1, 1, 2, 4, 8)))
+    reduction = largest_reduction(header, rng.choice((1, 1, 4, 8, 16)))
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     top, bottom = sorted(rng.sample(range(height + 1), 2))
     left, right = sorted(rng.sample(range(width + 1), 2))

@@ -1,11 +1,15 @@
 """What a JPEG's header says, read without decoding anything."""
 
+import re
 from typing import NamedTuple
 
-_BASELINE = (0xC0, 0xC1)  # sequential Huffman frames
+# Like libjpeg, it passes over fill bytes and junk between segments.
+NEXT_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+SEQUENTIAL = (0xC0, 0xC1)  # frames with Huffman codes
+START_OF_SCAN = 0xDA
+
 _PROGRESSIVE = 0xC2
 _OTHER_FRAMES = (0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF)
-_START_OF_SCAN = 0xDA
 _RESTART_INTERVAL = 0xDD
 
 
@@ -22,26 +26,23 @@ class JpegHeader(NamedTuple):
 
 
 def read_header(data: bytes) -> JpegHeader | None:
-    """The header of an 8-bit Huffman DCT JPEG. None for all else: lossless, junk, not a JPEG."""
+    """The header of an 8-bit Huffman DCT JPEG. None for all else: lossless, cut, not a JPEG."""
     if data[:2] != b"\xff\xd8":
         return None
     at, frame, interval = 2, 0, 0
     try:
-        while True:
-            marker = data[at + 1]
-            if data[at] != 0xFF or marker < 0xC0 or 0xD0 <= marker <= 0xD9:
+        while found := NEXT_MARKER.search(data, at):
+            at, marker = found.start(), found[0][1]
+            if marker < 0xC0 or marker in (0xD8, 0xD9):
                 return None
-            if marker == 0xFF:  # a fill byte
-                at += 1
-                continue
             length = data[at + 2] << 8 | data[at + 3]
             if length < 2:
                 return None
-            if marker == _START_OF_SCAN:
+            if marker == START_OF_SCAN:
                 return _describe(data, frame, interval, at, at + 2 + length) if frame else None
             if marker == _RESTART_INTERVAL:
                 interval = data[at + 4] << 8 | data[at + 5]
-            elif marker in _BASELINE or marker == _PROGRESSIVE:
+            elif marker in SEQUENTIAL or marker == _PROGRESSIVE:
                 if frame:
                     return None
                 frame = at
@@ -49,7 +50,8 @@ def read_header(data: bytes) -> JpegHeader | None:
                 return None
             at += 2 + length
     except IndexError:
-        return None
+        pass
+    return None
 
 
 def _describe(data: bytes, frame: int, interval: int, scan: int, body: int) -> JpegHeader | None:
@@ -62,7 +64,7 @@ def _describe(data: bytes, frame: int, interval: int, scan: int, body: int) -> J
     if components > 1:  # a lone component is coded block by block, whatever its sampling says
         for sampling in data[frame + 11 : frame + 11 + 3 * components : 3]:
             across, down = max(across, sampling >> 4), max(down, sampling & 15)
-    baseline = data[frame + 1] in _BASELINE and data[scan + 4] == components
+    baseline = data[frame + 1] in SEQUENTIAL and data[scan + 4] == components
     return JpegHeader(
         width, height, components, 8 * across, 8 * down, interval, baseline, frame + 5, body
     )

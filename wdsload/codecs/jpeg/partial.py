@@ -6,20 +6,20 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from wdsload.codecs.jpeg.damage import UNUSED_DATA
+from wdsload.codecs.jpeg.damage import lost_data as lost_data
 from wdsload.codecs.jpeg.markers import JpegHeader
 from wdsload.codecs.jpeg.restarts import Box, cut_tiles
 
 _SMALLEST_SCALED = 32  # on smaller images, several scales round to the same size
-# libjpeg says this after the last row is written, when we asked for fewer rows than there are.
-_UNUSED_DATA = "extraneous bytes before marker 0xd9"
-_SIGNS_OF_LOSS = ("premature end", "instead of rst", "bad huffman code")
+_SHRINK_LEFT = 2  # the resize that follows must be at least this strong, to hide the scaling
 
 
 def largest_reduction(header: JpegHeader, shrink: float) -> int:
     """The DCT scaling (1, 2, 4 or 8) for an image that will shrink by `shrink` anyway."""
-    if shrink < 2 or min(header.width, header.height) < _SMALLEST_SCALED:
+    if min(header.width, header.height) < _SMALLEST_SCALED:
         return 1
-    return 8 if shrink >= 8 else 4 if shrink >= 4 else 2
+    return next((scale for scale in (8, 4, 2) if shrink >= scale * _SHRINK_LEFT), 1)
 
 
 class JpegPart(NamedTuple):
@@ -38,7 +38,7 @@ class JpegPart(NamedTuple):
         try:
             pixels = simplejpeg.decode_jpeg(data, min_height=height, min_width=width, buffer=buffer)
         except ValueError as error:
-            return stops_early and _UNUSED_DATA in str(error)
+            return stops_early and UNUSED_DATA in str(error)
         return bool(pixels.shape == (height, width, 3))
 
 
@@ -75,17 +75,6 @@ def decode_jpeg(
     if box is None:
         return pixels
     return pixels[box[0] - part.top : box[2] - part.top, box[1] - part.left : box[3] - part.left]
-
-
-def lost_data(data: bytes, header: JpegHeader) -> str | None:
-    """What libjpeg says if part of the image is missing, where Pillow would fill in grey."""
-    try:
-        colours = "CMYK" if header.components == 4 else "GRAY"
-        simplejpeg.decode_jpeg(data, colours, min_height=1, min_width=1)
-    except ValueError as error:
-        if any(sign in str(error).lower() for sign in _SIGNS_OF_LOSS):
-            return str(error)
-    return None
 
 
 def _with_margin(header: JpegHeader, box: Box, reduction: int) -> Box:

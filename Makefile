@@ -1,10 +1,12 @@
 # make demo [DATA=folder]    make test    make lint    make bench [ARGS="--images folder"]
+# docs/kernel.md describes the targets that check the C.
 
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+KERNEL_SOURCES := $(wildcard wdsload/codecs/jpeg/c/*.[ch])
 
-.PHONY: demo test lint bench peers
+.PHONY: demo test lint bench peers test-sanitized test-clang test-aarch64 test-windows
 
 demo: $(VENV)/core-installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -15,24 +17,53 @@ test: $(VENV)/dev-installed
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run -Werror $(KERNEL_SOURCES) tools/portability/*.c
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 bench: $(VENV)/dev-installed
 	$(BIN)/python -m tools.bench $(ARGS)
 
-# DALI, litData and MosaicML Streaming, which `make bench` skips until they are installed.
+# The other loaders, which `make bench` skips until they are installed.
 peers: $(VENV)/dev-installed
 	$(BIN)/python -m tools.bench.peers
+
+# The image tests and a fuzz under ASan and UBSan, in a copy, so that the usual build stays.
+CASES ?= 3000
+SEED ?= 0
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Werror
+SANITIZED = cd build/sanitized && WDSLOAD_KERNEL=on ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) $(shell gcc -print-file-name=libstdc++.so.6)"
+
+test-sanitized: $(VENV)/dev-installed
+	rm -rf build/sanitized && mkdir -p build/sanitized
+	cp -r wdsload tests tools examples setup.py pyproject.toml README.md LICENSE build/sanitized
+	cd build/sanitized && WDSLOAD_KERNEL=on CC=gcc \
+		CFLAGS="-g $(WARNINGS) $(SANITIZERS) -DEXACT_ALLOCATIONS" \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace --force
+	$(SANITIZED) $(abspath $(BIN))/python -m pytest -n 2 --capture=sys tests/images -k "not simplejpeg"
+	$(SANITIZED) $(abspath $(BIN))/python -m tools.fuzz.kernel $(CASES) $(SEED)
+
+test-clang: $(VENV)/dev-installed
+	$(BIN)/python -m tools.portability clang clang-avx2 $(if $(DATA),--images "$(DATA)")
+
+test-aarch64: $(VENV)/dev-installed
+	$(BIN)/python -m tools.portability aarch64 $(if $(DATA),--images "$(DATA)")
+
+test-windows: $(VENV)/core-installed
+	$(BIN)/python -m tools.wine $(ARGS)
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade pip
 
-$(VENV)/core-installed: pyproject.toml | $(VENV)/pyvenv.cfg
+# Installing is what compiles the kernel.
+$(VENV)/core-installed: pyproject.toml setup.py $(KERNEL_SOURCES) | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet -e .
 	@touch $@
 
-$(VENV)/dev-installed: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet -e ".[test,lint]"
+# Here a kernel that does not compile is an error, or its tests would only be skipped.
+$(VENV)/dev-installed: pyproject.toml setup.py $(KERNEL_SOURCES) | $(VENV)/pyvenv.cfg
+	WDSLOAD_KERNEL=$(or $(WDSLOAD_KERNEL),on) $(BIN)/python -m pip install --quiet -e ".[test,lint]"
 	@touch $@ $(VENV)/core-installed

@@ -1,0 +1,1 @@
+"""Checks that other compilers and CPUs give the kernel's bytes."""

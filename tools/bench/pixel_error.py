@@ -2,6 +2,7 @@
 
 import io
 import os
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -23,8 +24,11 @@ _PATHS = {
 
 
 def run(setup: Setup) -> list[Row]:
-    count = setup.sized(300, 6)
-    dataset = wdsload.Dataset(data.photo_shards(setup)).subset(indices=range(count))
+    def pack(folder: Path) -> None:
+        files = data.labelled(data.photo_files(setup))[: setup.sized(300, 6)]
+        wdsload.pack(({"jpg": path.read_bytes()} for path, _ in files), folder)
+
+    dataset = wdsload.Dataset(setup.cached(data.photo_name(setup, "pixel-error"), pack))
     photos = [Image.open(io.BytesIO(sample["jpg"])).convert("RGB") for sample in dataset]
     rows = []
     for case, (size, crop) in _SIZES.items():

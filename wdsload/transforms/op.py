@@ -18,6 +18,8 @@ from xxhash import xxh3_64_intdigest
 from wdsload.errors import UsageError
 from wdsload.transforms.geometry import Geometry
 
+_INTERNAL = ("dimensions", "fewest_dimensions", "original")
+
 
 class Draws:
     """One sample's random numbers. Far cheaper to seed than NumPy's or Python's generators."""
@@ -57,8 +59,8 @@ class Op:
         )
 
     def __repr__(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if "dimensions" not in name}
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+        names = [name for name in vars(self) if not name.startswith("_") and name not in _INTERNAL]
+        return f"{type(self).__name__}({', '.join(f'{n}={vars(self)[n]!r}' for n in names)})"
 
 
 class GeometricOp(Op, ABC):
@@ -93,6 +95,7 @@ class PixelOp(Op, ABC):
     """Changes the values of images. Masks, boxes and points stay as they are."""
 
     takes_floats = False  # it may follow Normalize
+    original: "ForeignOp | None" = None  # what it was translated from, for other types than uint8
 
     @abstractmethod
     def draw(self, draws: Draws, height: int, width: int) -> Sequence[PixelStep]:

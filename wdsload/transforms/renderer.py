@@ -201,7 +201,7 @@ def _reduced_by_simplejpeg(jpeg: JpegRaster, window: Window, filter: Filter) -> 
 
 
 def _resized_by_kernel(source: NDArray[Any], window: Window) -> NDArray[Any] | None:
-    """`source` is the window's box, H x W x anything. The kernel takes it by frames or by planes."""
+    """`source` is the window's box, H x W x anything. The kernel takes frames or planes."""
     channels = source.shape[-1]
     is_packed = source.ndim > 2 and channels <= 4 and source.strides[1] == channels
     height_axis = source.ndim - (3 if is_packed else 2)

@@ -89,6 +89,10 @@ class Rendering:
                 self._order = (0, 1, 2) if self.raster.kind == "pil" else (2, 0, 1)
             self.store(np.moveaxis(results, (-3, -2), (0, 1)))
 
+    @property
+    def is_uint8(self) -> bool:
+        return bool(self._out.dtype == np.uint8)
+
     def result(self) -> Any:
         if self.raster.kind != "pil":
             return self.value

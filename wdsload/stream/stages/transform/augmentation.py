@@ -117,7 +117,9 @@ class Augmentation:
         current = self._passes[self._number]
         if renderings := self._renderings:
             geometry = renderings[0].geometry
-            steps = current.pixel and self._steps_of(current.pixel, geometry.shape)
+            originals = self._originals_of(current.pixel) if current.pixel else ()
+            has_steps = current.pixel and not originals
+            steps = self._steps_of(current.pixel, geometry.shape) if has_steps else None
             for number, rendering in enumerate(renderings):
                 if steps and rendering.mask_fill is None:
                     self._run_steps(rendering, steps, current)
@@ -126,6 +128,8 @@ class Augmentation:
                 self._into.update(geometry.fields)
             if self.targets:
                 self.targets.follow(geometry, self._fields, self._values)
+            for original in originals:
+                self._close(original, context)
         self._number += 1
         if self._number < len(self._passes):
             self._was_image = self._was_image or self._is_image()
@@ -208,6 +212,13 @@ class Augmentation:
             rendering.may_reduce, rendering.is_large = may_reduce, is_large
         for rendering in renderings[self._images() :]:
             rendering.mask_fill = self._settings.mask_fill
+
+    def _originals_of(self, ops: Sequence[PixelOp]) -> list[ForeignOp]:
+        """torchvision's own ops, if ours stand for them and the images are not uint8."""
+        if all(rendering.is_uint8 for rendering in self._renderings[: self._images()]):
+            return []
+        originals = [op.original for op in ops if op.original]
+        return originals if len(originals) == len(ops) else []
 
     def _steps_of(self, ops: Sequence[PixelOp], shape: Sequence[int]) -> list[PixelStep]:
         if len(shape) < 2:

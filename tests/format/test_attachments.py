@@ -6,7 +6,7 @@ import pytest
 from tests.cli.commands import run
 from tests.format.shards import files_in, flip, make_samples, scan, write_dataset, write_tar
 from wdsload.commands.index_building import build_index
-from wdsload.errors import DamageError
+from wdsload.errors import DamageError, UsageError
 from wdsload.format import (
     Builder,
     ShardReader,
@@ -138,3 +138,17 @@ def test_a_listing_that_is_not_understood_is_passed_over(tmp_path, listing):
     document["wdsload"]["attachments"] = document["shardlist"][0]["attachments"] = listing
     (tmp_path / "shardindex.json").write_text(json.dumps(document), encoding="utf-8")
     assert catalog(tmp_path).attachments == catalog(tmp_path).shards[0].attachments == ()
+
+
+def test_an_index_that_changes_meanwhile_is_not_overwritten(tmp_path):
+    write_dataset(tmp_path, A)
+
+    class Appending(Keys):
+        def finish(self, storage, shard):
+            build_index(write_tar(tmp_path / "more.tar", B), storage)
+            return super().finish(storage, shard)
+
+    with pytest.raises(UsageError, match="changed the index"):
+        index(tmp_path, Appending)
+    assert scan(tmp_path) == A + B
+    assert index(tmp_path).resumed == 1

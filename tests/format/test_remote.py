@@ -111,6 +111,18 @@ def test_a_read_only_source_is_indexed_elsewhere(web, tmp_path):
     assert read(open_catalog(tmp_path, Storage()).shards[0]) == A
 
 
+def test_an_indexed_read_only_source_gets_its_attachments_elsewhere(web, tmp_path):
+    write_dataset(tmp_path / "d", A, B, classes=["x"], shuffled=True)
+    for path in (tmp_path / "d").iterdir():
+        web.put(f"d/{path.name}", path.read_bytes())
+    text = run("index", f"{web.url}/d")
+    assert "no entry points or columns were added" in text and "--output" in text
+    run("index", f"{web.url}/d", "--output", tmp_path / "index")
+    old, new = (open_catalog(tmp_path / name, Storage()) for name in ("d", "index"))
+    assert (new.fingerprint, new.classes, new.shuffled) == (old.fingerprint, ["x"], True)
+    assert all(shard.attachments for shard in new.shards)
+
+
 def test_the_commands_on_a_bucket(tmp_path):
     with Bucket("moto") as bucket:
         flags = [f"--storage-option={key}={value}" for key, value in bucket.options.items()]

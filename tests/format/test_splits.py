@@ -66,6 +66,11 @@ def test_energon_with_one_split_leaves_out_what_it_excludes(tmp_path, caplog, in
     assert "Leaving out 3 of the shards" in caplog.text
 
 
+def test_an_index_elsewhere_that_mixes_splits_is_a_warning(tmp_path):
+    energon(tmp_path / "root", THREE)
+    assert "mix the splits train, val" in run("index", tmp_path / "root", "-o", tmp_path / "index")
+
+
 def test_energon_excluding_single_samples_is_refused(tmp_path):
     energon(
         tmp_path,

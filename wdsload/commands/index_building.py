@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,14 +10,16 @@ from typing import Any
 from wdsload.commands.index_journal import IndexJournal
 from wdsload.commands.index_sources import (
     find_shards,
+    index_elsewhere,
     missing_shards,
     old_index,
     output_folder,
     sidecar_urls,
+    warn_of_mixed_splits,
 )
-from wdsload.commands.index_task import IndexTask, index_shard
-from wdsload.errors import DamageError, DeniedError, UsageError
-from wdsload.format import Attachment, Builder, Shard
+from wdsload.commands.index_task import IndexTask, ReadOnlyError, index_shard
+from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
+from wdsload.format import INDEX_NAME, Attachment, Builder, Catalog, Shard, read_index
 from wdsload.format.attachments import FOLDER
 from wdsload.format.discovery import open_catalog
 from wdsload.format.folder import Folder
@@ -28,6 +30,7 @@ from wdsload.format.shard_index import (
 )
 from wdsload.processes import backend_for_parsing, connect_to_ray, run_tasks, usable_cores
 from wdsload.storage import Storage, basename, join, parent, redact
+from wdsload.storage.urls import is_http
 
 _MAX_FIELDS = 1000  # more than this, and they are not worth listing
 _log = logging.getLogger("wdsload")
@@ -59,6 +62,7 @@ def build_index(
     """Shards that an index in the same place lists stay in it; `force` reads named ones again."""
     urls, homes = find_shards(source, storage)
     folder = Folder(output_folder(output, homes, storage), storage)
+    warn_of_mixed_splits(homes - {folder.url}, urls, storage)
     old = old_index(folder, force)
     known = {shard.url: shard for shard in old.shards} if old else {}
     sizes = Folder(parent(urls[0]), storage).sizes(urls)
@@ -76,11 +80,24 @@ def build_index(
             tasks.append(IndexTask(url, sizes[url], sidecars[url], needed, shard, force))
     journal = IndexJournal(storage, folder.url, force)
     to_run = [task for task in tasks if not _was_finished(task, journal, stored)]
-    _run(to_run, journal, storage, jobs, ray, max_member_size, advance)
+    try:
+        _run(to_run, journal, storage, jobs, ray, max_member_size, advance)
+    except ReadOnlyError as error:
+        if fresh:
+            raise
+        _log.warning("The index is complete, but no entry points or columns were added. %s", error)
+        return Indexed(folder.url, list(known.values()), kept=len(known), extended=0, resumed=0)
+    if old and tasks and _has_changed(old, folder.url, storage):
+        journal.save()
+        raise UsageError(
+            f"Another program changed the index in {redact(folder.url)} meanwhile. Run this "
+            "command again; it will not read the finished shards again."
+        )
 
     fields = dict.fromkeys(old.fields or [] if old and set(shards) - set(fresh) else [])
     for task in tasks:
-        shards[task.url], names = journal.finished[task.url]
+        shard, names = journal.finished[task.url]
+        shards[task.url] = _with_attachments_of(task.known, shard)
         fields.update(dict.fromkeys(names))
     attachments = [each for each in old.attachments if stored.has(each)] if old else []
     if tasks or shards != known or (old and len(attachments) < len(old.attachments)):
@@ -89,13 +106,15 @@ def build_index(
             _log.warning("The index holds shard URLs with their queries or passwords. Guard it.")
         dropped = set(map(basename, gone))
         listable = len(fields) <= _MAX_FIELDS and not (old and old.fields is None and not force)
+        facts = old or index_elsewhere(homes, folder.url, urls, storage)
+        same_order = bool(facts and shards.keys() <= {shard.url for shard in facts.shards})
         write_index(
             storage,
             folder.url,
             shards.values(),
             fields=fields if listable else None,
-            classes=old.classes if old else None,
-            shuffled=bool(old and old.shuffled and shards.keys() <= known.keys()),
+            classes=facts.classes if facts else None,
+            shuffled=bool(facts and facts.shuffled and same_order),
             extra=old.extra if old else None,
             other_sizes={k: n for k, n in folder.stated_sizes.items() if k not in dropped},
             attachments=attachments,
@@ -129,6 +148,15 @@ def index_counts(source: Any, storage: Storage, output: str | None, force: bool)
         )
     write_counts(storage, folder.url, catalog.shards, _has_splits(folder, urls))
     return Indexed(folder.url, list(catalog.shards), kept=0, extended=0, resumed=0)
+
+
+def _has_changed(old: Catalog, folder: str, storage: Storage) -> bool:
+    """Adding attachments takes long, and must not undo an append or added columns."""
+    try:
+        now = read_index(storage, join(folder, INDEX_NAME))
+    except NotFoundError:
+        return True
+    return (list(now.shards), now.attachments) != (list(old.shards), old.attachments)
 
 
 def _has_splits(folder: Folder, urls: list[str]) -> bool:
@@ -175,11 +203,11 @@ class _StoredAttachments:
     """The files in `.wdsload/`. Copying a dataset often leaves that hidden folder behind."""
 
     def __init__(self, storage: Storage, folder: str) -> None:
-        self._sizes: dict[str, int] | None
-        try:
-            self._sizes = {basename(url): size for url, size in storage.list(join(folder, FOLDER))}
-        except (DeniedError, UsageError):  # it cannot be listed, so the index must be trusted
-            self._sizes = None
+        self._sizes: dict[str, int] | None = None  # if it cannot be listed, the index is trusted
+        if not is_http(folder):
+            with suppress(DeniedError, UsageError):
+                files = storage.list(join(folder, FOLDER))
+                self._sizes = {basename(url): size for url, size in files}
 
     def has(self, attachment: Attachment) -> bool:
         if self._sizes is None or not attachment.size:
@@ -188,6 +216,13 @@ class _StoredAttachments:
 
     def without_lost(self, shard: Shard) -> Shard:
         return replace(shard, attachments=tuple(filter(self.has, shard.attachments)))
+
+
+def _with_attachments_of(known: Shard | None, shard: Shard) -> Shard:
+    """Those that were not made anew stay, unless the shard has changed."""
+    kept = known.attachments if known and known.digest == shard.digest else ()
+    by_name = {each.name: each for each in (*kept, *shard.attachments)}
+    return replace(shard, attachments=tuple(by_name.values()))
 
 
 def _lacks(shard: Shard, builder: type[Builder]) -> bool:

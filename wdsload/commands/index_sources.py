@@ -1,6 +1,7 @@
 """What `wdsload index` works on: the shards, the index that is there, and where new files go."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 from wdsload.errors import DamageError, NotFoundError, UsageError
@@ -116,3 +117,26 @@ def sidecar_urls(urls: list[str], known: dict[str, Shard], folder: str) -> dict[
         taken.add(name.lower())
         chosen[url] = join(folder, name)
     return chosen
+
+
+def index_elsewhere(
+    homes: set[str], output: str, urls: list[str], storage: Storage
+) -> Catalog | None:
+    """The source's own index, if it has just these shards and the new one goes elsewhere."""
+    if len(homes) == 1 and output not in homes:
+        with suppress(DamageError):
+            index = Folder(next(iter(homes)), storage).index
+            if index and [shard.url for shard in index.shards] == urls:
+                return index
+    return None
+
+
+def warn_of_mixed_splits(homes: set[str], urls: list[str], storage: Storage) -> None:
+    """An index in another folder leaves behind the file that keeps the splits apart."""
+    for home in homes:
+        if (splits := Folder(home, storage).splits) and len(names := splits.among(urls)) > 1:
+            _log.warning(
+                "This index will mix the splits %s of %s. To keep them apart, index the shards of "
+                "each into a folder of its own.",
+                *(", ".join(names), redact(home)),
+            )

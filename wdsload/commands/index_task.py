@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from typing import NamedTuple
 
 from wdsload.commands.index_journal import Finished
@@ -15,6 +14,10 @@ from wdsload.format.sidecar import SidecarBuilder
 from wdsload.format.tar.parser import TarReader
 from wdsload.processes import Tick
 from wdsload.storage import Storage, redact
+
+
+class ReadOnlyError(UsageError):
+    """The index's folder cannot be written to."""
 
 
 class IndexTask(NamedTuple):
@@ -54,9 +57,7 @@ def index_shard(
 
     data, ref = sidecar.finish(task.sidecar_url)
     shard = Shard(task.url, sidecar.samples, task.size, ref, tar.inflated_size)
-    if task.known and task.known.digest == shard.digest:
-        shard = replace(shard, attachments=task.known.attachments)
-    elif task.known and not task.force:
+    if task.known and task.known.digest != shard.digest and not task.force:
         return [
             f"{where} has changed since it was indexed; `wdsload verify` shows where. Copy it "
             "again or, if it was changed on purpose, add --force."
@@ -67,7 +68,7 @@ def index_shard(
                 file.write(data)
         return Finished(attach(storage, shard, builders), list(names))
     except (DeniedError, UsageError) as error:
-        raise type(error)(f"{error} For a read-only source, add --output FOLDER.") from None
+        raise ReadOnlyError(f"{error} For a read-only source, add --output FOLDER.") from None
 
 
 def _reporting(chunks: Iterator[bytes], tick: Tick) -> Iterator[bytes]:

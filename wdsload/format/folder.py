@@ -1,6 +1,7 @@
 """What one folder or bucket prefix says about its shards, found with few requests."""
 
 import codecs
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -15,6 +16,8 @@ from wdsload.format.splits import SPLIT_FILES, Splits, parse_splits
 from wdsload.storage import RejectedError, Storage, basename, expand, is_local, join, parent, redact
 
 JOURNAL_NAME = "wds-pack.journal"
+
+_log = logging.getLogger("wdsload")
 
 
 class Folder:
@@ -61,7 +64,11 @@ class Folder:
         places = [(self.url, name) for name in SPLIT_FILES]
         if self._above:
             places += [(self._above, name) for name in SPLIT_FILES if "/" in name]
-        files = for_each_url(self._read, [resolve(name, folder) for folder, name in places])
+        try:
+            files = for_each_url(self._read, [resolve(name, folder) for folder, name in places])
+        except DeniedError as error:
+            _log.warning("%s So the folder's splits, if it has any, are not kept apart.", error)
+            return None
         found = (parse_splits(data, *at) for at, data in zip(places, files, strict=True) if data)
         return next(filter(None, found), None)
 

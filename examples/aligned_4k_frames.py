@@ -1,7 +1,7 @@
 """Seven aligned 4K frames a sample, with one random resize, crop and flips for them all.
 
-Decoding them whole makes 58 megapixels to use 2. Packed with tiles, only what lies under the crop
-is decoded. Needs jpegtran. Run: `python examples/aligned_4k_frames.py`
+Decoding them whole makes 58 megapixels to use 2. Here only what lies under the crop is decoded,
+and the files stay untouched. Run: `python examples/aligned_4k_frames.py`
 """
 
 import tempfile
@@ -29,7 +29,7 @@ def make_scenes(folder: Path, count: int, width: int = 3840, height: int = 2160)
             Image.fromarray(pixels + 8 * number).save(folder / f"scene{scene}" / name, quality=90)
 
 
-def pack(scenes: Path, shards: Path, tile: bool = True) -> None:
+def pack(scenes: Path, shards: Path, tile: bool = False) -> None:
     wdsload.pack(f"{scenes}/{{key}}/{{field}}.jpg", shards, tile=tile)
 
 

@@ -34,17 +34,24 @@ _PATIENCE = 30
 
 class Contender:
     def __init__(
-        self, factory: str, *, python: Path | None = None, one_core: bool = False, **arguments: Any
+        self,
+        factory: str,
+        *,
+        python: Path | None = None,
+        one_core: bool = False,
+        environment: Mapping[str, str] | None = None,
+        **arguments: Any,
     ) -> None:
         self._command = [str(python or sys.executable), "-m", "tools.bench.contender"]
         self._start = {"factory": factory, "one_core": one_core, "arguments": arguments}
+        self._environment = os.environ | _NO_CALLS_HOME | dict(environment or {})
         self._is_ready = False
 
     def __enter__(self) -> "Contender":
         self._process = subprocess.Popen(
             [*self._command, json.dumps(self._start, default=str)],
             cwd=ROOT,
-            env=os.environ | _NO_CALLS_HOME,
+            env=self._environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

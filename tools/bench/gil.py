@@ -19,7 +19,7 @@ from tools.bench import data
 from tools.bench.contender import Contender
 from tools.bench.harness import Row, Setup, at_most, skipped
 
-_NAME, _TARGET = "Time per photo holding the GIL", at_most(60)
+_NAME, _TARGET = "Time per photo holding the GIL", at_most(40)
 _RATE = 1000  # looks a second
 _MARGIN = 0.5  # seconds of work on each side of the sampling
 

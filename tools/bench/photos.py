@@ -6,71 +6,86 @@ from statistics import median
 
 from tools.bench import data, peers
 from tools.bench.contender import Contender
-from tools.bench.harness import Row, Setup, at_least, compare, skipped
+from tools.bench.harness import Row, Setup, at_least, at_most, compare, skipped
 from tools.bench.race import OURS, PILLOW, RATE, Entrant, photo_loader, race, worker_counts
 
+NO_POINTS = "wdsload, no entry points"
+PORTABLE = "wdsload, portable C"
+NO_KERNEL = "wdsload, no C kernel"
 TILED = "wdsload, --tile"
 WORKERS = "wdsload, num_workers=2"
 BY_HAND = "webdataset + simplejpeg"
-CEILING = "Decoding and resizing alone"
-_PEER_NAMED = {
-    "DALI (CPU)": "dali",
-    "litData + simplejpeg": "litdata",
-    "MosaicML + simplejpeg": "mosaic",
-}
+DALI = "DALI (CPU)"
+CEILING = "The kernel alone"
+_PEER_NAMED = {DALI: "dali", "litData + simplejpeg": "litdata", "MosaicML + simplejpeg": "mosaic"}
+_INSTALL = "install it: python -m tools.bench.peers"
 
 
 def run(setup: Setup) -> list[Row]:
-    shards, counts = data.photo_shards(setup), worker_counts()
-    urls = data.tars_in(shards)
-    entrants = {
-        OURS: Entrant(photo_loader("ours:build", source=shards), shards),
-        WORKERS: Entrant(photo_loader("ours:build", source=shards), shards, [2]),
-        PILLOW: Entrant(photo_loader("wds:with_pillow", urls=urls), shards, counts),
-        BY_HAND: Entrant(photo_loader("wds:with_simplejpeg", urls=urls), shards, counts),
-        CEILING: Entrant(photo_loader("ceiling:Epochs", source=shards), shards),
-    }
-    if shutil.which("jpegtran"):
-        tiled = data.photo_shards(setup, tile=True)
-        entrants[TILED] = Entrant(photo_loader("ours:build", source=tiled), tiled)
-    for name, peer in _PEER_NAMED.items():
-        if peers.version_of(peer, setup.scratch):
-            entrants[name] = Entrant(*_peer(setup, peer, shards), counts)
-
-    result = race(setup, entrants)
+    result = race(setup, _entrants(setup))
     rates = result.rates
     rivals = [name for name in (BY_HAND, *_PEER_NAMED) if name in rates]
     best = max(rivals, key=lambda name: median(rates[name]))
-    tiled_row = skipped("Photos with --tile", "jpegtran is not installed", at_least(1.8))
-    if TILED in rates:
-        name = f"{tiled_row.name}, against {best}"
-        tiled_row = compare(name, rates[TILED], rates[best], RATE, tiled_row.target)
+
+    def ratio(name: str, ours: str, theirs: str, least: float | None = None) -> Row:
+        target = at_least(least) if least else None
+        if ours not in rates or theirs not in rates:
+            return skipped(name, "needs jpegtran" if ours == TILED else _INSTALL, target)
+        return compare(name, rates[ours], rates[theirs], RATE, target)
+
     rows = [
-        compare(f"Photos, against {PILLOW}", rates[OURS], rates[PILLOW], RATE, at_least(2.5)),
-        compare(
-            f"Photos, against the fastest peer, {best}",
-            rates[OURS],
-            rates[best],
-            RATE,
-            at_least(1.5),
-        ),
-        tiled_row,
-        compare(
-            "Photos, num_workers=2 against threads",
-            rates[WORKERS],
-            rates[OURS],
-            RATE,
-            at_least(0.9),
-        ),
-        compare(f"{CEILING}, against {PILLOW}", rates[CEILING], rates[PILLOW], RATE),
-        compare(f"{CEILING}, against {best}", rates[CEILING], rates[best], RATE),
+        ratio(f"Photos, against {PILLOW}", OURS, PILLOW, 5.5),
+        ratio(f"Photos, against {DALI}", OURS, DALI, 3.2),
+        ratio(f"Photos, against the fastest peer, {best}", OURS, best, 1.5),
+        ratio(f"Photos with no entry points, against {PILLOW}", NO_POINTS, PILLOW, 4),
+        ratio("Photos, portable C against no C kernel", PORTABLE, NO_KERNEL, 1),
+        ratio(f"Photos with --tile, against {best}", TILED, best, 1.8),
+        ratio("Photos, num_workers=2 against threads", WORKERS, OURS, 0.9),
+        ratio(f"{CEILING}, against {PILLOW}", CEILING, PILLOW),
+        _size_of_entry_points(setup),
     ]
     del rates[CEILING]  # it is no loader
     for name, values in rates.items():
         count = result.workers[name]
         rows.append(Row(name, values, RATE, detail=f"{count} workers" if count else "threads"))
-    missing = [name for name in _PEER_NAMED if name not in rates]
-    return rows + [skipped(name, "install it: python -m tools.bench.peers") for name in missing]
+    return rows + [skipped(name, _INSTALL) for name in _PEER_NAMED if name not in rates]
+
+
+def _entrants(setup: Setup) -> dict[str, Entrant]:
+    shards, counts = data.photo_shards(setup), worker_counts()
+    urls = data.tars_in(shards)
+
+    def ours(source: Path, kernel: str = "on", workers: int = 0) -> Entrant:
+        loader = photo_loader("ours:build", source=source, environment={"WDSLOAD_KERNEL": kernel})
+        return Entrant(loader, source, [workers])
+
+    entrants = {
+        OURS: ours(shards),
+        NO_POINTS: ours(data.photo_shards(setup, entry_points=False)),
+        PORTABLE: ours(shards, "portable"),
+        NO_KERNEL: ours(shards, "off"),
+        WORKERS: ours(shards, workers=2),
+        PILLOW: Entrant(photo_loader("wds:with_pillow", urls=urls), shards, counts),
+        BY_HAND: Entrant(photo_loader("wds:with_simplejpeg", urls=urls), shards, counts),
+        CEILING: Entrant(photo_loader("ceiling:Epochs", source=shards), shards),
+    }
+    if shutil.which("jpegtran"):
+        entrants[TILED] = ours(data.photo_shards(setup, tile=True))
+    for name, peer in _PEER_NAMED.items():
+        if peers.version_of(peer, setup.scratch):
+            entrants[name] = Entrant(*_peer(setup, peer, shards), counts)
+    return entrants
+
+
+def _size_of_entry_points(setup: Setup) -> Row:
+    """All that they add to the dataset's folder."""
+
+    def size(folder: Path) -> int:
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+    added = size(data.photo_shards(setup)) - size(data.photo_shards(setup, entry_points=False))
+    share = 100 * added / size(data.photo_files(setup))
+    return Row("Entry points, of the JPEGs' bytes", [share], "%", at_most(2))
 
 
 def _peer(setup: Setup, peer: str, shards: Path) -> tuple[Contender, Path]:

@@ -12,5 +12,5 @@ def run(setup: Setup) -> list[Row]:
     entrants = {OURS: Entrant(ours, shards), PILLOW: Entrant(theirs, shards, worker_counts())}
     rates = race(setup, entrants).rates
     return [
-        compare(f"Validation, against {PILLOW}", rates[OURS], rates[PILLOW], RATE, at_least(2.3))
+        compare(f"Validation, against {PILLOW}", rates[OURS], rates[PILLOW], RATE, at_least(4.5))
     ]

@@ -1,4 +1,4 @@
-"""No loader: only the calls to simplejpeg and torch that wdsload makes, prepared beforehand."""
+"""No loader: only the calls to the C kernel that wdsload makes, prepared beforehand."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -9,14 +9,11 @@ import torch
 from tools.bench.loaders import BATCH, SIDE
 from wdsload import Dataset
 from wdsload import transforms as T
-from wdsload.codecs.images import MAX_PIXELS
-from wdsload.codecs.jpeg.markers import read_header
+from wdsload.codecs.jpeg import kernel
+from wdsload.codecs.jpeg.entry_points import find_entry_points
 from wdsload.stream.run.cores import share_of_cores, stage_pool
-from wdsload.transforms import direct
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Draws
-from wdsload.transforms.rasters import JpegRaster
-from wdsload.transforms.resample import as_batch
 
 _PREPARED = 30  # batches; an epoch goes round them
 
@@ -41,18 +38,17 @@ class _Batch:
     def __init__(self, jpegs: list[bytes], number: int) -> None:
         pixels = np.full((BATCH, SIDE, SIDE, 3), 0, np.uint8)
         self._images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-        self._calls, scratch = [], direct.Scratch()
-        for row, data in enumerate(jpegs):
-            if header := read_header(data):
-                raster = JpegRaster(data, header, MAX_PIXELS)
-                geometry, draws = Geometry(raster.shape), Draws(f"{number}/{row}".encode())
+        self._jobs = []
+        for row, (data, size) in enumerate(zip(jpegs, kernel.read_sizes(jpegs), strict=True)):
+            if not isinstance(size, str):
+                geometry, draws = Geometry(size), Draws(f"{number}/{row}".encode())
                 T.RandomResizedCrop(SIDE).apply(geometry, draws)
                 T.RandomHorizontalFlip().apply(geometry, draws)
-                if call := direct.prepare(raster, geometry, as_batch(pixels[row]), scratch):
-                    self._calls.append(call)
+                down, across = (axis.as_span() for axis in geometry.windows[0].axes)
+                crop = kernel.Crop(pixels[row], down, across)
+                self._jobs.append(kernel.Job(data, find_entry_points(data), [crop]))
 
     def fill(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """A photo that the fast path does not take costs nothing, which only raises the ceiling."""
-        for call in self._calls:
-            call()
+        """A photo that the kernel does not take costs nothing, which only raises the ceiling."""
+        kernel.render(self._jobs)
         return self._images, torch.zeros(BATCH)

@@ -1,5 +1,7 @@
-"""D: one crop of seven aligned 4K frames."""
+"""D: one crop of seven aligned 4K frames, which are mosaics of the photos."""
 
+import io
+import random
 import shutil
 from pathlib import Path
 from typing import Any
@@ -7,20 +9,22 @@ from typing import Any
 from PIL import Image
 from torchvision.transforms import v2
 
+import wdsload
 from examples import aligned_4k_frames as example
-from tools.bench.harness import Row, Setup, at_least, compare, interleave, skipped
+from tools.bench import data
+from tools.bench.harness import Row, Setup, at_least, compare, interleave
 from tools.bench.workloads.measuring import plain_loader, speed_of
+from tools.photos import jpegs_in, photo
 from wdsload.stream.run.cores import share_of_cores
 
 _COPIES = 8  # of each scene in the shards, which make an epoch long enough to time
 
 
 class Scenes:
-    def __init__(
-        self, folders: list[Path], crop: int, shorter_sides: tuple[int, ...], convert: bool = True
-    ) -> None:
-        """`convert` opens images as torchvision's ImageFolder does, which copies each."""
-        self.folders, self.convert = folders, convert
+    """Opens and crops with Pillow. It calls no `convert`, which would copy each frame."""
+
+    def __init__(self, folders: list[Path], crop: int, shorter_sides: tuple[int, ...]) -> None:
+        self.folders = folders
         resize = [v2.RandomShortestSize(list(shorter_sides))] if shorter_sides else []
         flips = v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()
         # torch resizes uint8 faster than Pillow does, but a plain crop is best taken first.
@@ -32,42 +36,69 @@ class Scenes:
         return len(self.folders)
 
     def __getitem__(self, index: int) -> Any:
-        frames = (Image.open(self.folders[index] / name) for name in example.FRAMES)
-        return self.augment([frame.convert("RGB") if self.convert else frame for frame in frames])
+        return self.augment([Image.open(self.folders[index] / name) for name in example.FRAMES])
+
+
+def write_mosaic(photos: list[Image.Image], size: tuple[int, int], path: Path) -> None:
+    """Random photos side by side, at their own sizes."""
+    rng, mosaic, top = random.Random(f"{path.parent.name}/{path.name}"), Image.new("RGB", size), 0
+    while top < mosaic.height:
+        left, heights = 0, []
+        while left < mosaic.width:
+            tile = rng.choice(photos)
+            mosaic.paste(tile, (left, top))
+            left += tile.width
+            heights.append(tile.height)
+        top += min(heights)  # the next row covers the rest, and leaves no gap
+    mosaic.save(path, quality=90)
 
 
 def run(setup: Setup) -> list[Row]:
-    if not shutil.which("jpegtran"):
-        return [skipped("D. Seven 4K frames", "needs jpegtran")]
     count, shrink = setup.sized((4, 1), (1, 10))
+    packings = {"untouched": {}, "no entry points": {"entry_points": False}}
+    if shutil.which("jpegtran"):
+        packings["tiled"] = {"tile": True}
 
     def make(folder: Path) -> None:
-        example.make_scenes(folder / "scenes", count, 3840 // shrink, 2160 // shrink)
-        example.pack(folder / "scenes", folder / "tiled")
-        example.pack(folder / "scenes", folder / "untiled", tile=False)
+        files = (
+            jpegs_in(setup.images) if setup.images else [io.BytesIO(photo(0, n)) for n in range(30)]
+        )
+        photos = [Image.open(file).convert("RGB") for file in files[:200]]
+        for scene in range(count):
+            (folder / f"scene{scene}").mkdir()
+            for name in example.FRAMES:
+                write_mosaic(
+                    photos, (3840 // shrink, 2160 // shrink), folder / f"scene{scene}" / name
+                )
 
-    folder = setup.cached("frames", make)
-    scenes = sorted(folder.glob("scenes/*")) * share_of_cores()
+    folder = setup.cached(data.photo_name(setup, "mosaics"), make)
+    scenes = sorted(folder.iterdir()) * share_of_cores()
     crop, sides = 512 // shrink, tuple(side // shrink for side in example.SHORTER_SIDES)
 
-    def ours(shards: str, shorter_sides: tuple[int, ...]) -> Any:
-        return example.make_loader([folder / shards] * _COPIES, crop, shorter_sides)
+    def ours(packing: str, shorter_sides: tuple[int, ...] = (), epochs: int = 1) -> Any:
+        options: dict[str, Any] = packings[packing]
+        shards = setup.cached(
+            f"{folder.name}-{packing.replace(' ', '-')}",
+            lambda dest: wdsload.pack(f"{folder}/{{key}}/{{field}}.jpg", dest, **options),
+        )
+        return speed_of(example.make_loader([shards] * _COPIES, crop, shorter_sides), epochs)
 
     contenders = {
-        "tiled": speed_of(ours("tiled", ()), 3),
-        "untiled": speed_of(ours("untiled", ())),
+        name: ours(name, epochs=1 if name == "no entry points" else 3) for name in packings
+    }
+    contenders |= {
         "plain": speed_of(plain_loader(Scenes(scenes, crop, ()), 2)),
-        "lean": speed_of(plain_loader(Scenes(scenes, crop, (), convert=False), 2)),
-        "resized": speed_of(ours("tiled", sides)),
+        "resized": ours("untouched", sides),
         "plain resized": speed_of(plain_loader(Scenes(scenes, crop, sides), 2)),
     }
     rates = interleave(contenders, setup.rounds)
     return [
         compare(f"D. Seven 4K frames, {what}", rates[a], rates[b], "samples/s", target)
         for what, a, b, target in (
+            ("512 px crop", "untouched", "plain", at_least(20)),
+            ("512 px crop, no entry points", "no entry points", "plain", at_least(3.5)),
             ("512 px crop, tiled", "tiled", "plain", at_least(20)),
-            ("512 px crop, tiled, beside Pillow without convert()", "tiled", "lean", None),
-            ("512 px crop, untiled", "untiled", "plain", at_least(3.5)),
-            ("resized to about 1080, tiled", "resized", "plain resized", at_least(12)),
+            ("resized to about 1080", "resized", "plain resized", at_least(12)),
         )
+        if a in rates
     ]

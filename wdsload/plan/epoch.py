@@ -26,7 +26,8 @@ class Position:
     epoch: int = 0
     legs: tuple[Leg, ...] = ()
     # An epoch, this one or an earlier, and where on the line it starts. With `epoch_size` and
-    # `drop_last`, that depends on the layouts that the epochs before it had.
+    # `drop_last`, that depends on the layouts that the epochs before it had. A start below 0
+    # says that so many of its items came from a mix that has since been changed.
     anchor: tuple[int, int] = (0, 0)
 
     def at_epoch(self, epoch: int) -> "Position":
@@ -102,6 +103,13 @@ class LegPlan:
                 parts.append(self.line.take(max(low, len(held)) + shift, high + shift))
             start = end
         return np.concatenate(parts)
+
+    def unseen_positions(self) -> Iterator[tuple[Ints, range]]:
+        """What each stretch has not delivered: what its buffer holds, and what is still unread."""
+        for number, emitted in enumerate(self._emitted.tolist()):
+            stretch = self._stretch(number)
+            (held, _), frontier = stretch.unseen(emitted)
+            yield held, range(frontier, stretch.stop)
 
     def _find_unseen(self, number: int) -> tuple[Ints, int]:
         (_, held), frontier = self._stretch(number).unseen(int(self._emitted[number]))

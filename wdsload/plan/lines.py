@@ -4,9 +4,10 @@ An item is one emission of one sample: `(pass * samples + sample) * echo + copy`
 depend on the layout, so it also seeds that emission's random draws.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
 from typing import Literal, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from wdsload.plan.hashing import Ints, below, derive, permutation, permute, scra
 
 BLOCK_BYTES = 8 << 20
 FEWEST_BLOCKS = 64  # small data gets smaller blocks, so that every lane has a mix of them
+_PAGE = 512
 
 Order = Literal["stored", "shards", "blocks", "samples"]
 
@@ -114,26 +116,71 @@ class Blend:
 
     def __init__(self, lines: Sequence[Line], shares: Sequence[int], seed: int) -> None:
         self._lines = lines
-        self._shares = shares
+        self._shares_before = [0, *accumulate(shares)]
         self._seed = seed
 
     def take(self, start: int, stop: int) -> Ints:
         return self._take(0, len(self._lines), start, stop)
 
+    def split(self, starts: Ints, stops: Ints) -> list[tuple[Ints, Ints]]:
+        """For each line, the ranges of its own positions that these ranges hold; none is empty."""
+        return self._split(0, len(self._lines), np.stack([starts, stops]))
+
     def _take(self, low: int, high: int, start: int, stop: int) -> Ints:
+        if start == stop:
+            return np.empty(0, np.int64)
         if high - low == 1:
             return self._lines[low].take(start, stop) * len(self._lines) + low
-        middle = (low + high) // 2
-        share, total = sum(self._shares[low:middle]), sum(self._shares[low:high])
-        phase = derive("blend", self._seed, low, high) % total
-        # Of the first n positions, (n * share + phase) // total go to the first half.
+        middle, share, total, phase = self._halves(low, high)
         before, phase = divmod(start * share + phase, total)
         counts = (phase + np.arange(stop - start + 1, dtype=np.int64) * share) // total
         after = before + int(counts[-1])
-        first_half = np.diff(counts) == 1
+        first_half = counts[1:] != counts[:-1]
         items = np.empty(stop - start, np.int64)
         items[first_half] = self._take(low, middle, before, after)
         items[~first_half] = self._take(middle, high, start - before, stop - after)
+        return items
+
+    def _split(self, low: int, high: int, ranges: Ints) -> list[tuple[Ints, Ints]]:
+        ranges = ranges[:, ranges[0] < ranges[1]]
+        if high - low == 1:
+            return [(ranges[0], ranges[1])]
+        middle, share, total, phase = self._halves(low, high)
+        rounds, rest = np.divmod(ranges, total)  # keeps the product within 64 bits
+        first = rounds * share + (rest * share + phase) // total
+        return self._split(low, middle, first) + self._split(middle, high, ranges - first)
+
+    def _halves(self, low: int, high: int) -> tuple[int, int, int, int]:
+        """Of the first n positions, (n * share + phase) // total go to the lines before middle."""
+        middle, before = (low + high) // 2, self._shares_before
+        share, total = before[middle] - before[low], before[high] - before[low]
+        return middle, share, total, derive("blend", self._seed, low, high) % total
+
+
+def by_source(items: Ints, sources: int) -> Iterator[tuple[int, Ints, Ints]]:
+    """Each source that has some of a Blend's items, with their places and its own items."""
+    own_items, origins = np.divmod(items, sources)
+    order = np.argsort(origins.astype(np.min_scalar_type(sources)), kind="stable")
+    ends = np.cumsum(np.bincount(origins)).tolist()
+    for number, (start, stop) in enumerate(pairwise([0, *ends])):
+        if start < stop:
+            yield number, order[start:stop], own_items[order[start:stop]]
+
+
+class Paged:
+    """A line that is asked for a few items at a time, and computes a page of them at once."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._page = lru_cache(maxsize=4)(lambda n: line.take(n * _PAGE, (n + 1) * _PAGE))
+
+    def take(self, start: int, stop: int) -> Ints:
+        if not 0 < stop - start < _PAGE:
+            return self._line.take(start, stop)
+        number, offset = divmod(start, _PAGE)
+        items: Ints = self._page(number)[offset : offset + stop - start]
+        if len(items) < stop - start:
+            items = np.concatenate([items, self._page(number + 1)[: stop - start - len(items)]])
         return items
 
 

@@ -13,16 +13,19 @@ from functools import cached_property, partial
 import numpy as np
 
 from wdsload.plan.buffer import Buffer, capacity_with_echo
+from wdsload.plan.cursors import Cursor, Resumed
 from wdsload.plan.epoch import LegPlan, Position, plan_epoch
 from wdsload.plan.hashing import Ints, derive
-from wdsload.plan.lines import Blend, Line, Order, Passes, Population, Shifted
+from wdsload.plan.lines import Blend, Line, Order, Paged, Passes, Population, Shifted
 from wdsload.plan.schedule import Layout
+from wdsload.plan.weighted import WeightedPasses, Weights
 
 SPARES = 97  # the most samples that are tried in place of a bad one
 
 _RESIDENT_BYTES = 64 * 10**6  # without a buffer whose size says what memory there is
 _HEAD_START_BYTES = 1 << 22
 _SHARES = 10**9
+_FEW = 8  # sources; of more, each gives only a few items to a piece of the line
 _SAMPLE_WEIGHT = 1 << 10  # in a buffer of samples; above 1 so that delays have fractions
 
 
@@ -43,7 +46,15 @@ class SourceSpec:
     shuffle: Shuffle | None
     seekable: bool  # any range of samples can be read by itself
     shuffled: bool  # the stored order is random already
-    weight: float = 1.0
+    weight: float = 1.0  # in a mix
+    weights: Weights | None = None  # of its samples
+    cursor: Cursor | None = None  # where it goes on, in a mix that has changed
+    whole_share: int | None = None  # in place of `weight`, as a saved state has it
+    draws: int | None = None  # of a weighted pass, if each epoch is one
+
+    @property
+    def items_per_pass(self) -> int:
+        return (self.draws or self.population.samples) * self.population.echo
 
     @property
     def buffer_bytes(self) -> int:
@@ -62,55 +73,94 @@ class Planner:
 
     @cached_property
     def items_per_pass(self) -> int:
-        return sum(source.population.samples * source.population.echo for source in self.sources)
+        return sum(source.items_per_pass for source in self.sources)
 
     @cached_property
     def shares(self) -> list[float]:
         total = sum(source.weight for source in self.sources)
         return [source.weight / total for source in self.sources]
 
+    @cached_property
+    def whole_shares(self) -> list[int]:
+        pairs = zip(self.sources, self.shares, strict=True)
+        return [source.whole_share or max(1, round(share * _SHARES)) for source, share in pairs]
+
+    @cached_property
+    def cursors(self) -> list[Cursor]:
+        return [s.cursor or Cursor(n, self._order(n)) for n, s in enumerate(self.sources)]
+
     def plan(self, position: Position, total: int | None = None) -> LegPlan:
         """The plan from `position` on. `total` stands in for the epoch's usual length."""
+        start, total = self.span(position, total)
+        return plan_epoch(Shifted(self.line(), start), total, self.buffer, self.seed, position)
+
+    def span(self, position: Position, total: int | None = None) -> tuple[int, int]:
+        """Where on the line the epoch starts, and how many items it has."""
         total = total or self.epoch_size or self.items_per_pass
-        line = Shifted(self._line(), self._start_of(position, total))
-        return plan_epoch(line, total, self._buffer(), self.seed, position)
+        epoch, start = position.anchor
+        if position.epoch == epoch:
+            return max(0, start), total + min(0, start)
+        stride = self._stride(total, position.legs[0].layout) if self.epoch_size else total
+        return max(0, start + (position.epoch - epoch) * stride), total
 
     def next_epoch(self, position: Position) -> Position:
         """The epoch after the one that `position` is in, once its last leg has run to the end."""
-        epoch, total = position.epoch + 1, self.epoch_size
-        if not total:
+        epoch = position.epoch + 1
+        if not self.epoch_size or self.sources[0].draws:
             return Position(epoch)
-        start, layout = self._start_of(position, total), position.legs[-1].layout
+        (start, total), layout = self.span(position), position.legs[-1].layout
         if len(position.legs) == 1 or not _carries_over(layout):
-            return Position(epoch, anchor=(epoch, start + _stride(total, layout)))
+            return Position(epoch, anchor=(epoch, start + self._stride(total, layout)))
         # An earlier leg may have delivered the epoch's last items, which must not come again.
         plan = self.plan(position)
         length = plan.schedule.total
-        left = length - _stride(length, layout)
-        last = self._line().take(start + total - left, start + total)
+        left = length - self._stride(length, layout)
+        last = self.line().take(start + total - left, start + total)
         is_left = plan.line.take(length - left, length) == last
         return Position(epoch, anchor=(epoch, start + total - int(is_left[::-1].cumprod().sum())))
 
     def is_resident(self, number: int) -> bool:
         """Whether an epoch goes round a source again, and it is small enough to stay in memory."""
-        source = self.sources[number]
-        population = source.population
-        if (self.epoch_size or 0) * self.shares[number] <= population.samples * population.echo:
+        return self._residents[number]
+
+    @cached_property
+    def _residents(self) -> list[bool]:
+        return [self._is_resident(*pair) for pair in zip(self.sources, self.shares, strict=True)]
+
+    def _is_resident(self, source: SourceSpec, share: float) -> bool:
+        if source.cursor and source.shuffle:
+            return source.cursor.order == "samples"
+        population, room = source.population, source.buffer_bytes or _RESIDENT_BYTES
+        if source.weights:  # it comes back to some samples, and reads most of the others anyway
+            drawn = int(np.count_nonzero(source.weights.whole))
+            if drawn * population.mean_bytes > room:
+                return False
+            draws = (self.epoch_size or self.items_per_pass) * share / population.echo
+            expected = source.weights.expected(max(1, round(draws))).clip(max=1) * _SAMPLE_WEIGHT
+            return 2 * int(expected.astype(np.int64).sum()) >= drawn * _SAMPLE_WEIGHT
+        if (self.epoch_size or 0) * share <= population.samples * population.echo:
             return False
-        room = source.buffer_bytes or _RESIDENT_BYTES
         return population.samples == 1 or population.bytes <= room
 
-    def _start_of(self, position: Position, total: int) -> int:
-        epoch, start = position.anchor
-        stride = _stride(total, position.legs[0].layout) if self.epoch_size else total
-        return start + (position.epoch - epoch) * stride
+    def _stride(self, total: int, layout: Layout) -> int:
+        if self.sources[0].draws:  # its counts hold for a whole pass, so epochs keep to passes
+            return self.items_per_pass
+        left = total % (layout.world_size * layout.batch_size)
+        return total - left if _carries_over(layout) else total
 
-    def _line(self) -> Line:
-        lines = [
-            Passes(source.population, self._order(number), derive(source.seed, self.seed, number))
-            for number, source in enumerate(self.sources)
-        ]
-        return Blend(lines, [max(1, round(share * _SHARES)) for share in self.shares], self.seed)
+    def line(self) -> Blend:
+        lines = list(map(self._line_of, self.sources, self.cursors))
+        return Blend(
+            lines if len(lines) <= _FEW else list(map(Paged, lines)), self.whole_shares, self.seed
+        )
+
+    def _line_of(self, source: SourceSpec, cursor: Cursor) -> Line:
+        population, seed = source.population, derive(source.seed, self.seed, cursor.number)
+        line: Line = Passes(population, cursor.order, seed)
+        if source.weights:
+            draws = source.draws or population.samples
+            line = WeightedPasses(population, source.weights, draws, cursor.order, seed)
+        return Resumed(line, cursor) if source.cursor else line
 
     def _order(self, number: int) -> Order:
         source = self.sources[number]
@@ -118,9 +168,10 @@ class Planner:
             return "stored"
         if self.is_resident(number):
             return "samples"
-        return "blocks" if source.seekable and not source.shuffled else "shards"
+        return "blocks" if source.weights or (source.seekable and not source.shuffled) else "shards"
 
-    def _buffer(self) -> Buffer | None:
+    @cached_property
+    def buffer(self) -> Buffer | None:
         sources = self.sources
         populations = [source.population for source in sources]
         shuffling = [number for number, source in enumerate(sources) if source.shuffle]
@@ -139,7 +190,7 @@ class Planner:
             weigh = partial(np.full_like, fill_value=_SAMPLE_WEIGHT)
         else:
             capacity, mean_weight = max(source.buffer_bytes for source in sources), mean_bytes
-            weigh = partial(_bytes_of, populations)
+            weigh = _BytesOf(populations)
         return Buffer(capacity_with_echo(capacity, echo), weigh, mean_weight, head_start)
 
 
@@ -148,21 +199,27 @@ def _carries_over(layout: Layout) -> bool:
     return layout.drop_last and not layout.fixed_lanes
 
 
-def _stride(total: int, layout: Layout) -> int:
-    left = total % (layout.world_size * layout.batch_size)
-    return total - left if _carries_over(layout) else total
-
-
 def spare_positions(total: int, key: int) -> list[int]:
     """Where, among `total` items, to look for one to repeat. Far apart: damage comes in runs."""
     first, stride = derive("spare", key), max(1, total // SPARES)
     return [(first + turn * stride) % total for turn in range(min(total, SPARES))]
 
 
-def _bytes_of(populations: list[Population], items: Ints) -> Ints:
-    own_items, origins = np.divmod(items, len(populations))
-    sizes = np.empty_like(items)
-    for number, population in enumerate(populations):
-        chosen = origins == number
-        sizes[chosen] = population.bytes_of(own_items[chosen])
-    return sizes
+class _BytesOf:
+    """The size of each item of a blend, from one table of all the sources' shards."""
+
+    def __init__(self, populations: list[Population]) -> None:
+        self._samples = np.array([population.samples for population in populations])
+        self._echoes = np.array([population.echo for population in populations])
+        self._firsts = np.cumsum(self._samples) - self._samples
+        pairs = zip(populations, self._firsts, strict=True)
+        self._starts = np.concatenate([each.starts[:-1] + first for each, first in pairs])
+        self._bytes = np.concatenate([population.sample_bytes for population in populations])
+
+    def __call__(self, items: Ints) -> Ints:
+        own_items, origins = np.divmod(items, len(self._samples))
+        samples = (
+            own_items // self._echoes[origins] % self._samples[origins] + self._firsts[origins]
+        )
+        sizes: Ints = self._bytes[np.searchsorted(self._starts, samples, side="right") - 1]
+        return sizes

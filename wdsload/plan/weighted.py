@@ -7,6 +7,7 @@ comb, so that each stratum's total is also right to within one.
 """
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import count
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
+from wdsload.errors import UsageError
 from wdsload.plan.hashing import Ints, derive, permutation, scramble
 from wdsload.plan.lines import BLOCK_BYTES, FEWEST_BLOCKS, Order, Population
 
@@ -50,10 +52,19 @@ class Weights:
         counts: NDArray[np.float64] = self.whole * (draws / int(self.whole.sum()))
         return counts
 
+    def __post_init__(self) -> None:
+        if not self.values.any():
+            raise UsageError("No sample has a weight above 0, so there is nothing to draw.")
+
     def narrowed(self, positions: Ints) -> "Weights":
-        return Weights(
-            self.values[positions], None if self.classes is None else self.classes[positions]
-        )
+        classes = None if self.classes is None else self.classes[positions]
+        return Weights(self.values[positions], classes)
+
+    def as_one_shard(self, population: Population) -> Population:
+        """With the mean size of what is drawn, so that a buffer's order needs no more than that."""
+        totals = np.diff(np.cumsum(np.insert(self.whole, 0, 0))[population.starts]).tolist()
+        size = sum(map(operator.mul, totals, population.sample_bytes.tolist())) // sum(totals)
+        return Population(np.array([0, population.samples]), np.array([size]), population.echo)
 
 
 class WeightedPasses:

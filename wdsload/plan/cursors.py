@@ -1,0 +1,99 @@
+"""Where a source of a mix goes on, after the mix has changed.
+
+Lanes and shuffle buffers deliver a source out of order. So an epoch that is broken off leaves
+*runs* of the source's line undelivered. The source goes on with those, and then with what follows
+that epoch. `remix` finds the runs; this module turns them into a line.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from wdsload.plan.hashing import Ints
+from wdsload.plan.lines import Line, Order
+
+_WORTH_A_CALL = 4096  # a shorter gap in a line is computed, and dropped
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Some positions, ascending, numbered from 0 as if there were no gaps between them."""
+
+    starts: Ints
+    stops: Ints
+
+    @cached_property
+    def _ends(self) -> Ints:
+        return np.cumsum(self.stops - self.starts)
+
+    def __len__(self) -> int:
+        return int(self._ends[-1]) if len(self.starts) else 0
+
+    def at(self, numbers: Ints) -> Ints:
+        runs = np.searchsorted(self._ends, numbers, side="right")
+        positions: Ints = self.stops[runs] - (self._ends[runs] - numbers)
+        return positions
+
+    def only(self, kept: "Runs") -> "Runs":
+        """The positions whose numbers are in `kept`."""
+        cuts = np.unique(np.concatenate([self._ends, kept.starts, kept.stops]))
+        inside = np.searchsorted(kept.starts, cuts, "right") > np.searchsorted(
+            kept.stops, cuts, "right"
+        )
+        firsts = np.flatnonzero(inside)
+        starts = self.at(cuts[firsts])
+        return Runs(starts, starts + cuts[firsts + 1] - cuts[firsts])
+
+
+class BrokenEpoch(Protocol):
+    def cursor_of(self, number: int) -> "Cursor":
+        """What the line of a source was in that epoch."""
+
+    def undelivered(self, number: int) -> Runs:
+        """Positions on that line."""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    number: int  # seeds the source's passes, and stays when other sources come and go
+    order: Order  # stays too, although new weights might suggest another
+    offset: int = 0
+    # If an epoch was broken off: `offset` counts its `pending` items, and then goes on from `end`.
+    broken: BrokenEpoch | None = None
+    pending: int = 0
+    end: int = 0
+
+    def advanced(self, items: int) -> "Cursor":
+        """Lets go of a broken epoch once nothing of it is left."""
+        offset = self.offset + items
+        if self.broken is None or offset < self.pending:
+            return replace(self, offset=offset)
+        return self.broken.cursor_of(self.number).advanced(self.end + offset - self.pending)
+
+    def positions(self, places: Ints) -> Ints:
+        """On the source's own line of passes, for ascending places after the cursor."""
+        places = places + self.offset
+        if self.broken is None:
+            return places
+        earlier = places + (self.end - self.pending)
+        if waiting := int(np.searchsorted(places, self.pending)):
+            earlier[:waiting] = self.broken.undelivered(self.number).at(places[:waiting])
+        return self.broken.cursor_of(self.number).positions(earlier)
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """A source's line, from a cursor on."""
+
+    line: Line
+    cursor: Cursor
+
+    def take(self, start: int, stop: int) -> Ints:
+        if start == stop:
+            return np.empty(0, np.int64)
+        positions = self.cursor.positions(np.arange(start, stop, dtype=np.int64))
+        groups = np.split(positions, np.flatnonzero(np.diff(positions) > _WORTH_A_CALL) + 1)
+        parts = [self.line.take(int(g[0]), int(g[-1]) + 1)[g - g[0]] for g in groups]
+        return np.concatenate(parts)

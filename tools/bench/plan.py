@@ -57,7 +57,8 @@ def _state_after(recipe: Recipe, history: list[tuple[int, float]]) -> dict[str, 
 
 def _seconds_to_plan(recipe: Recipe, state: dict[str, Any]) -> float:
     """From the saved state to a lane's first byte range and first batch, with nothing cached."""
-    source = replace(recipe.sources[0], catalog=replace(recipe.sources[0].catalog))
+    view = recipe.sources[0].view
+    source = replace(recipe.sources[0], view=replace(view, catalog=replace(view.catalog)))
     recipe = replace(recipe, sources=(source,))
     began = perf_counter()
     reader = reader_for(recipe)

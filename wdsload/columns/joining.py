@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from wdsload.columns.arrow import Table, from_numbers
+from wdsload.columns.arrow import Table, Values, from_numbers
 from wdsload.columns.files import ColumnFile, files_of
 from wdsload.columns.joins import PARTNER, DatasetJoin, Join, TableJoin
 from wdsload.columns.matching import (
@@ -21,6 +21,7 @@ from wdsload.columns.matching import (
 from wdsload.columns.sample_tables import TableInMemory, digest_of
 from wdsload.columns.views import View
 from wdsload.errors import UsageError
+from wdsload.format import ShardReader
 from wdsload.plan.hashing import Ints
 from wdsload.storage import redact
 
@@ -42,8 +43,8 @@ def one_of(name: str, value: Any, *choices: str) -> None:
         raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def join_table(view: View, source: Any, on: str | None, rules: JoinRules) -> tuple[View, Ints]:
-    """The joined view, and the positions of `view` that it keeps."""
+def join_table(view: View, source: Any, on: str | None, rules: JoinRules) -> tuple[View, Values]:
+    """The joined view, and which of its samples have a partner."""
     keys, table = read_keyed_table(source, on, view.storage)
     place = describe_table(source)
     fields = _without_clashes(view, table.column_names, place, rules)
@@ -54,13 +55,13 @@ def join_table(view: View, source: Any, on: str | None, rules: JoinRules) -> tup
     size = table.nbytes // max(1, len(rows))
     table = table.append_column(PARTNER, from_numbers(found, found))
     in_memory = TableInMemory(view.selection.numbers(), table)
-    return _joined(view, TableJoin(fields, in_memory, digest_of(table), size), found, rules)
+    return _joined(view, TableJoin(fields, in_memory, digest_of(table), size)), found
 
 
 def join_dataset(
     view: View, other: View, max_member_size: int, rules: JoinRules
-) -> tuple[View, Ints]:
-    """The joined view, and the positions of `view` that it keeps."""
+) -> tuple[View, Values]:
+    """The joined view, and which of its samples have a partner."""
     place, catalog = redact(other.location[0]), other.catalog
     if not catalog.seekable:
         raise UsageError(
@@ -69,7 +70,7 @@ def join_dataset(
         )
     if other.joins:
         raise UsageError(f"{place} has joins of its own. Join each of its parts in turn.")
-    fields = _without_clashes(view, other.field_names, place, rules)
+    fields = _without_clashes(view, _fields_of(other), place, rules)
     own_keys, other_keys = view.key_array(), other.key_array()
     numbers = view.selection.numbers()
     in_step = other.kept is None and len(other.selection) == view.selection.stored_starts[-1]
@@ -88,26 +89,33 @@ def join_dataset(
         *(fields, TableInMemory(numbers, table), digest, size),
         *(other.location, catalog, other.storage, max_member_size),
     )
-    return _joined(view, join, found, rules)
+    return _joined(view, join), found
 
 
-def _shifts(shifts: Ints, found: Any) -> Table:
+def _shifts(shifts: Ints, found: Values) -> Table:
     import pyarrow as pa
 
     return pa.Table.from_arrays([from_numbers(shifts, found)], names=[PARTNER])
 
 
-def _joined(view: View, join: Join, found: Any, rules: JoinRules) -> tuple[View, Ints]:
-    view = replace(view, joins=(*view.joins, join), arrays={})
-    if rules.missing == "keep" or found.all():
-        return view, np.arange(len(found))
-    return view.narrowed(np.flatnonzero(found)), np.flatnonzero(found)
+def _joined(view: View, join: Join) -> View:
+    return replace(view, joins=(*view.joins, join), arrays={})
+
+
+def _fields_of(view: View) -> list[str]:
+    if not all(view.catalog.digests):
+        raise UsageError("join() needs the dataset's index. Add one with `wdsload index`.")
+    if view.field_names is not None:
+        return view.field_names
+    first = ShardReader(view.storage).contents(view.catalog.shards[0])
+    stored = list({member.field: None for _, members in first for member in members})
+    return replace(view, catalog=replace(view.catalog, fields=stored)).field_names or []
 
 
 def _without_clashes(view: View, fields: list[str], place: str, rules: JoinRules) -> list[str]:
     if reserved := [name for name in fields if name.startswith("__") and name.endswith("__")]:
         raise UsageError(f"{place} has the column {reserved[0]!r}, a reserved name. Rename it.")
-    taken = [name for name in fields if name in view.field_names]
+    taken = [name for name in fields if name in _fields_of(view)]
     if taken and rules.clash == "error":
         raise UsageError(
             f"{place} has {', '.join(map(repr, taken))}, which the samples have already. Pass "
@@ -121,7 +129,7 @@ def _warn_of_hidden_columns(view: View, fields: list[str], place: str) -> None:
         stored = {
             n for file in files_of(shard) for n in ColumnFile(view.storage, shard, file).names
         }
-        if hidden := [name for name in fields if name in stored - {*view.field_names}]:
+        if hidden := [name for name in fields if name in stored - {*_fields_of(view)}]:
             warnings.warn(
                 f"{place} has {', '.join(map(repr, hidden))}, which the dataset has as columns "
                 "too. From here on, where() and `columns` see the table's values.",

@@ -13,7 +13,8 @@ from wdsload.format.fetch_cache import FetchCache
 from wdsload.plan.hashing import Ints
 from wdsload.storage import Storage, redact
 
-_READ_WHOLE = 4 << 20
+# A reader that jumps about in a file up to this size fetches the whole of it, after a few pages.
+_READ_WHOLE, _FEW_PAGES = 16 << 20, 3
 _CACHE_BYTES = 32 << 20
 
 
@@ -35,6 +36,7 @@ class Pages:
     directory: Ints
     parse: Callable[[bytes], Any]  # its result has `nbytes`
     _parsed: FetchCache = field(default_factory=lambda: FetchCache(_CACHE_BYTES, _NBYTES))
+    _fetched: set[int] = field(default_factory=set)
     _whole: FetchCache = field(default_factory=lambda: FetchCache(_READ_WHOLE, len))
 
     def runs(self, numbers: Ints) -> Iterator[tuple[int, Any, slice]]:
@@ -57,7 +59,8 @@ class Pages:
         # No sample is at fault, so this is no DamageError, which on_error="skip" would pass over.
         remedy = "Copy the view again, or save it anew."
         try:
-            if size > _READ_WHOLE:
+            if size > _READ_WHOLE or len(self._fetched) < _FEW_PAGES:
+                self._fetched.add(number)
                 data = read(start, stop)
             else:
                 data = self._whole.get("", [0], lambda _: [read(0, size)])[0][start:stop]

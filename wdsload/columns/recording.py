@@ -81,7 +81,9 @@ def _json_entries(fields: Mapping[str, bytes]) -> list[tuple[str, Any]]:
         except (ValueError, RecursionError):
             continue  # reported when the sample is decoded
         prefix = "" if field == "json" or len(found) == 1 else f"{field}."
-        if isinstance(value, dict):
+        if _is_small(value) and field != "json":  # as `wds-pack VIEW` stores a table's numbers
+            entries.append((field.rpartition(".")[0], value))
+        elif isinstance(value, dict):
             entries += [(prefix + name, v) for name, v in value.items() if name and _is_small(v)]
     return entries
 

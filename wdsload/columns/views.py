@@ -1,6 +1,6 @@
 """A view: stored shards, which of their samples are kept, and what is joined to them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -14,7 +14,6 @@ from wdsload.columns.joins import Join, Record, TableJoin
 from wdsload.columns.matching import Keys
 from wdsload.columns.reading import Columns
 from wdsload.columns.selection import Selection, starts_of
-from wdsload.errors import UsageError
 from wdsload.format import MAX_MEMBER_SIZE, Catalog, ShardReader
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES
@@ -44,16 +43,12 @@ class View:
         return Columns(self.catalog, self.storage, self.selection, tables)
 
     @cached_property
-    def field_names(self) -> list[str]:
-        """Those that the samples have."""
-        if not all(self.catalog.digests):
-            raise UsageError("This needs the dataset's index. Add one with `wdsload index`.")
-        own = self.catalog.fields
-        if own is None:
-            contents = ShardReader(self.storage).contents(self.catalog.shards[0])
-            own = list({member.field: None for _, members in contents for member in members})
-        joined = [name for join in self.joins for name in join.fields]
-        return list(dict.fromkeys([*_matching(own, self.fields), *joined]))
+    def field_names(self) -> list[str] | None:
+        """Those that the samples have, if an index lists them."""
+        if self.catalog.fields is None:
+            return None
+        own = matching(self.catalog.fields, ("*",) if self.fields is None else self.fields)
+        return list(dict.fromkeys([*own, *(name for join in self.joins for name in join.fields)]))
 
     @property
     def table_fields(self) -> list[str]:
@@ -69,6 +64,14 @@ class View:
 
     def narrowed(self, positions: Ints) -> "View":
         return replace(self, kept=self.selection.narrowed(positions), arrays={})
+
+    def with_fields(self, patterns: tuple[str, ...]) -> "View":
+        joins = [replace(join, fields=matching(join.fields, patterns)) for join in self.joins]
+        if self.fields is not None:  # a saved view has chosen already
+            patterns = tuple(
+                matching(matching(self.catalog.fields or self.fields, self.fields), patterns)
+            )
+        return replace(self, fields=patterns, joins=tuple(join for join in joins if join.fields))
 
     def add_joined(
         self, shard: int, rows: Ints, records: list[Record], cancel: Event | None = None
@@ -114,6 +117,7 @@ class View:
             yield from pool.map(keys_in, selection.spans(0, len(selection)), ahead=_REQUESTS)
 
 
-def _matching(names: list[str], patterns: tuple[str, ...] | None) -> list[str]:
-    parts = [part.lower() for pattern in patterns or ["*"] for part in pattern.split(";")]
-    return [n for n in names if any(n == part or fnmatchcase(n.lower(), part) for part in parts)]
+def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """The field names that fit a name or a glob, in any letter case."""
+    lower = [pattern.lower() for pattern in patterns]
+    return [n for n in names if any(n.lower() == p or fnmatchcase(n.lower(), p) for p in lower)]

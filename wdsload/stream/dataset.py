@@ -10,8 +10,12 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from wdsload.arguments import parse_size, whole_number
 from wdsload.codecs.limits import MAX_PIXELS, Limits
+from wdsload.columns.arrow import Values
+from wdsload.columns.evaluation import PerSample
+from wdsload.columns.joining import JoinRules
+from wdsload.columns.saving import open_view
 from wdsload.errors import NotIndexableError, UsageError
-from wdsload.format import MAX_MEMBER_SIZE, open_catalog
+from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.plan.planner import Shuffle
 from wdsload.storage import Storage
 from wdsload.stream.dataset_iterator import DatasetIterator
@@ -21,7 +25,7 @@ from wdsload.stream.recipe import Recipe, Source, Step
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
 from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of, stated_place
-from wdsload.stream.selection import subset as subsets
+from wdsload.stream.selection import join, save, subset, weighting, where
 from wdsload.stream.stages.base import Fields
 from wdsload.stream.stages.chain import Chain, fields_after
 from wdsload.stream.stages.collate import Batched, Pad
@@ -34,8 +38,8 @@ class Dataset(Chain, IterableDataset[Any]):
     """Samples from tar shards: dicts of `__key__`, `__url__`, `__padding__` and each field's bytes.
 
     `source` is a folder or bucket prefix, an index file, a shard, a brace pattern, a glob, a
-    `pipe:` command, or a list of these. With `fields`, the other fields are not read. Each method
-    returns a new dataset.
+    `pipe:` command, a list of these, or a saved view. With `fields`, the other fields are not read.
+    Each method returns a new dataset.
     """
 
     def __init__(
@@ -68,9 +72,8 @@ class Dataset(Chain, IterableDataset[Any]):
         limits = Limits.checked(allow_pickle, max_pixels, max_member_size)
 
         storage = Storage(storage_options, cache_dir, cache_size)
-        catalog = open_catalog(source, storage)
-        only = Source(catalog, storage, limits, seed, on_error == "skip", max_errors)
-        only = only.with_fields(fields)
+        view = open_view(source, storage, limits.max_member_size)
+        only = Source(view, limits, seed, on_error == "skip", max_errors).with_fields(fields)
         self._start(Recipe((only,), seed, epoch_size, rank, world_size, lanes), 0)
 
     def _start(self, recipe: Recipe, epoch: int) -> None:
@@ -95,7 +98,7 @@ class Dataset(Chain, IterableDataset[Any]):
             size = Shuffle(parse_size("buffer", buffer), in_samples=False)
         else:
             size = Shuffle(whole_number("samples", samples), in_samples=True)
-        return self._with_sources(replace(source, shuffle=size) for source in self._recipe.sources)
+        return self._with_each_source(lambda source: replace(source, shuffle=size))
 
     def subset(
         self, *, indices: Iterable[int] | None = None, keys: Iterable[str] | None = None
@@ -103,19 +106,51 @@ class Dataset(Chain, IterableDataset[Any]):
         """Only the samples at these positions, or with these keys, in the order they are stored."""
         if (indices is None) == (keys is None):
             raise UsageError("subset() takes indices= or keys=, and not both.")
-        source, *others = self._recipe.sources
-        if others:
-            raise UsageError("A mix has no positions of its own. Take subsets before mix().")
-        if not self._recipe.has_counts:
-            raise UsageError("subset() needs an index. Add one with `wdsload index`.")
+        source = self._only_source("subset()")
         if keys is None:
-            return self._with_sources([replace(source, subset=subsets.by_indices(source, indices))])
-        return self._with_sources([replace(source, subset=subsets.by_keys(source, keys))])
+            return self._with_source(subset.by_indices(source, indices))
+        return self._with_source(subset.by_keys(source, keys))
+
+    def where(
+        self, test: PerSample, *, nulls: Literal["warn", "drop", "keep"] = "warn"
+    ) -> "Dataset":
+        """Only the samples that pass a test of the columns, as in `lambda c: c["score"] > 0.3`."""
+        return self._with_source(where.where(self._only_source("where()"), test, nulls))
+
+    def weighted(
+        self, weights: PerSample, *, nulls: Literal["error", "drop"] = "error"
+    ) -> "Dataset":
+        """Each sample comes in proportion to its weight: a column, or a function of the columns."""
+        source = self._only_source("weighted()")
+        return self._with_source(weighting.weighted(source, weights, nulls))
+
+    def balanced(self, by: PerSample, *, nulls: Literal["error", "drop"] = "error") -> "Dataset":
+        """Each value of the column `by` comes equally often."""
+        return self._with_source(weighting.balanced(self._only_source("balanced()"), by, nulls))
+
+    def join(
+        self,
+        source: Any,
+        *,
+        on: str | None = None,
+        missing: Literal["error", "drop", "keep"] = "error",
+        repeated: Literal["error", "first", "last"] = "error",
+        clash: Literal["error", "replace", "keep"] = "error",
+    ) -> "Dataset":
+        """More fields, by key: from a table, or from a dataset that is stored in the same order."""
+        other = source._recipe if isinstance(source, Dataset) else source
+        rules = JoinRules(missing, repeated, clash)
+        return self._with_source(join.join(self._only_source("join()"), other, on, rules))
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Stores the choice of samples and the joins as a view, which `Dataset(path)` opens."""
+        self._only_source("save()")
+        save.save(self._recipe, path, overwrite)
 
     def echo(self, n: int) -> "Dataset":
         """Reads each sample once and emits it `n` times, each time with its own random draws."""
         n = whole_number("echo's n", n)
-        return self._with_sources(replace(s, echo=s.echo * n) for s in self._recipe.sources)
+        return self._with_each_source(lambda source: replace(source, echo=source.echo * n))
 
     def batched(
         self,
@@ -166,6 +201,11 @@ class Dataset(Chain, IterableDataset[Any]):
         return list(dict.fromkeys(name for names in lists for name in names or ()))
 
     @property
+    def columns(self) -> Mapping[str, Values]:
+        """Small values such as `width`: for each name, a NumPy array in stored order."""
+        return self._only_source("columns").columns
+
+    @property
     def classes(self) -> list[str] | None:
         """The class names that wds-pack recorded, in the order of their numbers."""
         names = [source.catalog.classes for source in self._recipe.sources]
@@ -199,8 +239,19 @@ class Dataset(Chain, IterableDataset[Any]):
         # A spawned worker has neither its parent's process group nor its Accelerator.
         return vars(self) | {"_parent": self._situation() if get_spawning_popen() else None}
 
-    def _with_sources(self, sources: Iterable[Source]) -> "Dataset":
-        return self._of(replace(self._recipe, sources=tuple(sources)), self._epochs.epoch)
+    def _with_each_source(self, change: Callable[[Source], Source]) -> "Dataset":
+        return self._of(self._recipe.with_each_source(change), self._epochs.epoch)
+
+    def _with_source(self, source: Source) -> "Dataset":
+        return self._of(replace(self._recipe, sources=(source,)), self._epochs.epoch)
+
+    def _only_source(self, name: str) -> Source:
+        source, *others = self._recipe.sources
+        if others:
+            raise UsageError(f"A mix has no positions of its own. Use {name} before mix().")
+        if not self._recipe.has_counts:
+            raise UsageError(f"{name} needs an index. Add one with `wdsload index`.")
+        return source
 
     def _own_steps(self) -> tuple[Step, ...]:
         return self._recipe.steps

@@ -38,6 +38,7 @@ def _describe_source(source: Source, in_mix: bool) -> str:
         facts.append(
             f"fields {' '.join(fields[:_MOST_SHOWN])}{' ...' * (len(fields) > _MOST_SHOWN)}"
         )
+    facts += ["weighted"] * bool(source.weights)
     facts += ["shuffled"] * bool(source.shuffle) + [f"echo {source.echo}"] * (source.echo > 1)
     facts += [f"weight {source.weight:.3g}"] * in_mix
     if source.stages:

@@ -1,5 +1,6 @@
 """Loader: the batches of one rank, epoch after epoch, from any saved position."""
 
+import json
 import logging
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -19,10 +20,12 @@ from wdsload.stream.dataset import Dataset
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
+from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.run.device import checked_device
 from wdsload.stream.run.pipeline import Pipeline, with_last_marked
 from wdsload.stream.run.ranks import place_of, warn_if_model_is_split
+from wdsload.stream.selection.mix_state import can_change, describe_mix, resume_mix
 from wdsload.stream.stats import Stats, add_seconds
 from wdsload.threads import closed_at_exit
 
@@ -138,11 +141,18 @@ class Loader:
         """The position after the batches handed over so far: small JSON, the same on every rank."""
         self._follow_dataset()
         position = self._position.after(self._steps) if self._steps else self._position
-        return states.dump(self._facts, position)
+        state = states.dump(self._facts, position)
+        return state | {"mix": json.loads(self._mix_json)} if can_change(self._recipe) else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next loop goes on from `state`, on this layout or any other."""
-        self._loaded = states.load(self._facts, state)
+        if can_change(self._recipe):
+            layout = self._pipeline.reader.layout(place_of(self._recipe)[1], self._pipeline.workers)
+            recipe, self._loaded = resume_mix(self._recipe, state, layout)
+            if recipe.sources[0].cursor or self._recipe.sources[0].cursor:
+                self._change_recipe(recipe)
+        else:
+            self._loaded = states.load(self._facts, state)
         self._move_to(self._loaded)
 
     def stats(self) -> dict[str, Any]:
@@ -170,6 +180,17 @@ class Loader:
     @cached_property
     def _facts(self) -> dict[str, Any]:
         return states.facts_of(self._recipe)
+
+    @cached_property
+    def _mix_json(self) -> str:
+        return json.dumps(describe_mix(self._recipe))
+
+    def _change_recipe(self, recipe: Recipe) -> None:
+        self._pipeline.close()
+        self._recipe = recipe
+        self._pipeline = Pipeline(reader_for(recipe), self._pipeline.workers, self._pipeline.device)
+        for name in ("_facts", "_mix_json"):
+            vars(self).pop(name, None)
 
     def _move_to(self, position: Position) -> None:
         self._position, self._steps = position, 0

@@ -15,15 +15,15 @@ from xxhash import xxh3_64_intdigest
 
 from wdsload.arguments import whole_number
 from wdsload.codecs.limits import MAX_PIXELS, Limits
+from wdsload.columns.saving import open_view
 from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
-from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard, open_catalog
+from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, is_local, local_path, redact
 from wdsload.stream.dataset import Location
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.recipe import Recipe, Source
 from wdsload.stream.run.epoch_counter import EpochCounter
-from wdsload.stream.selection.subset import stored_keys
 from wdsload.stream.stages.base import Context, Fields, Stage
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.deferred import resolve
@@ -55,21 +55,21 @@ class MapDataset(Chain, TorchDataset[Any]):
     ) -> None:
         limits = Limits.checked(allow_pickle, max_pixels, max_member_size)
         storage = Storage(storage_options, cache_dir, cache_size)
-        catalog = open_catalog(source, storage)
-        if not catalog.seekable:
+        view = open_view(source, storage, limits.max_member_size)
+        if not view.catalog.seekable:
             raise UsageError(
                 "MapDataset needs uncompressed shards with an index. Add one with "
                 "`wdsload index`, or pack the shards again with wds-pack."
             )
         seed = whole_number("seed", seed, 0)
-        self._source = Source(catalog, storage, limits, seed, False, 0).with_fields(fields)
+        self._source = Source(view, limits, seed, False, 0).with_fields(fields)
         self._stages: tuple[Stage, ...] = ()
         self._verify_mapped = verify_mapped
         self._epochs = EpochCounter(-1)  # until one is set
         self._local: _ProcessState | None = None
 
     def __len__(self) -> int:
-        return self._source.stored.samples
+        return len(self._source.view.selection)
 
     def __getitem__(self, index: int | str) -> Any:
         local = self._in_this_process()
@@ -127,14 +127,18 @@ class MapDataset(Chain, TorchDataset[Any]):
         return derive(number, getattr(get_worker_info(), "seed", 0), next(local.accesses))
 
     def _read(self, number: int, local: "_ProcessState") -> Any:
-        stored = self._source.stored
+        stored, number = (
+            self._source.stored,
+            int(self._source.stored_numbers(np.array([number]))[0]),
+        )
         shard_number = int(stored.shard_of(np.array(number)))
         shard = self._source.catalog.shards[shard_number]
         row = number - int(stored.starts[shard_number])
         large = stored.sample_bytes[shard_number] >= _WORTH_MAPPING
-        if large and is_local(shard.url) and (sample := self._mapped(shard, row, number, local)):
-            return sample
-        return local.reader.read(shard, np.array([row]))[0]
+        sample = large and is_local(shard.url) and self._mapped(shard, row, number, local)
+        records = [sample] if sample else local.reader.read(shard, np.array([row]))
+        self._source.view.add_joined(shard_number, np.array([row]), records)
+        return records[0]
 
     def _mapped(self, shard: Shard, row: int, number: int, local: "_ProcessState") -> Sample | None:
         """The sample with the arrays that are about to be cropped left in the file.
@@ -195,7 +199,7 @@ class _ProcessState:
     def number_of(self, key: str) -> int:
         if self._numbers is None:
             numbers: dict[str, int] = {}
-            for number, stored in enumerate(stored_keys(self._source)):
+            for number, stored in enumerate(self._source.view.keys()):
                 numbers[stored] = -1 if stored in numbers else number
             self._numbers = numbers
         if key not in self._numbers:

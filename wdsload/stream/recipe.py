@@ -5,19 +5,23 @@ them. Each method of a Dataset returns a Dataset with a new Recipe. A Recipe rea
 no position, so it can be shared between threads and sent to workers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from wdsload.codecs.limits import Limits
+from wdsload.columns.reading import Columns
+from wdsload.columns.views import View, matching
 from wdsload.errors import UsageError
 from wdsload.format import Catalog, ShardReader
+from wdsload.plan.cursors import Cursor
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import Population
 from wdsload.plan.planner import Planner, Shuffle, SourceSpec
+from wdsload.plan.weighted import Weights
 from wdsload.storage import Storage
 from wdsload.stream.stages.base import Stage, alternatives
 from wdsload.stream.stages.collate import Batched
@@ -30,18 +34,34 @@ Step = Stage | GeneratorStage | Batched
 class Source:
     """Some shards, and how to read them. Only a mix has more than one."""
 
-    catalog: Catalog
-    storage: Storage
+    view: View
     limits: Limits
     seed: int
     skips: bool  # on_error="skip"
     max_errors: int
-    subset: Ints | None = None  # sample numbers in stored order, sorted
+    weights: Weights | None = None  # of the selected samples
     echo: int = 1
     shuffle: Shuffle | None = None
     stages: tuple[Stage, ...] = ()  # in a mix: what only this source's samples go through
     weight: float = 1.0  # in a mix
-    wanted_fields: tuple[str, ...] | None = None  # names or patterns; None for all
+    cursor: Cursor | None = None  # in a mix that has changed: where it goes on
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.view.catalog
+
+    @property
+    def storage(self) -> Storage:
+        return self.view.storage
+
+    @property
+    def columns(self) -> Columns:
+        return self.view.columns
+
+    @property
+    def fields(self) -> list[str] | None:
+        """The fields that are read or joined, if an index lists them."""
+        return self.view.field_names
 
     def with_fields(self, fields: str | Sequence[str] | None) -> "Source":
         if fields is None:
@@ -49,28 +69,26 @@ class Source:
         if not isinstance(fields, Sequence):
             raise UsageError(f'fields must be a list such as ["jpg", "cls"], not {fields!r}.')
         groups = [alternatives(name) for name in ([fields] if isinstance(fields, str) else fields)]
-        stored = self.catalog.fields
         for names in groups:
-            if stored is not None and not _matching(stored, names):
+            if self.fields is not None and not matching(self.fields, names):
                 raise UsageError(
-                    f"fields= asks for {';'.join(names)!r}, but the data has only {stored}."
+                    f"fields= asks for {';'.join(names)!r}, but the data has only {self.fields}."
                 )
-        return replace(self, wanted_fields=tuple(name for names in groups for name in names))
+        patterns = tuple(name for names in groups for name in names)
+        return replace(self, view=self.view.with_fields(patterns))
 
-    @property
-    def fields(self) -> list[str] | None:
-        """The fields that are read, if an index lists them."""
-        stored = self.catalog.fields
-        if stored is None or self.wanted_fields is None:
-            return stored
-        return _matching(stored, self.wanted_fields)
+    def narrowed(self, positions: Ints) -> "Source":
+        """Only the samples at these positions, which ascend."""
+        weights = self.weights and self.weights.narrowed(positions)
+        return replace(self, view=self.view.narrowed(positions), weights=weights)
 
-    def shard_reader(self, steps: Sequence[object]) -> ShardReader:
+    def shard_reader(self, steps: Sequence[object], cache_share: float = 1.0) -> ShardReader:
         """A reader of what these steps need."""
         return ShardReader(
             self.storage,
             self.limits.max_member_size,
-            fields=self.wanted_fields,
+            fields=self.view.fields,
+            cache_share=cache_share,
             entry_points=any(isinstance(s, Stage) and s.uses_entry_points for s in steps),
         )
 
@@ -80,24 +98,31 @@ class Source:
         counts = self.catalog.counts
         assert counts is not None
         sample_bytes = np.maximum(1, self.catalog.sizes // np.maximum(1, counts))
-        return Population(np.concatenate([[0], np.cumsum(counts)]), sample_bytes, self.echo)
+        sample_bytes += sum(join.sample_bytes for join in self.view.joins)
+        return Population(self.view.selection.stored_starts, sample_bytes, self.echo)
 
     @cached_property
     def population(self) -> Population:
         """The samples that are selected, which are those that the plan numbers."""
-        if self.subset is None:
-            return self.stored
-        starts = np.searchsorted(self.subset, self.stored.starts)
-        return Population(starts, self.stored.sample_bytes, self.echo)
+        return Population(self.view.selection.starts, self.stored.sample_bytes, self.echo)
 
     def stored_numbers(self, samples: Ints) -> Ints:
         """Where samples of the population stand among all that are stored."""
-        return samples if self.subset is None else self.subset[samples]
+        return self.view.selection.take(samples)
 
-    @property
+    @cached_property
     def spec(self) -> SourceSpec:
-        seekable, shuffled = self.catalog.seekable, self.catalog.shuffled
-        return SourceSpec(self.population, self.seed, self.shuffle, seekable, shuffled, self.weight)
+        population = self.weights.as_one_shard(self.population) if self.weights else self.population
+        facts = (self.seed, self.shuffle, self.catalog.seekable, self.catalog.shuffled)
+        return SourceSpec(population, *facts, self.weight, self.weights, self.cursor)
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The sources of a mix that give nothing at present."""
+
+    unused: tuple[tuple[int, Source], ...] = ()  # of weight 0, each with its place in the list
+    resting: tuple[tuple[Cursor, Mapping[str, Any]], ...] = ()  # as a loaded state knew them
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +137,7 @@ class Recipe:
     lanes: int | None
     steps: tuple[Step, ...] = ()
     even: bool = True  # of an unbatched stream
+    mix: Mix | None = None  # set by mix(), even for one source
 
     @cached_property
     def filters(self) -> tuple[Step, ...]:
@@ -160,17 +186,21 @@ class Recipe:
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(tuple(source.spec for source in self.sources), self.seed, self.epoch_size)
+        specs = tuple(source.spec for source in self.sources)
+        if specs[0].weights and self.epoch_size and not self.mix:
+            specs = (replace(specs[0], draws=-(-self.epoch_size // self.sources[0].echo)),)
+        return Planner(specs, self.seed, self.epoch_size)
+
+    def with_each_source(self, change: Callable[[Source], Source]) -> "Recipe":
+        mix = self.mix and replace(
+            self.mix, unused=tuple((n, change(s)) for n, s in self.mix.unused)
+        )
+        return replace(self, sources=tuple(map(change, self.sources)), mix=mix)
 
     def _batched_at(self) -> int:
         if self.batched is None:
             return len(self.steps)
         return self.steps.index(self.batched, len(self.filters))
-
-
-def _matching(fields: list[str], patterns: Sequence[str]) -> list[str]:
-    lower = [pattern.lower() for pattern in patterns]
-    return [f for f in fields if f in lower or any(fnmatchcase(f, pattern) for pattern in lower)]
 
 
 def _is_user_code(step: Step) -> bool:

@@ -1,6 +1,9 @@
 """A loader's position as small JSON, with what it must be loaded against."""
 
-from collections.abc import Mapping
+import operator
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import astuple
 from typing import Any
 
@@ -13,32 +16,41 @@ from wdsload.plan.schedule import Layout
 from wdsload.stream.recipe import Recipe, Source
 
 STATE_VERSION = 2  # adds optional keys; a state that has none of them is saved as version 1
+CHANGED = "changed mix"
+
+_OPTIONAL = ("join", "sample weights")  # facts that are left out where they do not apply
+_WORDS = {"subset": "the filter (where or subset)"}
 _LONGEST_FACT = 80  # characters; a mix of many sources has its facts hashed
 
 
 def facts_of(recipe: Recipe) -> dict[str, Any]:
     """All that fixes the order, apart from the layout."""
-    each = [_source_facts(source) for source in recipe.sources]
-    facts = {name: _joined([facts[name] for facts in each]) for name in each[0]}
+    each = [source_facts(source) for source in recipe.sources]
+    names = [name for name in each[0] if name not in _OPTIONAL or any(f[name] for f in each)]
+    facts = {name: _joined([facts[name] for facts in each]) for name in names}
     facts |= {"epoch_size": recipe.epoch_size, "counted": recipe.counted}
+    facts |= {CHANGED: True} if recipe.sources[0].cursor else {}
     if len(each) > 1:
         weights = [round(source.weight, 9) for source in recipe.sources]
         return facts | {"mix seed": recipe.seed, "weights": _joined(weights)}
     return facts | ({"mix seed": recipe.seed} if recipe.seed != facts["seed"] else {})
 
 
-def _source_facts(source: Source) -> dict[str, Any]:
-    catalog, subset, shuffle = source.catalog, source.subset, source.shuffle
+def source_facts(source: Source) -> dict[str, Any]:
+    catalog, view, shuffle = source.catalog, source.view, source.shuffle
     counted = catalog.counts is not None
     order = b"%d%d" % (catalog.shuffled, catalog.seekable) + catalog.sizes.astype("<i8").tobytes()
+    joins = [f"{' '.join(join.fields)[:40]} ({join.digest})" for join in view.joins]
     return {
         "samples": source.population.samples if counted else None,
         "shards": len(catalog.shards),
         "data": xxh3_64_hexdigest(catalog.fingerprint.encode() + (order if counted else b"")),
-        "subset": None if subset is None else xxh3_64_hexdigest(subset.astype("<i8").tobytes()),
+        "subset": None if view.kept is None else view.kept.digest,
         "seed": source.seed,
         "shuffle": shuffle and f"{shuffle.amount} {'samples' if shuffle.in_samples else 'bytes'}",
         "echo": source.echo,
+        "join": ", ".join(joins) or None,
+        "sample weights": source.weights and source.weights.digest,
     }
 
 
@@ -50,57 +62,78 @@ def _joined(values: list[Any]) -> Any:
 
 
 def dump(facts: Mapping[str, Any], position: Position) -> dict[str, Any]:
-    legs = [leg for leg in position.legs if leg.done]
-    newer = {"start": list(position.anchor)} if position.anchor != (0, 0) else {}
-    return {
-        "version": STATE_VERSION if newer else 1,
-        "plan": PLAN_VERSION,
-        "dataset": dict(facts),
-        "epoch": position.epoch,
-        "legs": [[*map(int, astuple(leg.layout)), leg.first, leg.done] for leg in legs],
-        **newer,
-    }
+    is_newer = position.anchor != (0, 0) or any(name in facts for name in (*_OPTIONAL, CHANGED))
+    version = STATE_VERSION if is_newer else 1
+    state = {"version": version, "plan": PLAN_VERSION, "dataset": dict(facts)}
+    return state | dump_position(position)
 
 
 def load(facts: Mapping[str, Any], state: Any) -> Position:
+    with checked(state):
+        position = load_position(state)
+        compare(state["dataset"], facts)
+        return position
+
+
+def dump_position(position: Position) -> dict[str, Any]:
+    legs = [leg for leg in position.legs if leg.done]
+    return {
+        "epoch": position.epoch,
+        "legs": [[*map(int, astuple(leg.layout)), leg.first, leg.done] for leg in legs],
+        **({"start": list(position.anchor)} if position.anchor != (0, 0) else {}),
+    }
+
+
+def load_position(state: Mapping[str, Any]) -> Position:
+    legs = tuple(_leg(*leg) for leg in state["legs"])
+    since, start = state.get("start", (0, 0))
+    position = Position(count(state["epoch"]), legs, (count(since), operator.index(start)))
+    if since > position.epoch:
+        raise ValueError("it starts after its epoch")
+    return position
+
+
+@contextmanager
+def checked(state: Any) -> Iterator[None]:
+    """Refuses a newer state, and words what goes wrong in reading a damaged one."""
     try:
         if state["version"] > STATE_VERSION or state["plan"] > PLAN_VERSION:
             raise UsageError("This state was saved by a newer wdsload. Upgrade to load it.")
-        saved = state["dataset"]
-        differences = [
-            f"{name} was {saved.get(name)!r} and is now {facts.get(name)!r}"
-            for name in {**saved, **facts}
-            if saved.get(name) != facts.get(name)
-        ]
-        legs = tuple(_leg(*leg) for leg in state["legs"])
-        since, start = map(_count, state.get("start", (0, 0)))
-        position = Position(_count(state["epoch"]), legs, (since, start))
-        if since > position.epoch:
-            raise ValueError("it starts after its epoch")
+        yield
     except UsageError:
         raise
-    except (TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
+    except (TypeError, LookupError, AttributeError, ValueError, zlib.error) as error:
         raise UsageError(
             f"This is no state of a wdsload.Loader, or a damaged one ({error!r}). Pass what "
             "loader.state_dict() returned."
         ) from None
+
+
+def compare(
+    saved: Mapping[str, Any], facts: Mapping[str, Any], place: str = "", remedy: str = ""
+) -> None:
+    differences = [
+        f"{_WORDS.get(name, name)} was {saved.get(name)!r} and is now {facts.get(name)!r}"
+        for name in {**saved, **facts}
+        if saved.get(name) != facts.get(name)
+    ]
     if differences:
         raise UsageError(
-            f"This state was saved for another dataset: {'; '.join(differences)}. Build the "
-            "dataset as it was, or leave the state out and call set_epoch() to start an epoch anew."
+            f"This state was saved for another dataset{place}: {'; '.join(differences)}. Build the "
+            "dataset as it was, or leave the state out and call set_epoch() to start an epoch "
+            f"anew. {remedy}".rstrip()
         )
-    return position
 
 
 def _leg(*numbers: Any) -> Leg:
-    ranks, lanes, size, drop_last, even, fixed_lanes, first, done = map(_count, numbers)
+    ranks, lanes, size, drop_last, even, fixed_lanes, first, done = map(count, numbers)
     if not (ranks and lanes and size) or lanes % ranks or first > done or (done - first) % ranks:
         raise ValueError(f"impossible layout {numbers}")
     layout = Layout(ranks, lanes, size, bool(drop_last), bool(even), bool(fixed_lanes))
     return Leg(layout, first, done)
 
 
-def _count(value: Any) -> int:
+def count(value: Any) -> int:
     if not isinstance(value, int) or value < 0:
         raise ValueError(f"{value!r} is no count")
     return value

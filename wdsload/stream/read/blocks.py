@@ -28,7 +28,11 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
     positions = samples = np.empty(0, np.int64)  # waiting for the rest of their block
     issued = 0
     # Small data has small blocks, and the jump from one to another must not be read through.
-    longest_gap = min(_WORTH_A_SEEK, source.population.bytes // (2 * FEWEST_BLOCKS))
+    # The gaps that a filter or weights leave within a block should be.
+    usual_gap = stored.bytes // max(1, len(source.view.selection))
+    is_sparse = source.view.kept is not None or source.weights is not None
+    longest_gap = max(stored.bytes // (2 * FEWEST_BLOCKS), 4 * usual_gap * is_sparse)
+    longest_gap = min(_WORTH_A_SEEK, longest_gap)
 
     def cut(final: bool) -> Iterator[Block]:
         nonlocal positions, samples, issued

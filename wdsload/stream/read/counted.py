@@ -1,16 +1,15 @@
 """The reader for streams whose length is known. It carries out the plan, and can start anywhere."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from wdsload.plan.buffer import Piece
-from wdsload.plan.epoch import LegPlan, Position
+from wdsload.plan.epoch import Leg, LegPlan, Position, continue_on
 from wdsload.plan.lines import Line
 from wdsload.plan.planner import spare_positions
+from wdsload.plan.schedule import Layout
 from wdsload.stream.bad_samples import Candidates
 from wdsload.stream.read.base import Assignment, RawBatch, Reader
 from wdsload.stream.read.prefetch import ReadAhead
@@ -23,6 +22,11 @@ class CountedReader(Reader):
     @property
     def epoch_items(self) -> int:
         return self.recipe.epoch_size or self.recipe.planner.items_per_pass
+
+    def start(self, position: Position, layout: Layout, rank: int) -> tuple[Position, int | None]:
+        _, total = self.recipe.planner.span(replace(position, legs=(Leg(layout),)))
+        position, schedule = continue_on(layout, position, total)
+        return position, len(schedule.batches_of(rank, position.legs[-1].done))
 
     def next_epoch(self, position: Position) -> Position:
         return self.recipe.planner.next_epoch(position)
@@ -51,10 +55,7 @@ class CountedLane:
         self._items: list[int] = []
         self._taken = 0
         self._buffer: dict[int, Any] = {}  # records, by their position on the line
-        self._prefetchers = [
-            reads.prefetcher(number, _of_source(number, reads.sources, plan.arrivals(lane)))
-            for number in range(reads.sources)
-        ]
+        self._prefetchers = reads.prefetchers(partial(plan.arrivals, lane))
 
     def take(self, count: int) -> RawBatch:
         while len(self._positions) - self._taken < count and (new := next(self._departures, None)):
@@ -90,11 +91,3 @@ def _spares(reads: ReadAhead, plan: LegPlan, key: int) -> Candidates:
             records = reads.read_now(int(item[0]) % reads.sources, item // reads.sources)
             yield restored(records)[0], int(item[0])
         leg = leg.line
-
-
-def _of_source(number: int, sources: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """One source's part of a mix."""
-    for positions, items in pieces:
-        own_items, origins = np.divmod(items, sources)
-        if (chosen := origins == number).any():
-            yield positions[chosen], own_items[chosen]

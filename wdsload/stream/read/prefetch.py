@@ -2,9 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +18,7 @@ from wdsload.plan.hashing import Ints
 from wdsload.storage import is_local
 from wdsload.stream.read.blocks import Block, blocks_of
 from wdsload.stream.read.scanning import RowScanner
+from wdsload.stream.read.windows import WindowPrefetcher
 from wdsload.stream.recipe import Recipe, Source
 from wdsload.threads import Pool
 
@@ -24,6 +27,9 @@ Record = Sample | DamageError
 # A disk is fastest with one reader. A bucket needs many requests in flight.
 _LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
 _REMOTE_THREADS, _REMOTE_AHEAD = 12, 96 << 20
+_OWN_PREFETCHERS = 8  # a source with a smaller share than one in this many is read in windows
+_WINDOW_BYTES_A_SOURCE, _LARGEST_WINDOW = 64 << 10, 48 << 20
+_RESIDENT_BYTES = 1 << 30  # over all the sources of a mix
 
 
 class ReadCache:
@@ -41,7 +47,8 @@ class ReadCache:
         readers: dict[int, ShardReader] = self.kept("readers")
         if number not in readers:
             source = self.recipe.sources[number]
-            readers[number] = source.shard_reader((*source.stages, *self.recipe.steps))
+            share = min(1.0, _OWN_PREFETCHERS * source.weight)
+            readers[number] = source.shard_reader((*source.stages, *self.recipe.steps), share)
         return readers[number]
 
     def clear(self) -> None:
@@ -77,17 +84,46 @@ class ReadAhead:
             self._pool = Pool(_REMOTE_THREADS, "read")
             self._ahead = _REMOTE_AHEAD // lanes
 
+    def prefetchers(self, arrivals: Callable[[], Iterator[Piece]]) -> list[Prefetcher]:
+        """For all the sources of one lane."""
+        sources, shares = self._recipe.sources, self._recipe.planner.shares
+        own = [
+            number
+            for number, source in enumerate(sources)  # a scan must keep its place
+            if shares[number] * _OWN_PREFETCHERS >= 1 or not source.catalog.seekable
+        ]
+        found = [self.prefetcher(n, _of_source(n, self.sources, arrivals())) for n in own]
+        if others := self.sources - len(own):
+            sizes = np.array([source.spec.population.mean_bytes for source in sources])
+            sizes[own] = 0
+            window = max(self._ahead // 2, min(_LARGEST_WINDOW, others * _WINDOW_BYTES_A_SOURCE))
+            found.append(WindowPrefetcher(arrivals(), sizes, window, self.prefetcher))
+        return found
+
     def prefetcher(self, number: int, pieces: Iterator[Piece]) -> Prefetcher:
         """For the `number`th source, whose items arrive as `pieces` say."""
         planner, source = self._recipe.planner, self._recipe.sources[number]
-        if not planner.is_resident(number):
+        if number not in self._residents:
             return self._of_blocks(number, pieces, int(self._ahead * planner.shares[number]))
         residents = self._cache.kept("residents")
         if number not in residents:
-            samples = np.arange(source.population.samples)
+            samples = _drawn(source)
             everything = iter([(samples, samples * source.echo)])
-            residents[number] = _drain(self._of_blocks(number, everything, self._ahead), samples)
+            records = _drain(self._of_blocks(number, everything, self._ahead), samples)
+            residents[number] = dict(zip(samples.tolist(), records, strict=True))
         return ResidentPrefetcher(source, residents[number], pieces)
+
+    @cached_property
+    def _residents(self) -> set[int]:
+        """The sources that stay in memory: those that the plan expects to, smallest first."""
+        sizes = sorted(
+            (len(_drawn(source)) * source.spec.population.mean_bytes, number)
+            for number, source in enumerate(self._recipe.sources)
+            if self._recipe.planner.is_resident(number)
+        )
+        room = max([_RESIDENT_BYTES, *(size for size, _ in sizes)])
+        totals = accumulate(size for size, _ in sizes)
+        return {number for (_, number), total in zip(sizes, totals, strict=True) if total <= room}
 
     def read_now(self, number: int, items: Ints) -> list[Any]:
         positions = np.arange(len(items))
@@ -107,7 +143,7 @@ class BlockPrefetcher:
     def __init__(
         self, source: Source, reader: ShardReader, pieces: Iterator[Piece], pool: Pool, ahead: int
     ) -> None:
-        self._shards = source.catalog.shards
+        self._view = source.view
         self._reader = reader
         self._scanner = None if source.catalog.seekable else RowScanner(source, reader)
         # A scan keeps its place from block to block, so it cannot share threads.
@@ -148,7 +184,10 @@ class BlockPrefetcher:
         if self._scanner:
             records = self._scanner.read(block.shard, rows, block.bytes)
         else:
-            records = self._reader.read(self._shards[block.shard], rows, self._pool.closing)
+            records = self._reader.read(
+                self._view.catalog.shards[block.shard], rows, self._pool.closing
+            )
+        self._view.add_joined(block.shard, rows, records, self._pool.closing)
         if len(rows) == len(block.rows):
             return records
         return [records[number] for number in (np.cumsum(is_new) - 1).tolist()]
@@ -157,7 +196,7 @@ class BlockPrefetcher:
 class ResidentPrefetcher:
     """Serves a source that is in memory."""
 
-    def __init__(self, source: Source, records: list[Record], pieces: Iterator[Piece]) -> None:
+    def __init__(self, source: Source, records: dict[int, Record], pieces: Iterator[Piece]) -> None:
         self._population = source.population
         self._records = records
         self._pieces = pieces
@@ -175,6 +214,21 @@ class ResidentPrefetcher:
 
     def close(self) -> None:
         """There is nothing to stop."""
+
+
+def _drawn(source: Source) -> Ints:
+    """The samples that can come up."""
+    if source.weights:
+        return np.flatnonzero(source.weights.whole)
+    return np.arange(source.population.samples)
+
+
+def _of_source(number: int, sources: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """One source's part of a mix."""
+    for positions, items in pieces:
+        own_items, origins = np.divmod(items, sources)
+        if (chosen := origins == number).any():
+            yield positions[chosen], own_items[chosen]
 
 
 def _drain(prefetcher: Prefetcher, positions: Ints) -> list[Any]:

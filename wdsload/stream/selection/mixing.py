@@ -8,7 +8,7 @@ from numbers import Real
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.stream.dataset import Dataset
-from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.recipe import Mix, Recipe, Source
 
 
 def mix(
@@ -26,15 +26,18 @@ def mix(
             f"above 0, not {weights!r}."
         )
     recipes = [dataset._recipe for dataset in datasets]
-    sources = [
+    total = sum(weights)
+    listed = [
         source
         for number, (recipe, weight) in enumerate(zip(recipes, weights, strict=True))
-        if weight
-        for source in _sources_of(number, recipe, float(weight / sum(weights)))
+        if weight or (recipe.counted and not recipe.batched)
+        for source in _sources_of(number, recipe, float(weight / total))
     ]
+    sources = tuple(source for source in listed if source.weight)
+    unused = Mix(tuple((n, source) for n, source in enumerate(listed) if not source.weight))
     rank, world_size, lanes = (_agreed(name, recipes) for name in ("rank", "world_size", "lanes"))
     seed, epoch_size = whole_number("seed", seed, 0), whole_number("epoch_size", epoch_size)
-    return Dataset._of(Recipe(tuple(sources), seed, epoch_size, rank, world_size, lanes))
+    return Dataset._of(Recipe(sources, seed, epoch_size, rank, world_size, lanes, mix=unused))
 
 
 def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:

@@ -1,54 +1,48 @@
-"""Finds the samples that subset() is asked for."""
+"""subset(): keeps the samples at some positions, or with some keys."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from wdsload.errors import UsageError
-from wdsload.format import ShardReader
-from wdsload.plan.hashing import Ints
+from wdsload.storage import is_local
 from wdsload.stream.recipe import Source
-from wdsload.threads import Pool
 
-_READERS = 8
+_MANY_SHARDS = 100
 
 
-def by_indices(source: Source, indices: Any) -> Ints:
-    samples = source.population.samples
+def by_indices(source: Source, indices: Any) -> Source:
+    samples = len(source.view.selection)
     if isinstance(indices, Iterable) and not hasattr(indices, "shape"):
         indices = list(indices)
     chosen = np.asarray(indices)
     if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
         raise UsageError(
             "indices must be a list of whole numbers, as in subset(indices=range(100)). For a "
-            "mask of booleans, pass numpy.flatnonzero(mask)."
+            "mask of booleans, use where(mask)."
         )
     chosen = chosen.astype(np.int64)
     if len(outside := chosen[(chosen < -samples) | (chosen >= samples)]):
         raise UsageError(f"There is no sample {outside[0]}: the dataset has {samples:,} samples.")
-    chosen = np.sort(np.where(chosen < 0, chosen + samples, chosen))
-    return chosen if source.subset is None else source.subset[chosen]
+    return source.narrowed(np.sort(np.where(chosen < 0, chosen + samples, chosen)))
 
 
-def by_keys(source: Source, keys: Iterable[str]) -> Ints:
+def by_keys(source: Source, keys: Iterable[str]) -> Source:
     wanted = set(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else {keys}
-    found = [(number, key) for number, key in enumerate(stored_keys(source)) if key in wanted]
-    if source.subset is not None:
-        inside = np.isin([number for number, _ in found], source.subset)
-        found = [pair for pair, keep in zip(found, inside, strict=True) if keep]
-    if missing := wanted - {key for _, key in found}:
+    shards = source.catalog.shards
+    if len(shards) > _MANY_SHARDS and not is_local(shards[0].url):
+        logging.getLogger("wdsload").warning(
+            "subset(keys=...) reads the keys of all %d shards, on every rank. To do that only "
+            "once, store the result with save(path), and open it with Dataset(path).",
+            len(shards),
+        )
+    found = {position: key for position, key in enumerate(source.view.keys()) if key in wanted}
+    if missing := wanted - set(found.values()):
         raise UsageError(
             f"{len(missing):,} of the keys are not in the dataset, such as "
             f"{min(missing, key=str)!r}. `wdsload ls` lists the keys; they are text, with no "
             "extension."
         )
-    return np.array([number for number, _ in found], np.int64)
-
-
-def stored_keys(source: Source) -> Iterator[str]:
-    reader = ShardReader(source.storage, source.limits.max_member_size)
-    shards = source.catalog.shards
-    with Pool(_READERS if len(shards) > 1 else 0, "keys") as pool:
-        for keys in pool.map(reader.keys, shards, ahead=_READERS):
-            yield from keys
+    return source.narrowed(np.fromiter(found, np.int64))

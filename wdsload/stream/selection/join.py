@@ -1,0 +1,45 @@
+"""join(): more fields, by key, from a table or another dataset."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from wdsload.columns.joining import JoinRules, join_dataset, join_table
+from wdsload.columns.saving import open_view
+from wdsload.columns.views import View
+from wdsload.errors import UsageError
+from wdsload.format import INDEX_NAME
+from wdsload.storage import basename
+from wdsload.stream.recipe import Recipe, Source
+from wdsload.tables import is_table
+
+
+def join(source: Source, other: Any, on: str | None, rules: JoinRules) -> Source:
+    """`other` is a table, a dataset's location, or the Recipe of a Dataset."""
+    limit = source.limits.max_member_size
+    if not _is_dataset(other):
+        view, found = join_table(source.view, other, on, rules)
+    elif on is not None:
+        raise UsageError("on= names a column of a table. A dataset is joined by its keys.")
+    else:
+        partner = _view_of(other) if isinstance(other, Recipe) else open_view(other, source.storage)
+        view, found = join_dataset(source.view, partner, limit, rules)
+    joined = replace(source, view=view)
+    return joined if rules.missing == "keep" or found.all() else joined.narrowed(found.nonzero()[0])
+
+
+def _is_dataset(other: Any) -> bool:
+    if isinstance(other, str | os.PathLike):
+        url = os.fspath(other)
+        return basename(url) == INDEX_NAME or not is_table(url)
+    return isinstance(other, Recipe | list | tuple)
+
+
+def _view_of(recipe: Recipe) -> View:
+    source = recipe.sources[0]
+    if recipe.mix or recipe.steps or source.weights or source.echo > 1:
+        raise UsageError(
+            "join() takes the stored fields of a plain Dataset, with no stages, weights or mix. "
+            "Put those after the join."
+        )
+    return source.view

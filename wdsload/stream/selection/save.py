@@ -1,0 +1,23 @@
+"""save(): stores which samples a dataset keeps, and its joins, as a view."""
+
+import os
+import warnings
+
+from wdsload.columns.saving import save_view
+from wdsload.errors import UsageError
+from wdsload.stream.recipe import Recipe
+
+
+def save(recipe: Recipe, path: "str | os.PathLike[str]", overwrite: bool) -> None:
+    (source,) = recipe.sources
+    if source.weights or source.echo > 1 or recipe.filters:
+        raise UsageError(
+            "A view stores fields=, where(), subset() and join(). It cannot store weights, echo(), "
+            "select() or compose(): save the dataset before those, and apply them to the view."
+        )
+    if source.shuffle or recipe.sample_stages or recipe.batch_stages:
+        warnings.warn(
+            "A view stores neither shuffle() nor stages. Apply them again when you open it.",
+            stacklevel=3,
+        )
+    save_view(source.view, os.fspath(path), source.view.arrays, overwrite)

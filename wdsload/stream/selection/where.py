@@ -1,0 +1,37 @@
+"""where(): keeps the samples whose columns pass a test."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from wdsload.columns.evaluation import evaluate
+from wdsload.columns.joining import one_of
+from wdsload.errors import UsageError
+from wdsload.stream.recipe import Source
+
+
+def where(source: Source, test: Any, nulls: str) -> Source:
+    one_of("nulls", nulls, "warn", "drop", "keep")
+    samples = len(source.view.selection)
+    found = evaluate("where", test, source.columns, samples, hide_nulls=nulls != "warn")
+    if found.values.dtype != bool and not set(map(type, found.values)) <= {bool, type(None)}:
+        raise UsageError(
+            f"where() needs True or False for each sample, and got {found.values.dtype} values. "
+            'Compare them, as in lambda c: c["score"] > 0.3.'
+        )
+    kept = found.values.astype(bool, copy=False)
+    if nulls != "warn":
+        kept = np.full(samples, nulls == "keep")
+        kept[~found.nulls] = found.values
+    elif found.null_columns:
+        warnings.warn(
+            f"where(): {found.describe_nulls()}, and it keeps {int(kept[found.nulls].sum()):,} of "
+            'those. A null is NaN or None, so ">", "<" and "==" are false for it. Pass '
+            'nulls="drop" or nulls="keep" to choose.',
+            stacklevel=3,
+        )
+    if samples and not kept.any():
+        warnings.warn(f"where() keeps none of the {samples:,} samples.", stacklevel=3)
+    del found  # its arrays are as large as the selection
+    return source.narrowed(np.flatnonzero(kept))

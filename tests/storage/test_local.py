@@ -28,6 +28,14 @@ def test_reads_and_keeps_nothing_open(url, tmp_path):
     assert url not in [file.path for file in psutil.Process().open_files()]
 
 
+def test_many_ranges_at_once(url, web):
+    ranges = [(MB, MB + 9), (5, 5), (0, 7)]
+    for place in (url, web.put("a", DATA)):
+        assert Storage().read_ranges(place, ranges) == [DATA[a:b] for a, b in ranges]
+        with pytest.raises(DamageError, match=f"ends at byte {len(DATA)}"):
+            Storage().read_ranges(place, [(0, 1), (MB, 3 * MB)])
+
+
 def test_a_cut_a_missing_file_and_a_folder(url, tmp_path):
     with pytest.raises(DamageError, match=f"cut short at byte {len(DATA)}"):
         Storage().read(url, 0, 1, size=3 * MB)

@@ -1,21 +1,31 @@
 import os
+import sys
 import threading
 
 import psutil
 import pytest
 
-from tests.storage.web import MB, noise
 from wdsload.errors import StorageError, UsageError
 from wdsload.storage import Storage
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="the commands are for a POSIX shell")
+posix_shell = pytest.mark.skipif(os.name == "nt", reason="the commands are for a POSIX shell")
 
 
-def test_streams_the_output(tmp_path):
-    (tmp_path / "a.tar").write_bytes(data := noise(5 * MB))
-    assert b"".join(Storage().stream(f"pipe:cat {tmp_path}/a.tar")) == data
+def python(code):
+    return f'pipe:"{sys.executable}" -c "import sys, time; out = sys.stdout.buffer; {code}"'
 
 
+def test_streams_the_output():
+    chunks = Storage().stream(python("out.write(bytes(range(256)) * 20000)"))
+    assert b"".join(chunks) == bytes(range(256)) * 20000
+
+
+def test_a_failure_gives_the_exit_status():
+    with pytest.raises(StorageError, match="exit status 7"):
+        list(Storage().stream(python("sys.exit(7)")))
+
+
+@posix_shell
 @pytest.mark.parametrize("command", ["echo SECRET; exit 7", "(echo SECRET; exit 7) | cat"])
 def test_a_failure_midway_gives_the_exit_status(command):
     chunks = Storage().stream(f"pipe:{command}")
@@ -25,11 +35,13 @@ def test_a_failure_midway_gives_the_exit_status(command):
     assert "SECRET" not in str(caught.value)
 
 
+@posix_shell
 def test_a_silent_command_times_out():
     with pytest.raises(StorageError, match=r"sent nothing for 0\.1 s"):
         list(Storage({"timeout": 0.01}).stream("pipe:sleep 600"))
 
 
+@posix_shell
 @pytest.mark.parametrize("rest", ["sleep 600", "yes"])
 def test_closing_ends_the_whole_pipeline(rest):
     before = set(psutil.Process().children(recursive=True))

@@ -1,5 +1,6 @@
 """Local files. No descriptor outlives a call, so forks and early exits need no care."""
 
+import builtins
 import contextlib
 import errno
 import glob as globbing
@@ -24,18 +25,15 @@ class LocalFiles:
         self._pins = pins
 
     def read(self, url: str, start: int, stop: int, size: int | None) -> bytes:
+        return self.read_ranges(url, [(start, stop)], size)[0]
+
+    def read_ranges(
+        self, url: str, ranges: Sequence[tuple[int, int]], size: int | None
+    ) -> builtins.list[bytes]:
         try:
             with open(local_path(url), "rb", buffering=0) as file:
                 actual = self._check(url, file, size)
-                if stop > actual:
-                    raise ends_early(url, actual, stop)
-                file.seek(start)
-                data = file.read(stop - start)
-                while len(data) < stop - start:  # one system call returns 2 GB at most
-                    if not (more := file.read(stop - start - len(data))):
-                        raise ends_early(url, start + len(data), stop)
-                    data += more
-                return data
+                return [_read_range(url, file, actual, start, stop) for start, stop in ranges]
         except OSError as error:
             raise _explain("read", url, error) from None
 
@@ -169,6 +167,18 @@ class FileWriter:
             yield
         except OSError as error:
             raise _explain("write", self._path, error) from None
+
+
+def _read_range(url: str, file: BinaryIO, size: int, start: int, stop: int) -> bytes:
+    if stop > size:
+        raise ends_early(url, size, stop)
+    file.seek(start)
+    data = file.read(stop - start)
+    while len(data) < stop - start:  # one system call returns 2 GB at most
+        if not (more := file.read(stop - start - len(data))):
+            raise ends_early(url, start + len(data), stop)
+        data += more
+    return data
 
 
 def _fsync(descriptor: int) -> None:

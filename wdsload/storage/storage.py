@@ -65,9 +65,7 @@ class Storage:
         cancel: threading.Event | None = None,
     ) -> bytes:
         """Exactly the bytes from `start` to `stop`. Setting `cancel` ends the retries."""
-        start, stop = int(start), int(stop)
-        if not 0 <= start <= stop:
-            raise UsageError(f"Bytes {start} to {stop} of {urls.redact(url)} are not a range.")
+        start, stop = _checked_range(url, start, stop)
         if urls.is_local(url):
             return self._local.read(url, start, stop, size)
         if start == stop:
@@ -77,6 +75,20 @@ class Storage:
                 raise ends_early(url, cached.size, stop)
             return cached.read(start, stop, cancel)
         return self._fetch(url, size, start, stop, cancel)
+
+    def read_ranges(
+        self,
+        url: str,
+        ranges: Iterable[tuple[int, int]],
+        *,
+        size: int | None = None,
+        digest: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> builtins.list[bytes]:
+        """`read` for each (start, stop). A local file is opened only once."""
+        if urls.is_local(url):
+            return self._local.read_ranges(url, [_checked_range(url, *r) for r in ranges], size)
+        return [self.read(url, *r, size=size, digest=digest, cancel=cancel) for r in ranges]
 
     def stream(
         self, url: str, *, size: int | None = None, digest: str | None = None
@@ -203,6 +215,12 @@ class Storage:
             fetch=functools.partial(self._fetch, url, size),
             claim_timeout=max(2 * remote.backend(url).policy.timeout, 10),
         )
+
+
+def _checked_range(url: str, start: int, stop: int) -> tuple[int, int]:
+    if not 0 <= start <= stop:
+        raise UsageError(f"Bytes {start} to {stop} of {urls.redact(url)} are not a range.")
+    return int(start), int(stop)
 
 
 def _checked_cache_dir(cache_dir: str | os.PathLike[str] | None, cache_size: object) -> str | None:

@@ -8,7 +8,7 @@ import logging
 import struct
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest
 from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import Builder, seed_of
 from wdsload.format.fetch_cache import FetchCache
-from wdsload.format.shard import Attachment, Shard
+from wdsload.format.shard import Attachment, Sample, Shard
 from wdsload.storage import Storage, is_local, parent, redact
 
 ENTRY_POINTS = "__entry_points__"  # in a sample: a list of (a field's bytes, its entry points)
@@ -96,21 +96,16 @@ class EntryPointsReader:
                 _warn(file, str(error).partition(". ")[0].rstrip("."))
             return
         for sample, row, record in zip(samples, rows.tolist(), records, strict=True):
-            if not record or not isinstance(sample, dict):
-                continue
-            try:
-                found = [
-                    (sample[f], points) for f, points in _parse(record, seed ^ row) if f in sample
-                ]
-            except (ValueError, struct.error):
-                _warn(file, f"{redact(file.url)} is damaged or out of date")
-                continue
-            if found:
-                sample[ENTRY_POINTS] = found
+            if record and type(sample) is dict:
+                try:
+                    if found := _parse(record, seed ^ row, sample):
+                        sample[ENTRY_POINTS] = found
+                except (ValueError, struct.error):
+                    _warn(file, f"{redact(file.url)} is damaged or out of date")
 
     def _records(
         self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
-    ) -> list[bytes]:
+    ) -> list[memoryview]:
         first, last = int(rows[0]), int(rows[-1])
         read = functools.partial(self._read, file, cancel, first == last and is_local(file.url))
         offsets = np.frombuffer(read(_offset_of(first), _offset_of(last + 2)), "<u8")
@@ -123,7 +118,7 @@ class EntryPointsReader:
 
     def _read(
         self, file: Attachment, cancel: threading.Event | None, alone: bool, start: int, stop: int
-    ) -> bytes:
+    ) -> memoryview:
         """With `alone`, as for random access, just these bytes; else whole windows, to keep."""
         if stop > file.size:
             raise DamageError(f"{redact(file.url)} is damaged or out of date")
@@ -131,7 +126,7 @@ class EntryPointsReader:
             self._storage.read, file.url, size=file.size, digest=file.digest, cancel=cancel
         )
         if alone or start == stop:
-            return read(start, stop)
+            return memoryview(read(start, stop))
 
         def fetch(missing: list[int]) -> list[bytes]:
             data = read(missing[0] * WINDOW, min((missing[-1] + 1) * WINDOW, file.size))
@@ -143,7 +138,7 @@ class EntryPointsReader:
         ahead = self._ahead if holds(last - 1) and not holds(last) else 0
         numbers = range(first, min(last + ahead, (file.size - 1) // WINDOW) + 1)
         data = b"".join(self._windows.get(file.digest, numbers, fetch)[: last - first + 1])
-        return data[start - first * WINDOW : stop - first * WINDOW]
+        return memoryview(data)[start - first * WINDOW : stop - first * WINDOW]
 
 
 def _offset_of(row: int) -> int:
@@ -151,16 +146,19 @@ def _offset_of(row: int) -> int:
     return len(_PREFIX) + 8 * row
 
 
-def _parse(record: bytes, seed: int) -> Iterator[tuple[str, bytes]]:
+def _parse(record: memoryview, seed: int, sample: Sample) -> list[tuple[bytes, bytes]]:
+    """The data and the points of each field that both the record and the sample have."""
     position = _CHECKSUM.size
     if _CHECKSUM.unpack_from(record)[0] != xxh3_64_intdigest(record[position:], seed):
         raise ValueError("the record fails its checksum")
+    found = []
     while position < len(record):
         name_size, size = _ENTRY.unpack_from(record, position)
         start = position + _ENTRY.size + name_size
-        name = record[start - name_size : start].decode("utf-8", "surrogateescape")
         position = start + size
-        yield name, record[start:position]
+        if data := sample.get(str(record[start - name_size : start], "utf-8", "surrogateescape")):
+            found.append((data, record[start:position].tobytes()))
+    return found
 
 
 _warned: set[str] = set()  # folders; a reader may be made anew for each epoch

@@ -163,6 +163,7 @@ def _run(
         future.set_result(function(*args))
     except catch as error:
         future.set_exception(error)
+        del future  # the error's traceback holds this frame, and a cycle would hold its buffers
 
 
 def closed_at_exit(loop: Generator[T, None, None]) -> Generator[T, None, None]:

@@ -25,7 +25,11 @@ WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": 
 def resources():
     process = psutil.Process()
     threads = sorted(t.name for t in threading.enumerate() if t.name != "QueueFeederThread")
-    return threads, len(process.children()), process.num_fds()
+    return (
+        threads,
+        len(process.children()),
+        process.num_handles() if os.name == "nt" else process.num_fds(),
+    )
 
 
 def assert_returns_to(before):
@@ -81,10 +85,11 @@ def test_a_closed_pool_has_no_thread_that_could_hold_a_lock_at_a_fork():
         assert not os.path.exists(task)
 
 
-def test_a_killed_worker_is_an_error(hundred):
-    def die(sample):
-        return os.kill(os.getpid(), signal.SIGKILL) if sample["cls"] == b"20" else sample
+def die(sample):
+    return psutil.Process().kill() if sample["cls"] == b"20" else sample
 
+
+def test_a_killed_worker_is_an_error(hundred):
     before = len(psutil.Process().children())
     with pytest.raises(WdsloadError, match="A worker died"):
         list(Loader(Dataset(hundred).map(die), 4, num_workers=2))
@@ -106,6 +111,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it signals a process group")
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_ctrl_c_and_exit_with_a_loop_still_open(photos, workers):
     command = [sys.executable, "-c", SCRIPT, photos, workers]

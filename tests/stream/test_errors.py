@@ -95,9 +95,12 @@ def test_a_missing_field_lists_the_fields_found(tmp_path, on_error, kind):
     if kind != "indexed":
         folder = without_index(folder, tmp_path / "bare")
     epoch_size = None if kind in ("indexed", "unindexed") else 1000
-    dataset = Dataset(folder, on_error=on_error, epoch_size=epoch_size).to_tuple("jpg")
-    with pytest.raises(WdsloadError, match=r"no field 'jpg'.*'input.jpg'.*apart in the tar"):
+    dataset = Dataset(folder, on_error=on_error, epoch_size=epoch_size)
+    with pytest.raises(WdsloadError, match=r"field 'jpg'.*'input.jpg'") as caught:
+        dataset = dataset.to_tuple("jpg")
+        assert kind != "indexed", "the index shows it at once"
         list(Loader(dataset.select(bool) if kind == "filtered" else dataset, 4))
+    assert "on_error" not in str(caught.value)
 
 
 @pytest.mark.parametrize("options", WAYS)

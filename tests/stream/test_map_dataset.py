@@ -1,5 +1,6 @@
 """Random access."""
 
+import multiprocessing
 import tracemalloc
 
 import numpy as np
@@ -24,7 +25,7 @@ def test_by_position_and_key(hundred, unindexed):
         MapDataset(unindexed)
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("context", multiprocessing.get_all_start_methods())
 def test_both_kinds_of_dataset_under_each_start_method(hundred, context):
     for dataset in MapDataset(hundred), Dataset(hundred).shuffle():
         dataset = dataset.decode().to_tuple("cls")

@@ -1,6 +1,6 @@
 """The plan of one epoch, through any number of changes of layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -39,12 +39,20 @@ class Position:
         return replace(self, legs=(*self.legs[:-1], Leg(leg.layout, leg.first, done)))
 
 
-def continue_on(layout: Layout, position: Position, total: int) -> tuple[Position, Schedule]:
-    """The same position with its last leg on `layout`, and that leg's schedule."""
+def continue_on(
+    layout: Layout,
+    position: Position,
+    total: int,
+    fit: Callable[[int, Layout], int] = lambda total, layout: total,
+) -> tuple[Position, Schedule]:
+    """The same position with its last leg on `layout`, and that leg's schedule.
+
+    `fit` says how many items a leg makes of those that are left to it.
+    """
     legs = [leg for leg in position.legs if leg.done]
     for leg in legs:
-        schedule = Schedule(total, leg.layout, leg.first)
-        total -= int(schedule.emitted(leg.done).sum())
+        schedule = Schedule(fit(total, leg.layout), leg.layout, leg.first)
+        total = schedule.total - int(schedule.emitted(leg.done).sum())
     if legs and legs[-1].layout == layout:
         return replace(position, legs=tuple(legs)), schedule
     if legs and _same_body(legs[-1].layout, layout) and legs[-1].done <= schedule.body:
@@ -52,7 +60,7 @@ def continue_on(layout: Layout, position: Position, total: int) -> tuple[Positio
         legs.append(Leg(layout, done, done))
     else:
         legs.append(Leg(layout))
-    return replace(position, legs=tuple(legs)), Schedule(total, layout, legs[-1].first)
+    return replace(position, legs=tuple(legs)), Schedule(fit(total, layout), layout, legs[-1].first)
 
 
 def _same_body(old: Layout, new: Layout) -> bool:

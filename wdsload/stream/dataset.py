@@ -18,6 +18,7 @@ from wdsload.errors import NotIndexableError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.plan.planner import Shuffle
 from wdsload.storage import Storage
+from wdsload.stream.batching import verbs
 from wdsload.stream.dataset_iterator import DatasetIterator
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
@@ -26,10 +27,13 @@ from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
 from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of, stated_place
 from wdsload.stream.selection import join, save, subset, weighting, where
-from wdsload.stream.stages.base import Fields
-from wdsload.stream.stages.chain import Chain, fields_after
+from wdsload.stream.stages.base import Fields, Stage
+from wdsload.stream.stages.chain import Chain, field_names, fields_after
 from wdsload.stream.stages.collate import Batched, Pad
+from wdsload.stream.stages.decoding import Decode
 from wdsload.stream.stages.functions import Function, GeneratorStage, Select, check_callable
+from wdsload.stream.stages.token_rows import TokenRow
+from wdsload.transforms.aspect_ratios import ResizeToNearest
 
 Location = str | os.PathLike[str]
 
@@ -81,6 +85,7 @@ class Dataset(Chain, IterableDataset[Any]):
             for source in recipe.sources:
                 if not source.population.samples:
                     raise UsageError("epoch_size cannot be met from a dataset with no samples.")
+        verbs.check_combination(recipe)
         self._recipe = recipe
         self._epochs = EpochCounter(epoch)
         self._pipeline = Pipeline(reader_for(recipe))
@@ -154,21 +159,92 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def batched(
         self,
-        n: int,
+        n: int | None = None,
         *,
+        max_total: float | None = None,
+        by: str | None = None,
+        too_long: Literal["error", "drop", "alone"] = "error",
         drop_last: bool = False,
         even: bool = True,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pad: Pad = False,
         lists: bool = False,
     ) -> "Dataset":
-        """Batches of `n`, as many on every rank. Later stages see whole batches."""
+        """Batches of `n`, as many on every rank. Later stages see whole batches.
+
+        With `max_total` in place of `n`, a batch has samples that are alike in the column `by`,
+        and its count times its longest is at most `max_total`.
+        """
         if self._on_batches():
             raise UsageError("The dataset is batched already. Use batched() or batch_size, once.")
         if collate_fn is not None:
             check_callable("collate_fn", collate_fn)
-        size = whole_number("The batch size", n)
-        return self._then(Batched(size, bool(drop_last), bool(even), collate_fn, pad, lists))
+        if max_total is None and by is None:
+            dataset, size = self, whole_number("The batch size", n)
+        elif n is None:
+            source = self._only_source("batched(max_total=)")
+            dataset, size = self._with_source(verbs.by_length(source, max_total, by, too_long)), 0
+            lists = lists or not (pad or collate_fn)
+        else:
+            raise UsageError("batched() takes a batch size, or max_total= and by=, but not both.")
+        return dataset._then(Batched(size, bool(drop_last), bool(even), collate_fn, pad, lists))
+
+    def bucketed(
+        self,
+        field: str,
+        sizes: Sequence[Sequence[int]],
+        batch_size: int,
+        *ops: Any,
+        random_crop: bool = True,
+        interpolation: Any = "bilinear",
+        masks: str | Sequence[str] = (),
+        drop_last: bool = False,
+        even: bool = True,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> "Dataset":
+        """Batches of images of one size: the (height, width) in `sizes` nearest to their shape.
+
+        Each image is resized to cover that size and cropped to it, and then goes through `ops`.
+        The fields `original_size` and `crop_offset` say how.
+        """
+        resize = ResizeToNearest(sizes, random_crop, interpolation)
+        size, steps = whole_number("batch_size", batch_size), self._recipe.steps
+        source = verbs.by_shape(
+            self._only_source("bucketed()"), field, resize.sizes, size, bool(drop_last)
+        )
+        if steps and isinstance(steps[-1], Decode):  # which would decode all of each image
+            steps = (*steps[:-1], steps[-1].leaving([field]))
+        dataset = self._with_source(source)._with_steps(steps)
+        return dataset.transform(field, resize, *ops, masks=masks).batched(
+            size, drop_last=drop_last, even=even, collate_fn=collate_fn
+        )
+
+    def packed(
+        self,
+        field: str | Sequence[str],
+        length: int,
+        *,
+        by: str | None = None,
+        too_long: Literal["error", "drop", "cut"] = "error",
+        pad_value: float = 0,
+    ) -> "Dataset":
+        """Rows of `length` tokens, each filled with whole documents. Later stages see rows.
+
+        A row has the tokens under `field`, `position_ids`, `cu_seqlens`, and a list for each other
+        field of its documents. Several fields of one length, such as labels, are packed alike.
+        """
+        fields, length = field_names("field", field), whole_number("length", length)
+        source, steps = self._only_source("packed()"), self._recipe.steps
+        earlier = [step for step in steps if isinstance(step, Stage)]
+        if self._recipe.filters or len(earlier) < len(steps) or not fields:
+            raise UsageError(
+                "packed() needs a field, and plans its rows from columns, so it must come before "
+                "batched(), select() and compose(). Choose documents with where()."
+            )
+        source = verbs.into_rows(source, fields[0], length, by, too_long)
+        earlier = [*source.stages, *earlier]
+        row = TokenRow(fields, length, pad_value, too_long == "cut", source.skips, earlier)
+        return self._with_steps(())._with_source(replace(source, stages=(row,)))._then()
 
     def select(self, predicate: Function) -> "Dataset":
         """Keeps the samples for which `predicate` is true. The stream becomes uncounted."""

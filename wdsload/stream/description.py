@@ -38,6 +38,7 @@ def _describe_source(source: Source, in_mix: bool) -> str:
         facts.append(
             f"fields {' '.join(fields[:_MOST_SHOWN])}{' ...' * (len(fields) > _MOST_SHOWN)}"
         )
+    facts += [source.grouping.call] if source.grouping else []
     facts += ["weighted"] * bool(source.weights)
     facts += ["shuffled"] * bool(source.shuffle) + [f"echo {source.echo}"] * (source.echo > 1)
     facts += [f"weight {source.weight:.3g}"] * in_mix
@@ -55,5 +56,5 @@ def _name_of_step(step: Step) -> str:
     if isinstance(step, Stage):
         return step.name
     if isinstance(step, Batched):
-        return f"batched({step.size})"
+        return f"batched({step.size or 'varying'})"
     return f"compose({name_of(step.function)})"

@@ -18,11 +18,13 @@ from wdsload.columns.views import View, matching
 from wdsload.errors import UsageError
 from wdsload.format import Catalog, ShardReader
 from wdsload.plan.cursors import Cursor
+from wdsload.plan.groups import Groups
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import Population
 from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 from wdsload.plan.weighted import Weights
 from wdsload.storage import Storage
+from wdsload.stream.batching.grouping import Grouping
 from wdsload.stream.stages.base import Stage, alternatives
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import GeneratorStage, Select
@@ -45,6 +47,7 @@ class Source:
     stages: tuple[Stage, ...] = ()  # in a mix: what only this source's samples go through
     weight: float = 1.0  # in a mix
     cursor: Cursor | None = None  # in a mix that has changed: where it goes on
+    grouping: Grouping | None = None  # into packed rows, or batches of varying size
 
     @property
     def catalog(self) -> Catalog:
@@ -111,7 +114,17 @@ class Source:
         return self.view.selection.take(samples)
 
     @cached_property
+    def groups(self) -> Groups | None:
+        if self.grouping is None:
+            return None
+        return self.grouping.groups(self.view, self.population.mean_bytes, self.shuffle, self.seed)
+
+    @cached_property
     def spec(self) -> SourceSpec:
+        if groups := self.groups:  # they are the plan's items, and come shuffled if they should
+            size = max(1, self.population.bytes // max(1, groups.total))
+            items = Population(np.array([0, groups.total]), np.array([size]))
+            return SourceSpec(items, self.seed, None, True, True, self.weight, None, self.cursor)
         population = self.weights.as_one_shard(self.population) if self.weights else self.population
         facts = (self.seed, self.shuffle, self.catalog.seekable, self.catalog.shuffled)
         return SourceSpec(population, *facts, self.weight, self.weights, self.cursor)

@@ -18,7 +18,11 @@ from wdsload.stream.recipe import Recipe, Source
 STATE_VERSION = 2  # adds optional keys; a state that has none of them is saved as version 1
 CHANGED = "changed mix"
 
-_OPTIONAL = ("join", "sample weights")  # facts that are left out where they do not apply
+_OPTIONAL = (
+    "join",
+    "sample weights",
+    "grouping",
+)  # facts that are left out where they do not apply
 _WORDS = {"subset": "the filter (where or subset)"}
 _LONGEST_FACT = 80  # characters; a mix of many sources has its facts hashed
 
@@ -40,15 +44,21 @@ def source_facts(source: Source) -> dict[str, Any]:
     catalog, view, shuffle = source.catalog, source.view, source.shuffle
     counted = catalog.counts is not None
     order = b"%d%d" % (catalog.shuffled, catalog.seekable) + catalog.sizes.astype("<i8").tobytes()
+    grouping = None
+    if source.grouping and (groups := source.groups):  # the plan sees groups, and shuffles none
+        counts = xxh3_64_hexdigest(groups.blocks.counts.astype("<i8").tobytes())
+        order_of = f"shuffled in {groups.window_samples}" if shuffle else "in order"
+        grouping, shuffle = f"{source.grouping.call}, {order_of} ({counts})", None
     joins = [f"{' '.join(join.fields)[:40]} ({join.digest})" for join in view.joins]
     return {
-        "samples": source.population.samples if counted else None,
+        "samples": source.spec.population.samples if counted else None,
         "shards": len(catalog.shards),
         "data": xxh3_64_hexdigest(catalog.fingerprint.encode() + (order if counted else b"")),
         "subset": None if view.kept is None else view.kept.digest,
         "seed": source.seed,
         "shuffle": shuffle and f"{shuffle.amount} {'samples' if shuffle.in_samples else 'bytes'}",
         "echo": source.echo,
+        "grouping": grouping,
         "join": ", ".join(joins) or None,
         "sample weights": source.weights and source.weights.digest,
     }

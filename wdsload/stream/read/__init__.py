@@ -3,11 +3,14 @@
 from wdsload.stream.read.base import Reader
 from wdsload.stream.read.counted import CountedReader
 from wdsload.stream.read.uncounted import CyclingReader, OnePassReader
+from wdsload.stream.read.varying import VaryingBatchReader
 from wdsload.stream.recipe import Recipe
 
 
 def reader_for(recipe: Recipe) -> Reader:
-    """The one place where counted and uncounted streams part ways."""
+    """The one place where the kinds of stream part ways."""
+    if any(source.grouping and source.grouping.makes_batches for source in recipe.sources):
+        return VaryingBatchReader(recipe)
     if recipe.counted:
         return CountedReader(recipe)
     return CyclingReader(recipe) if recipe.epoch_size else OnePassReader(recipe)

@@ -59,6 +59,7 @@ class RawBatch:
     items: list[int]  # seed each record's random draws, and say which source it is from
     spares: Callable[[int], Candidates]  # from a seed to samples that may be repeated as padding
     is_padding: bool = False  # a step with no records, to be filled by one repeat
+    is_matched: bool = False  # its samples were chosen to go together, which spares do not
     replayed: int = 0  # steps that were passed over to resume, in a batch that holds nothing else
     dropped: list[WdsloadError] = field(default_factory=list)  # bad samples that filters lost
     seconds: dict[str, float] = field(default_factory=dict)

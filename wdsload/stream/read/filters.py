@@ -133,6 +133,7 @@ class Filters:
         for values, context in self._pool.map(run_chunk, chunks, ahead=2 * self._pool.size):
             add_seconds(self._seconds, context.seconds)
             self._counts.update(context.counts)
+            self.dropped += context.skipped if self._charges else []
             for value, item in zip(values, context.items, strict=True):
                 if isinstance(value, WdsloadError):
                     on_error(value, item)

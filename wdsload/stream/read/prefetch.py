@@ -17,6 +17,7 @@ from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.storage import is_local
 from wdsload.stream.read.blocks import Block, blocks_of
+from wdsload.stream.read.group_prefetch import GroupPrefetcher
 from wdsload.stream.read.scanning import RowScanner
 from wdsload.stream.read.windows import WindowPrefetcher
 from wdsload.stream.recipe import Recipe, Source
@@ -28,6 +29,7 @@ Record = Sample | DamageError
 _LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
 _REMOTE_THREADS, _REMOTE_AHEAD = 12, 96 << 20
 _OWN_PREFETCHERS = 8  # a source with a smaller share than one in this many is read in windows
+_OWN_GROUP_PREFETCHERS = 256  # more, since a few rows lie scattered over a whole window
 _WINDOW_BYTES_A_SOURCE, _LARGEST_WINDOW = 64 << 10, 48 << 20
 _RESIDENT_BYTES = 1 << 30  # over all the sources of a mix
 
@@ -90,7 +92,8 @@ class ReadAhead:
         own = [
             number
             for number, source in enumerate(sources)  # a scan must keep its place
-            if shares[number] * _OWN_PREFETCHERS >= 1 or not source.catalog.seekable
+            if shares[number] * (_OWN_GROUP_PREFETCHERS if source.groups else _OWN_PREFETCHERS) >= 1
+            or not source.catalog.seekable
         ]
         found = [self.prefetcher(n, _of_source(n, self.sources, arrivals())) for n in own]
         if others := self.sources - len(own):
@@ -103,8 +106,13 @@ class ReadAhead:
     def prefetcher(self, number: int, pieces: Iterator[Piece]) -> Prefetcher:
         """For the `number`th source, whose items arrive as `pieces` say."""
         planner, source = self._recipe.planner, self._recipe.sources[number]
+        ahead = int(self._ahead * planner.shares[number])
+        if source.groups:
+            return GroupPrefetcher(
+                source.groups, pieces, lambda p: self._of_blocks(number, p, ahead)
+            )
         if number not in self._residents:
-            return self._of_blocks(number, pieces, int(self._ahead * planner.shares[number]))
+            return self._of_blocks(number, pieces, ahead)
         residents = self._cache.kept("residents")
         if number not in residents:
             samples = _drawn(source)
@@ -119,7 +127,7 @@ class ReadAhead:
         sizes = sorted(
             (len(_drawn(source)) * source.spec.population.mean_bytes, number)
             for number, source in enumerate(self._recipe.sources)
-            if self._recipe.planner.is_resident(number)
+            if self._recipe.planner.is_resident(number) and not source.groups
         )
         room = max([_RESIDENT_BYTES, *(size for size, _ in sizes)])
         totals = accumulate(size for size, _ in sizes)
@@ -128,6 +136,11 @@ class ReadAhead:
     def read_now(self, number: int, items: Ints) -> list[Any]:
         positions = np.arange(len(items))
         return _drain(self.prefetcher(number, iter([(positions, items)])), positions)
+
+    def read_samples_now(self, number: int, samples: Ints) -> list[Any]:
+        """Single samples, even of a source whose items are groups."""
+        positions = np.arange(len(samples))
+        return _drain(self._of_blocks(number, iter([(positions, samples)]), 0), positions)
 
     def close(self) -> None:
         self._pool.close()
@@ -165,7 +178,10 @@ class BlockPrefetcher:
         self.read_ahead()
         while self._pending and self._pending[0][0].positions[0] <= last:
             block, future = self._pending.popleft()
-            records = future.result() if future else self._read(block)
+            try:
+                records = future.result() if future else self._read(block)
+            finally:
+                del future  # or it, its error and this frame would keep each other alive
             buffer.update(zip(block.positions.tolist(), records, strict=True))
             self._pending_bytes -= block.bytes
             self.read_ahead()
@@ -174,6 +190,7 @@ class BlockPrefetcher:
         for _, future in list(self._pending):
             if future:
                 future.cancel()
+        self._pending = deque()  # a cancelled read's traceback leads back here
         if self._scanner:
             self._pool.close()
             self._scanner.close()

@@ -72,6 +72,7 @@ class BatchBuilder:
             return built
         elif any(issubclass(kind, WdsloadError) for kind in set(map(type, values))):
             self._replace_bad(raw, built)
+            slots = None  # the repeats do not lie in them
         if recipe.batched:
             built.values = [self._collate(recipe.batched, raw, built, slots)]
         if recipe.defers and not self._leave_deferred:
@@ -85,6 +86,9 @@ class BatchBuilder:
             self._bad_samples.check(values[row], None if filtered else raw.items[row])
             built.skipped.append(values[row])
         good = [row for row, value in enumerate(values) if not is_error(value)]
+        if raw.is_matched and not good:  # one spare is within any budget, and of one size
+            del values[1:], built.padded[1:]
+            built.samples = 1
         for turn, row in enumerate(built.padded):
             # Unbatched steps are grouped anyhow, so a neighbour would differ after a resume.
             # Behind a filter a neighbour is decoded, and running it again could change it in place.
@@ -164,6 +168,7 @@ class PendingBatch:
         for context in self._contexts:
             add_seconds(raw.seconds, context.seconds)
             raw.counts.update(context.counts)
+            raw.dropped += context.skipped
         return builder.finish(raw, self._values, self._slots)
 
 

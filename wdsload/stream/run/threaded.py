@@ -14,6 +14,7 @@ from wdsload.stream.stages.slots import Allocate
 from wdsload.threads import Pool, Resources
 
 _BATCHES_AHEAD = 2
+_VARYING_SIZE = 8  # what a batch of varying size is taken to have
 
 
 def build_batches(
@@ -58,7 +59,7 @@ def _ahead(builder: BatchBuilder, raws: Iterator[RawBatch], thread: Pool) -> Ite
         return pending
 
     # Small batches need more of them under way to keep every thread busy.
-    size = builder.recipe.batched.size if builder.recipe.batched else 1
+    size = (builder.recipe.batched.size or _VARYING_SIZE) if builder.recipe.batched else 1
     ahead = max(_BATCHES_AHEAD, -(-2 * builder.pool.size // size))
     for pending in thread.map(start_next, count(), ahead):
         if pending is None:

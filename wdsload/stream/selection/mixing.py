@@ -46,6 +46,11 @@ def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:
             f"mix() plans from sample counts, and dataset {number} is uncounted. Add an index "
             "with `wdsload index`, and put select() and compose() after mix()."
         )
+    if any(source.grouping and source.grouping.makes_batches for source in recipe.sources):
+        raise UsageError(
+            f"Dataset {number} has batches by length or shape, which cannot be mixed. To plan "
+            "such batches over several folders, open them together: Dataset([first, second])."
+        )
     if recipe.batched:
         raise UsageError(f"Dataset {number} is batched. Put batched() after mix().")
     total = sum(source.weight for source in recipe.sources)

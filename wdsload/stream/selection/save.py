@@ -15,9 +15,12 @@ def save(recipe: Recipe, path: "str | os.PathLike[str]", overwrite: bool) -> Non
             "A view stores fields=, where(), subset() and join(). It cannot store weights, echo(), "
             "select() or compose(): save the dataset before those, and apply them to the view."
         )
-    if source.shuffle or recipe.sample_stages or recipe.batch_stages:
+    arrays = source.view.arrays
+    if source.grouping and source.groups:  # whose counts depend on shuffle(buffer=)
+        arrays = arrays | source.grouping.to_store(source.groups)
+    elif source.shuffle or recipe.sample_stages or recipe.batch_stages:
         warnings.warn(
             "A view stores neither shuffle() nor stages. Apply them again when you open it.",
             stacklevel=3,
         )
-    save_view(source.view, os.fspath(path), source.view.arrays, overwrite)
+    save_view(source.view, os.fspath(path), arrays, overwrite)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from wdsload.errors import UsageError
+from wdsload.errors import UsageError, WdsloadError
 from wdsload.stream.stages.blame import MissingFieldError, blame
 from wdsload.stream.stages.slots import Slots
 from wdsload.threads import Pool
@@ -30,6 +30,7 @@ class Context:
     slots: Slots | None = None  # the batch's memory, where results may be written directly
     pool: Pool | None = None  # may lend threads to one sample
     seconds: dict[str, float] = field(default_factory=dict)  # by account
+    skipped: list[WdsloadError] = field(default_factory=list)  # bad parts that a stage left out
     counts: Counter[str] = field(default_factory=Counter)  # images, by the path that they took
 
     def draw_name(self, kind: str, turn: int) -> bytes:

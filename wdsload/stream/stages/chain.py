@@ -54,7 +54,7 @@ class Chain(ABC):
         or on `axes`. With `each`, every field that matches a pattern gets a draw of its own. With
         `exact`, no JPEG is ever scaled down while it is decoded.
         """
-        names, mask_names = _names("fields", fields), _names("masks", masks)
+        names, mask_names = field_names("fields", fields), field_names("masks", masks)
         own_ops = translate(ops)
         if self._on_batches():
             own_ops = list(unwrapped(own_ops))
@@ -69,8 +69,8 @@ class Chain(ABC):
             axes,
             self._decode_limits(),
             self._count_of(Transform),
-            boxes=_names("boxes", boxes),
-            points=_names("points", points),
+            boxes=field_names("boxes", boxes),
+            points=field_names("points", points),
             mask_fill=mask_fill,
             each=each,
             exact=exact,
@@ -203,7 +203,7 @@ def _leaving_encoded(steps: Sequence[Any], masks: Sequence[str]) -> tuple[Any, .
     return tuple(steps)
 
 
-def _names(argument: str, fields: Any) -> list[str]:
+def field_names(argument: str, fields: Any) -> list[str]:
     names = [fields] if isinstance(fields, str) else fields
     if not (isinstance(names, Sequence) and all(isinstance(name, str) for name in names)):
         raise UsageError(

@@ -26,11 +26,15 @@ class ViewList(list[Any]):
     """Several views of one sample. A batch of these is a list with one batch for each view."""
 
 
+class Unstacked(np.ndarray[Any, Any]):
+    """An array whose length varies by nature. A batch of these is always a list of tensors."""
+
+
 @dataclass(frozen=True)
 class Batched:
     """The step behind batched(). `pad` and `lists` say what becomes of arrays of unlike shapes."""
 
-    size: int
+    size: int  # 0 if it varies
     drop_last: bool = False
     even: bool = True
     collate_fn: Callable[[list[Any]], Any] | None = None
@@ -137,6 +141,8 @@ class Collator:
         if isinstance(first, str | bytes):
             return values
         kinds = set(map(type, values))
+        if kinds == {Unstacked}:
+            return [torch.from_numpy(np.asarray(value)) for value in values]
         if Deferred in kinds:
             return self._deferred(values, name)
         if all(issubclass(kind, torch.Tensor | np.ndarray) for kind in kinds):

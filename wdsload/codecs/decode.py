@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsload.codecs.extensions import codec_of
-from wdsload.codecs.extensions import extension_of as extension_of
 from wdsload.codecs.images import (
     decode_image,
     decode_stored,
@@ -18,8 +17,7 @@ from wdsload.codecs.images import (
     warn_of_lost_frames,
 )
 from wdsload.codecs.jpeg.markers import read_header
-from wdsload.codecs.limits import Limits as Limits
-from wdsload.codecs.limits import inflate as inflate
+from wdsload.codecs.limits import Limits, inflate
 from wdsload.codecs.media.values import decode_media
 from wdsload.codecs.tiff import TiffStack
 from wdsload.errors import SampleError

@@ -16,18 +16,13 @@ from wdsload.codecs.failures import damaged, unsupported, warn_once
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg, lost_data
 from wdsload.codecs.limits import MAX_PIXELS as MAX_PIXELS
-from wdsload.codecs.limits import check_pixels as check_pixels
+from wdsload.codecs.limits import check_pixels
 from wdsload.errors import SampleError, WdsloadError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 ORIENTATION_TAG = 0x0112
-IMAGE_EXTENSIONS = frozenset(
-    {"jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "bmp", "gif", "tif", "tiff", "avif"}
-    | {"ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "tga", "ico", "pcx", "qoi", "img", "image"}
-)
-
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 _PNG_TAIL = 1 << 14  # some programs write EXIF after the pixels
 _SIGNS_OF_ORIENTATION = (b"Exif", b"eXIf", b"type exif", b"tiff:Orientation", b"com.adobe.xmp")
@@ -46,7 +41,7 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
         if not image.is_deep_colour:
             return _for_torch(image.read())
         _warn_of_lost_depth()
-        return (image.read()[..., :3] >> 8).astype(np.uint8)
+        return np.asarray(image.read()[..., :3] >> 8, np.uint8)
     if is_deep_grey(image):
         return stored_values(image)
     if is_deep_colour(image, data):
@@ -219,6 +214,8 @@ def is_deep_colour(image: Any, data: bytes) -> bool:
 def deep_colour_values(data: bytes, image: "Image") -> NDArray[Any]:
     import cv2
 
+    if image.format == "TIFF":  # OpenCV would print a warning for each tag that it does not know
+        return tiff.TiffStack(data, max(MAX_PIXELS, 2 * image.width * image.height)).read()
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None or values.dtype != np.uint16 or values.shape[1::-1] != image.size:
         raise unsupported(f"keeping every bit of this {image.format} image", "Store it as .npy.")

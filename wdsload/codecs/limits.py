@@ -96,7 +96,7 @@ def inflate(field: str, data: bytes, limits: Limits) -> tuple[str, bytes]:
         inflated = _inflate(data, limits.max_member_size, keep)
         if inflated is None:
             inflated = _inflate(data, limits.max_member_size, limits.max_member_size)
-    except (OSError, EOFError, zlib_ng.error) as error:
+    except (OSError, EOFError, zlib_ng.error) as error:  # type: ignore[misc]
         raise damaged(".gz file", error) from None
     assert inflated is not None
     return field[:-3], inflated
@@ -105,7 +105,7 @@ def inflate(field: str, data: bytes, limits: Limits) -> tuple[str, bytes]:
 def _inflate(data: bytes, limit: int, keep: int) -> bytes | None:
     """None if the result is within `limit`, but above `keep`."""
     kept, size = io.BytesIO(), 0
-    with gzip_ng.open(io.BytesIO(data)) as stream:
+    with gzip_ng.open(io.BytesIO(data)) as stream:  # type: ignore[no-untyped-call]
         while chunk := stream.read(_CHUNK):
             size += len(chunk)
             check_bytes(size, limit)

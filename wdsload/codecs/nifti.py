@@ -17,7 +17,10 @@ def nifti_header(data: bytes) -> Any:
     for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
         if kind.may_contain_header(data[: kind.sizeof_hdr]):
             # Its own extensions are not read, since each may claim any size.
-            return kind(data[: kind.sizeof_hdr])
+            try:
+                return kind(data[: kind.sizeof_hdr])
+            except nibabel.spatialimages.HeaderDataError as error:
+                raise damaged("NIfTI file", error) from None
     raise SampleError(f"this is no NIfTI file: it starts with {data[:12]!r}.")
 
 

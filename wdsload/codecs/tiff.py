@@ -112,8 +112,8 @@ class TiffStack:
             )
         with _as_sample_error():
             stack = np.stack([page.asarray(squeeze=False, maxworkers=1) for page in self._pages])
-        # From page, separate band, depth, row, column, interleaved band.
-        values = stack.transpose(3, 4, 0, 2, 1, 5).reshape(*stack.shape[3:5], -1)
+            # From page, separate band, depth, row, column, interleaved band.
+            values = stack.transpose(3, 4, 0, 2, 1, 5).reshape(*stack.shape[3:5], -1)
         return turned(values, self._orientation)  # as Pillow turns every TIFF
 
 

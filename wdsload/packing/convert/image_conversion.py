@@ -57,7 +57,9 @@ def convert_images(
                 images[name] = SourceImage(fields[name])
     targets = _targets(images, how, events)
     moved = [images[name].size for name, target in targets.items() if target.moves(images[name])]
-    if moved and any(_follows_pixels(name, fields[name], moved) for name in fields.keys() - names):
+    # move_boxes() sees to boxes.npy, and to the annotations beside it.
+    others = fields.keys() - names - ({"boxes.npy", "json"} if "boxes.npy" in fields else set())
+    if moved and any(_follows_pixels(name, fields[name], moved) for name in others):
         events.append("coordinates")
 
     converted: dict[str, bytes] = {}

@@ -65,7 +65,7 @@ class SourceImage:
 
     def looks_like_labels(self) -> bool:
         if isinstance(self.image, TiffStack):
-            return self.image.bands == 1
+            return bool(self.image.bands == 1)
         few_values = len(self.image.getbands()) == 1 or self.image.getcolors(256)
         return self.extension != "jpg" and bool(few_values)
 
@@ -184,7 +184,7 @@ def _moved(values: NDArray[Any], target: Target) -> NDArray[Any]:
 
     def nearest(length: int, new_length: int) -> NDArray[Any]:
         places = Image.fromarray(np.arange(length, dtype=np.int32)[None])
-        return np.asarray(places.resize((new_length, 1), Image.Resampling.NEAREST))[0]
+        return np.asarray(places.resize((new_length, 1), Image.Resampling.NEAREST)).ravel()
 
     def blended(band: NDArray[Any]) -> NDArray[Any]:
         image = Image.fromarray(band.astype(np.float32))

@@ -23,9 +23,12 @@ def ffmpeg(*arguments):
 
 @cache
 def recorded(extension, source, options=""):
-    """`source` is one of ffmpeg's generators, or the bytes of a file. `-` writes to a pipe."""
+    """`source` is one of ffmpeg's generators, or the bytes of a file. `-` writes to a pipe.
+
+    Options before the word "then" are for the input.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        before, _, after = options.rpartition("|")
+        before, _, after = options.rpartition(" then ")
         if isinstance(source, bytes):
             Path(folder, "in").write_bytes(source)
         start = ["-f", "lavfi", "-i", source] if isinstance(source, str) else ["-i", f"{folder}/in"]

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from wdsload.codecs import tiff
 from wdsload.codecs.failures import damaged, unsupported, warn_once
+from wdsload.codecs.jpeg.damage import lost_data
 from wdsload.codecs.jpeg.markers import read_header
-from wdsload.codecs.jpeg.partial import decode_jpeg, lost_data
+from wdsload.codecs.jpeg.partial import decode_jpeg
 from wdsload.codecs.limits import MAX_PIXELS as MAX_PIXELS
 from wdsload.codecs.limits import check_pixels
 from wdsload.errors import SampleError, WdsloadError

@@ -213,7 +213,8 @@ from wdsload import transforms as T
 
 cv2.setNumThreads(4)
 jitter = T.ColorJitter(0.4, 0.4, 0.4, 0.1)
-op = T.Compose([jitter, T.GaussianBlur(9), T.RandAugment(5), T.RandAugment(interpolation=2)])
+warps = [T.RandAugment(3, interpolation=mode) for mode in (0, 2, 3)]
+op = T.Compose([jitter, T.GaussianBlur(9), *warps])
 before = psutil.Process().num_threads()
 for side in (96, 224, 256, 600):
     list(outcomes(op, colourful(side, side), 12))

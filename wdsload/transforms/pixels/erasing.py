@@ -25,27 +25,29 @@ class Erase(PixelStep):
 
     def __call__(self, pixels: Pixels) -> Pixels:
         # Negative values wrap round, as they do when torchvision erases bytes.
-        patch = self._patch(pixels.shape[2]).numpy().astype(np.int64).astype(np.uint8)
-        row = np.broadcast_to(patch.transpose(1, 2, 0), (patch.shape[1], self.width, len(patch)))
-        pixels[self.top : self.top + self.height, self.left : self.left + self.width] = row.copy()
+        patch = self._patch(pixels.shape[2]).astype(np.int64).astype(np.uint8)
+        pixels[self.top : self.top + self.height, self.left : self.left + self.width] = patch
         return pixels
 
     def on_floats(self, image: torch.Tensor) -> None:
         box = image[..., self.top : self.top + self.height, self.left : self.left + self.width]
-        box.copy_(self._patch(image.shape[-3]).to(image.device))
+        if self.value and len(self.value) == 1:
+            box.fill_(self.value[0])
+        else:
+            box.copy_(torch.from_numpy(self._patch(image.shape[-3]).transpose(2, 0, 1)))
 
-    def _patch(self, channels: int) -> torch.Tensor:
-        if self.value is None:  # drawn on the CPU, to be the same for every device
+    def _patch(self, channels: int) -> Pixels:
+        """H x W x C floats, or one row of them. Noise is made here, to be alike on any device."""
+        if self.value is None:
             shape = (1, 1) if self.one_colour else (self.height, self.width)
             generator = torch.Generator().manual_seed(self.seed)
-            noise = torch.randn(*shape, channels, generator=generator, device="cpu")
-            return noise.permute(2, 0, 1)
+            return torch.randn(*shape, channels, generator=generator, device="cpu").numpy()
         if len(self.value) not in (1, channels):
             raise SampleError(
                 f"RandomErasing has {len(self.value)} values, but the image has {channels} "
                 "channels. Give one value, or one for each channel."
             )
-        return torch.tensor(self.value, device="cpu").expand(channels)[:, None, None]
+        return np.full((1, self.width, channels), self.value, np.float32)
 
 
 class RandomErasing(PixelOp):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from wdsload.errors import SampleError
@@ -15,6 +16,8 @@ from wdsload.transforms.pixels.opencv import Pixels, bands, opencv
 Matrix = tuple[float, float, float, float, float, float]
 
 _BAND = 20_000  # pixels; warps wake OpenCV's threads sooner than other calls
+# From t cubed, t squared, t and 1 to the weights of the four pixels round a fraction t.
+_CUBIC = np.array([[-1, 1, -1, 1], [2, -2, 1, -1], [-1, 0, 1, 0], [0, 1, 0, 0]])
 
 
 class Sampling(NamedTuple):
@@ -37,7 +40,7 @@ class Warp(PixelStep):
             )
         fill = fill * channels if len(fill) == 1 else fill
         if interpolation == "bicubic":
-            return self._with_pillow(pixels, fill)
+            return _bicubic(pixels, self.matrix, fill)
         cv2 = opencv()
         flags = cv2.INTER_NEAREST if interpolation == "nearest" else cv2.INTER_LINEAR
         a, b, c, d, e, f = self.matrix
@@ -51,17 +54,46 @@ class Warp(PixelStep):
             c, f = c + b * rows, f + e * rows
         return result
 
-    def _with_pillow(self, pixels: Pixels, fill: tuple[float, ...]) -> Pixels:
-        """torchvision and timm have only Pillow's bicubic warp, and OpenCV's is another curve."""
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        image = image.transform(
-            image.size,
-            Image.Transform.AFFINE,
-            self.matrix,
-            Image.Resampling.BICUBIC,
-            fillcolor=tuple(map(int, fill)),
-        )
-        return np.array(image).reshape(pixels.shape)
+
+def _bicubic(pixels: Pixels, matrix: Matrix, fill: tuple[float, ...]) -> Pixels:
+    """With Pillow's curve, which is the one that torchvision and timm use. OpenCV's is another."""
+    a, b, c, d, e, f = matrix
+    if (a, d, e, f) == (1, 0, 1, 0):
+        return _slide_rows(pixels, b, c, fill)
+    if (a, b, c, e) == (1, 0, 0, 1):
+        return _transposed(_slide_rows(_transposed(pixels), d, f, fill))
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    affine, bicubic = Image.Transform.AFFINE, Image.Resampling.BICUBIC
+    image = image.transform(image.size, affine, matrix, bicubic, fillcolor=tuple(map(int, fill)))
+    return np.array(image).reshape(pixels.shape)
+
+
+def _slide_rows(pixels: Pixels, slope: float, offset: float, fill: tuple[float, ...]) -> Pixels:
+    """A shear or shift needs four taps a pixel, where Pillow takes sixteen."""
+    cv2, (height, width, channels) = opencv(), pixels.shape
+    slides = (slope * (np.arange(height) + 0.5) + offset).clip(-width, width)
+    whole = np.floor(slides).astype(np.intp)
+    border = int(np.abs(whole).max()) + 2
+    padded = cv2.copyMakeBorder(pixels, 0, 0, border, border, cv2.BORDER_REPLICATE)
+    windows = sliding_window_view(padded.reshape(height, -1), (width + 3) * channels, axis=1)
+    values = windows[np.arange(height), (border + whole - 1) * channels].astype(np.float32)
+    weights = (np.vander(slides - whole, 4) @ _CUBIC).astype(np.float32)
+    taps = sliding_window_view(values, width * channels, axis=1)[:, ::channels]
+    mixed = np.einsum("yt,ytx->yx", weights, taps)
+    mixed = mixed.clip(0, 255, out=mixed).astype(np.uint8).reshape(pixels.shape)
+
+    centres = np.arange(width, dtype=np.float32) + 0.5
+    lowest = -slides[:, None].astype(np.float32)
+    is_inside = (centres >= lowest) & (centres < lowest + width)
+    result = np.tile(np.full((width, channels), fill, np.uint8), (height, 1, 1))
+    cv2.copyTo(mixed, is_inside.view(np.uint8), result)
+    return result
+
+
+def _transposed(pixels: Pixels) -> Pixels:
+    height, width, channels = pixels.shape
+    result: Pixels = opencv().transpose(pixels).reshape(width, height, channels)
+    return result
 
 
 def shear(across: float, down: float) -> Matrix:

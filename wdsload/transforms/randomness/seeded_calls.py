@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ _TRACED_AT_FIRST = 4  # calls
 _TRACED_AT_MOST = 64  # a trainer that draws all the time would keep an innocent stage traced
 _CHECKED_AT_FIRST = 64
 _CHECKED_LATER = 97  # one call in so many
+
+_push_mode = torch._C._push_on_torch_function_stack
+_pop_mode = torch._C._pop_torch_function_stack
 
 _REMEDY = "Pass num_workers=N or threads=0 to the Loader, where that generator is seeded"
 
@@ -29,7 +33,7 @@ class SeededCalls:
         self._warnings = [stage]  # popping it is atomic, so that one thread warns
 
     def __call__(self, seed: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if threading.current_thread() is threading.main_thread():
+        if threading.get_ident() == threading.main_thread().ident:
             # The trainer's thread, or a worker's: nothing else draws meanwhile.
             generator = torch.default_generator
             state = generator.get_state()
@@ -40,12 +44,15 @@ class SeededCalls:
                 generator.set_state(state)
         if self._sets_torch_seed:
             return function(*args, **kwargs)
-        calls = self._calls
-        with OwnGenerator(seed) as mode:
+        calls, mode = self._calls, OwnGenerator(seed)
+        _push_mode(mode)  # `with mode` costs more than a small function
+        try:
             if self._suspected or calls < _CHECKED_AT_FIRST or not calls % _CHECKED_LATER:
-                return self._watched(mode, lambda: function(*args, **kwargs))
+                return self._watched(mode, partial(function, *args, **kwargs))
             self._calls = calls + 1
             return function(*args, **kwargs)
+        finally:
+            _pop_mode()
 
     def _watched(self, mode: OwnGenerator, call: Callable[[], Any]) -> Any:
         def leave_torch_alone() -> None:

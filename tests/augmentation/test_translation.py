@@ -159,6 +159,15 @@ def test_a_recipe_gives_what_torchvision_gives(one_png, name, decode):
     torch.testing.assert_close(batch[1], theirs, rtol=0, atol=bound)
 
 
+def test_on_a_field_of_floats_colour_transforms_run_as_they_are(one_png):
+    recipe = v2.Compose(
+        [v2.CenterCrop(30), v2.RandomApply([v2.GaussianBlur(5, 1)], 1), v2.Normalize(MEAN, STD)]
+    )
+    batch, foreign = loaded(one_png, recipe, decode="torchrgb")
+    assert foreign == {"GaussianBlur"}
+    torch.testing.assert_close(batch[0], recipe(v1.ToTensor()(PICTURE)))
+
+
 @pytest.mark.parametrize("function", [pil_only, pil_with_no_sign, bytes_only])
 def test_with_nothing_to_say_which_type_a_function_gets_the_one_it_takes(one_png, function):
     image = v2.functional.pil_to_tensor(PICTURE)

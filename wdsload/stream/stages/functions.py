@@ -137,6 +137,3 @@ class GeneratorStage:
     """From compose(): any number in, any number out."""
 
     function: Callable[[Iterator[Any]], Iterable[Any]]
-
-
-Compose = GeneratorStage

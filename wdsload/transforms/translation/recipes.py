@@ -71,6 +71,8 @@ class _Translator:
             done.append(self._container(op, after))
         else:
             done.append(op)
+            if isinstance(op, PixelOp) and not is_ours:
+                op.original = Foreign(transform, None)
             if isinstance(op, Normalize):
                 self._form, self._values = "tensor", "floats"
 

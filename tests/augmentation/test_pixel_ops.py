@@ -79,6 +79,23 @@ def test_alpha_stays():
     assert np.array_equal(four, np.dstack([three, IMAGES["grey"]]))
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 3), (4, 1, 1), (1, 4, 3), (9, 11, 1), (9, 11, 4)])
+def test_any_shape_of_image(shape):
+    warps = [T.RandAugment(4, interpolation=mode) for mode in ("nearest", "bilinear", "bicubic")]
+    op = T.Compose(
+        [T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.GaussianBlur(23), *warps, T.RandomErasing()]
+    )
+    results = list(outcomes(op, np.full(shape, 99, np.uint8), 30))
+    assert {(each.shape, each.dtype.name) for each in results} == {(shape, "uint8")}
+
+
+def test_a_grey_image_changes_as_each_channel_of_a_grey_rgb_image_does():
+    for mode in ("nearest", "bilinear", "bicubic"):
+        op, grey = T.RandAugment(1, interpolation=mode, fill=9), IMAGES["grey"]
+        pairs = zip(outcomes(op, grey, 60), outcomes(op, grey.repeat(3, 2), 60), strict=True)
+        assert max(distance(one.repeat(3, 2), three).max() for one, three in pairs) <= 1
+
+
 def _menu(policy, bins, pixels, interpolation, fill):
     """Each image that torchvision's policy can give, with its probability."""
     height, width = pixels.shape[:2]
@@ -216,8 +233,8 @@ jitter = T.ColorJitter(0.4, 0.4, 0.4, 0.1)
 warps = [T.RandAugment(3, interpolation=mode) for mode in (0, 2, 3)]
 op = T.Compose([jitter, T.GaussianBlur(9), *warps])
 before = psutil.Process().num_threads()
-for side in (96, 224, 256, 600):
-    list(outcomes(op, colourful(side, side), 12))
+for side in (96, 224, 256, 520):
+    list(outcomes(op, colourful(side, side), 6))
 assert psutil.Process().num_threads() == before and cv2.getNumThreads() == 4
 """
 

@@ -1,5 +1,7 @@
 """Recipes of torchvision and timm, given to transform() as they are."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -266,3 +268,11 @@ def test_what_would_leave_masks_behind_is_refused(annotated, op):
 def test_what_is_no_op_is_refused(one_png, op):
     with pytest.raises(UsageError, match="takes ops and functions"):
         Dataset(one_png).transform("png", op)
+
+
+def test_a_translated_recipe_can_be_sent_to_spawned_workers(one_png):
+    timm = create_transform(24, True, auto_augment="rand-m9-p1", re_prob=1, re_mode="pixel")
+    ops = v2.ColorJitter(0.4, hue=0.1), v2.AutoAugment(), v1.RandomInvert(), pil_only, timm
+    dataset = Dataset(one_png).subset(indices=range(4)).transform("png", *ops).to_tuple("png")
+    sent = pickle.loads(pickle.dumps(dataset))
+    torch.testing.assert_close(list(sent), list(dataset))

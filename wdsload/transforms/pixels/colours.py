@@ -125,13 +125,13 @@ class Hue(ColourStep):
 
 
 @dataclass(slots=True)
-class Table(ColourStep):
+class LookupTable(ColourStep):
     """Gives each of the 256 levels a new value."""
 
     values: NDArray[np.uint8]
 
     def followed_by(self, other: PixelStep) -> PixelStep | None:
-        return Table(other.values[self.values]) if type(other) is Table else None
+        return LookupTable(other.values[self.values]) if type(other) is LookupTable else None
 
     def change(self, pixels: Pixels) -> None:
         _look_up(pixels, self.values)
@@ -143,23 +143,23 @@ def _look_up(pixels: Pixels, table: Pixels) -> None:
         opencv().LUT(band, table, band)
 
 
-def _table(values: Pixels) -> Table:
-    return Table(values.astype(np.uint8))
+def _table(values: Pixels) -> LookupTable:
+    return LookupTable(values.astype(np.uint8))
 
 
-def solarize(threshold: float) -> Table:
+def solarize(threshold: float) -> LookupTable:
     return _table(np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS))
 
 
-def invert() -> Table:
+def invert() -> LookupTable:
     return solarize(0)
 
 
-def posterize(bits: int) -> Table:
+def posterize(bits: int) -> LookupTable:
     return _table(_LEVELS & (0xFF00 >> min(8, max(0, bits))))
 
 
-def lighten_shadows(amount: int) -> Table:
+def lighten_shadows(amount: int) -> LookupTable:
     return _table(np.where(_LEVELS < 128, np.minimum(255, _LEVELS + amount), _LEVELS))
 
 

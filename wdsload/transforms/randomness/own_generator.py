@@ -83,7 +83,7 @@ def _filled(
     return fill(*map(int, limits), generator=generator).requires_grad_(needs_grad)
 
 
-class _InOperators(TorchDispatchMode):
+class _InOperators(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Far slower than a function mode, but it sees the operators that a function is made of."""
 
     def __init__(self, generator: torch.Generator) -> None:

@@ -11,6 +11,7 @@ from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.containers import Compose
 from wdsload.transforms.normalize import Normalize, ToFloats
 from wdsload.transforms.op import ContainerOp, ForeignOp, GeometricOp, Op, PixelOp
+from wdsload.transforms.pixels.opencv import opencv
 from wdsload.transforms.translation import kinds
 from wdsload.transforms.translation.equals import equal_of
 from wdsload.transforms.translation.foreign import Foreign, Form, seems_to_need_pil
@@ -63,7 +64,12 @@ class _Translator:
                 done.append(AsTensor([]))
         elif isinstance(last, ToFloats) and last.only_converts and type(op) is Normalize:
             done[-1] = last.then(op)
-        elif isinstance(last, ToFloats) and last.only_converts and _may_go_first(transform, op):
+        elif (
+            op
+            and isinstance(last, ToFloats)
+            and last.only_converts
+            and _may_go_first(transform, op)
+        ):
             done.insert(-1, op)
         elif op is None or not (is_ours or self._can_run(op)):
             done.append(self._foreign(transform, last, after))
@@ -71,8 +77,10 @@ class _Translator:
             done.append(self._container(op, after))
         else:
             done.append(op)
-            if isinstance(op, PixelOp) and not is_ours:
+            if isinstance(op, PixelOp) and not is_ours and self._values == "bytes":
                 op.original = Foreign(transform, None)
+            if isinstance(op, PixelOp) and not op.takes_floats:
+                opencv()  # its import changes sys.path, which is unsafe on a loader's thread
             if isinstance(op, Normalize):
                 self._form, self._values = "tensor", "floats"
 
@@ -130,7 +138,7 @@ class _Translator:
         return op
 
 
-def _may_go_first(transform: Any, op: Op | None) -> bool:
+def _may_go_first(transform: Any, op: Op) -> bool:
     """Whether it gives the same, but for rounding, before bytes become floats as after."""
     if not isinstance(op, GeometricOp) or kind_of(transform) not in _LINEAR:
         return False

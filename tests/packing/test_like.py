@@ -1,11 +1,12 @@
 """Datasets that follow another: `like`, and views made real."""
 
+import json
 import random
 
 import pytest
 
-from tests.packing.files import index, samples, tree, wds_pack
-from wdsload import WdsloadError, pack
+from tests.packing.files import classes, index, samples, tree, wds_pack
+from wdsload import Dataset, WdsloadError, pack
 from wdsload.packing import listing
 
 
@@ -71,3 +72,20 @@ def test_a_map_function_must_keep_the_keys(data, out):
 def test_the_dataset_that_is_followed_is_never_replaced(data):
     with pytest.raises(WdsloadError, match="never changed"):
         pack(texts(samples(data)), data, like=data, overwrite=True)
+
+
+def test_a_view_is_made_real(data, out, tmp_path):
+    stored = samples(data)
+    rows = "".join(f"{key},about {key},{n}.5\n" for n, key in enumerate(stored))
+    table = tree(tmp_path, {"t.csv": f"key,Caption,score\n{rows}"}) / "t.csv"
+    Dataset(data).join(table).where(lambda c: c["cls"] == 1).save(tmp_path / "view")
+    assert wds_pack(tmp_path / "view", out).exit_code == 0
+    assert samples(out) == {
+        key: fields
+        | {"caption.txt": f"about {key}".encode(), "score.json": json.dumps(n + 0.5).encode()}
+        for n, (key, fields) in enumerate(stored.items())
+        if key.startswith("dog")
+    }
+    assert classes(out) == ["cat", "dog"]
+    pack(out, tmp_path / "again", like=tmp_path / "view")
+    assert list(samples(tmp_path / "again")) == [key for key in stored if key.startswith("dog")]

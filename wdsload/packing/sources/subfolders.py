@@ -2,11 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
 
 from wdsload.errors import UsageError
-from wdsload.packing.sources.names import is_document, is_paper, split_extension
+from wdsload.packing.sources.names import is_document, is_junk, is_paper, split_extension
 from wdsload.packing.sources.walking import list_folder, survey
 from wdsload.tables import names_a_file
 
@@ -70,7 +71,7 @@ def find_subfolders(root: str, top: str, layout: str) -> Subfolders:
         raise UsageError(f"{top} has no class folders. Leave out --layout classes.")
     if layout != "auto":
         return Subfolders(folders, layout == "classes", layout == "stems")
-    held = {name: survey(os.path.join(top, name)) for name in folders[: 10 * _FEW]}
+    held = {name: survey(os.path.join(top, name)) for name in folders[: _FEW + 1]}
     labelled = any(name.endswith(".cls") for names in held.values() for name in names)
     if labelled:  # as `wdsload extract` leaves them
         return Subfolders(folders, False, True)
@@ -84,7 +85,7 @@ def find_subfolders(root: str, top: str, layout: str) -> Subfolders:
         return Subfolders(folders, False)
 
     _refuse_fields(root, top, held)
-    papers = [name for name, names in held.items() if names and all(map(is_document, names))]
+    papers = [name for name in folders if _holds_only_documents(os.path.join(top, name))]
     data = (file for name, names in held.items() if name not in papers for file in names)
     if any(map(names_a_file, data)) and (
         len(papers) <= len(folders) / 2 or len(papers) == len(folders) - 1
@@ -106,6 +107,18 @@ def find_subfolders(root: str, top: str, layout: str) -> Subfolders:
         )
     _refuse_samples(top, {name: held[name] for name in folders[:_FEW] if name in held})
     return Subfolders(folders, True)
+
+
+def _holds_only_documents(folder: str) -> bool:
+    # There may be thousands of classes, and the first file of each nearly always settles it.
+    with suppress(OSError), os.scandir(folder) as entries:
+        if any(
+            names_a_file(e.name) and not is_document(e.name) and not is_junk(e.name)
+            for e in entries
+        ):
+            return False
+    names = survey(folder)
+    return bool(names) and all(map(is_document, names))
 
 
 def _stems(names: list[str]) -> set[str]:

@@ -47,6 +47,23 @@ def test_gcs_reads_name_the_generation_and_ask_nothing_else(web):
     assert [parse_qs(address.query).get("generation") for address in addresses] == [None, ["77"]]
 
 
+def test_gcs_reads_carry_the_login_and_the_paying_project(web):
+    from google.auth.credentials import Credentials
+
+    class Login(Credentials):
+        def refresh(self, request):
+            self.token = "made-up"
+
+    web.intercept = lambda request: (200, {"x-goog-generation": 7}, b"ab")
+    login = {"token": Login(), "requester_pays": True, "project": "mine"}
+    assert Storage({"endpoint_url": web.url, **login}).read_all("gs://b/a") == b"ab"
+    ((_, path, headers),) = web.requests
+    assert "userProject=mine" in path
+    assert {name.lower(): text for name, text in headers.items()}[
+        "authorization"
+    ] == "Bearer made-up"
+
+
 def test_gcs_inflates_a_gzip_encoded_object_and_ignores_the_range(web, tmp_path):
     data = b"0123456789" * 100
     stored = {"size": len(gzip.compress(data)), "generation": "7", "contentEncoding": "gzip"}

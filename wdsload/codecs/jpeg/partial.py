@@ -7,7 +7,6 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from wdsload.codecs.jpeg.damage import UNUSED_DATA
-from wdsload.codecs.jpeg.damage import lost_data as lost_data
 from wdsload.codecs.jpeg.markers import JpegHeader
 from wdsload.codecs.jpeg.restarts import Box, cut_tiles
 

@@ -14,8 +14,9 @@ def stored(dataset):
     return {name: x.permute(1, 2, 0).numpy() for name, x in first(dataset.decode("stored")).items()}
 
 
-def exif(turn):
+def exif(turn, order=">"):
     tags = Image.Exif()
+    tags.endian = order
     tags[0x0112] = turn
     return tags
 
@@ -101,6 +102,9 @@ def test_further_pictures_of_a_jpeg_are_noted(store):
 PNG = saved(photo(), "PNG")
 TURNED = {
     "avif": lambda: saved(photo(), "AVIF", exif=exif(6)),
+    "big-endian jpeg": lambda: saved(photo(), "JPEG", exif=exif(6, ">")),
+    "little-endian jpeg": lambda: saved(photo(), "JPEG", exif=exif(6, "<")),
+    "xmp": lambda: saved(photo(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>'),
     "tiff": lambda: saved(photo(), "TIFF", exif=exif(6)),
     "late exif": lambda: PNG[:-12] + chunk(b"eXIf", exif(6).tobytes()[6:]) + PNG[-12:],
     "deep": lambda: png16(noise(32, 48, 3, dtype="u2"), chunk(b"eXIf", exif(6).tobytes()[6:])),

@@ -4,6 +4,7 @@
 """
 
 import io
+import re
 import struct
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -16,8 +17,7 @@ from wdsload.codecs.failures import damaged, unsupported, warn_once
 from wdsload.codecs.jpeg.damage import lost_data
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg
-from wdsload.codecs.limits import MAX_PIXELS as MAX_PIXELS
-from wdsload.codecs.limits import check_pixels
+from wdsload.codecs.limits import MAX_PIXELS, check_pixels
 from wdsload.errors import SampleError, WdsloadError
 
 if TYPE_CHECKING:
@@ -26,7 +26,13 @@ if TYPE_CHECKING:
 ORIENTATION_TAG = 0x0112
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 _PNG_TAIL = 1 << 14  # some programs write EXIF after the pixels
-_SIGNS_OF_ORIENTATION = (b"Exif", b"eXIf", b"type exif", b"tiff:Orientation", b"com.adobe.xmp")
+_PNG_EXIF_PLACES = (b"eXIf", b"type exif", b"com.adobe.xmp")
+_JPEG_METADATA, _JPEG_SCAN = 0xE1, 0xDA
+_NOT_UPRIGHT = {  # the orientation tag with a value other than 1, in EXIF's two byte orders
+    b"MM": re.compile(rb"\x01\x12\0[\x03\x04]\0\0\0\x01(?!\0\x01)"),
+    b"II": re.compile(rb"\x12\x01[\x03\x04]\0\x01\0\0\0(?!\x01)"),
+}
+_XMP_NOT_UPRIGHT = re.compile(rb"tiff:Orientation\W+[2-8]")
 _SIGNS_OF_NO_SUPPORT = ("support", "not available", "unknown raw mode", "unimplemented")
 _CONVERT = "Convert it to PNG or JPEG, and pack again."
 
@@ -250,15 +256,28 @@ def _for_torch(values: NDArray[Any]) -> NDArray[Any]:
 def orientation(data: bytes) -> int:
     """The EXIF orientation, 1 to 8. 1, which is upright, if there is no readable tag."""
     # Packing asks this of every image, and opening one takes longer than copying it.
-    head, is_late = data, False
-    if header := read_header(data):
-        head = data[: header.scan_offset]
+    is_late = False
+    if data.startswith(b"\xff\xd8"):
+        if not _jpeg_may_be_turned(data):
+            return 1
     elif data.startswith(b"\x89PNG"):
         head, is_late = data[: data.find(b"IDAT")], b"eXIf" in data[-_PNG_TAIL:]
-    if head is data or is_late or any(map(head.__contains__, _SIGNS_OF_ORIENTATION)):
-        with suppress(SampleError):
-            return orientation_of(open_image(data, load=is_late))
+        if not (is_late or any(map(head.__contains__, _PNG_EXIF_PLACES))):
+            return 1
+    with suppress(SampleError):
+        return orientation_of(open_image(data, load=is_late))
     return 1
+
+
+def _jpeg_may_be_turned(data: bytes) -> bool:
+    at = 2
+    while at + 4 < len(data) and data[at] == 0xFF and data[at + 1] != _JPEG_SCAN:
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        sign = _NOT_UPRIGHT.get(data[at + 10 : at + 12], _XMP_NOT_UPRIGHT)
+        if data[at + 1] == _JPEG_METADATA and sign.search(data, at, end):
+            return True
+        at = at + 1 if data[at + 1] == 0xFF else end
+    return False
 
 
 def orientation_of(image: "Image") -> int:

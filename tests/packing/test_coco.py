@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.packing.files import classes, encoded, samples, tree
+from tests.packing.files import classes, encoded, opened, samples, tree
 from wdsload import WdsloadError, pack
 
 CATEGORIES = [{"id": 18, "name": "dog"}, {"id": 1, "name": "person"}]
@@ -89,3 +89,33 @@ def test_images_elsewhere(src, out, tmp_path):
     with pytest.raises(WdsloadError, match="--root"):
         pack(path, out)
     assert pack(path, out, root=tmp_path / "elsewhere").samples == 2
+
+
+def white_patch(data):
+    return opened(data).convert("L").point(lambda value: 255 * (value > 127)).getbbox()
+
+
+def test_annotations_shrink_with_the_image_when_resharding_too(src, out, tmp_path):
+    pack(coco(src), tmp_path / "full")
+    pack(tmp_path / "full", out, shorter_side=20)
+    sample = samples(out)["1"]
+    assert tuple(array(sample["boxes.npy"])[0]) == white_patch(sample["jpg"]) == (4, 2, 20, 10)
+    entry = json.loads(sample["json"])
+    first = entry["annotations"][0]
+    assert (entry["width"], first["bbox"], first["area"]) == (40, [4, 2, 16, 8], 128)
+    assert first["segmentation"] == [[4, 2, 20, 2, 20, 10]]
+    assert first["keypoints"] == [5, 3, 2, 0, 0, 0]
+
+
+@pytest.mark.parametrize("turn", [3, 5, 6, 7, 8])
+def test_boxes_turn_with_the_image_or_are_refused(src, out, turn):
+    path, exif = coco(src), Image.Exif()
+    exif[0x0112] = turn
+    tree(src, {"train2017/1.jpg": photo(exif=exif)})
+    if turn == 3:
+        with pytest.raises(WdsloadError, match="whether its boxes were drawn"):
+            pack(path, out, upright=True)
+    else:
+        pack(path, out, upright=True)
+        sample = samples(out)["1"]
+        assert tuple(array(sample["boxes.npy"])[0]) == white_patch(sample["jpg"])

@@ -113,3 +113,6 @@ class RecordingStorage(Storage):
     def read(self, url, start, stop, **options):
         self.reads.append((url, start, stop))
         return super().read(url, start, stop, **options)
+
+    def read_ranges(self, url, ranges, **options):
+        return [self.read(url, *each, **options) for each in ranges]

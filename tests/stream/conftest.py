@@ -26,14 +26,14 @@ def photos(tmp_path_factory):
 @pytest.fixture
 def reads(monkeypatch):
     """(url, start, stop) of each read of a shard."""
-    from wdsload.storage import Storage
+    from wdsload.storage.local import LocalFiles
 
-    log, read = [], Storage.read
+    log, read_ranges = [], LocalFiles.read_ranges
 
-    def logged(self, url, start, stop, **options):
+    def logged(self, url, ranges, size):
         if url.endswith(".tar"):
-            log.append((url, start, stop))
-        return read(self, url, start, stop, **options)
+            log.extend((url, *each) for each in ranges)
+        return read_ranges(self, url, ranges, size)
 
-    monkeypatch.setattr(Storage, "read", logged)
+    monkeypatch.setattr(LocalFiles, "read_ranges", logged)
     return log

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ class _Memory(Storage):
     def read(self, url: str, start: int, stop: int, **_: Any) -> bytes:
         assert 0 <= start <= stop <= len(self._files[url]), "a read outside the file"
         return self._files[url][start:stop]
+
+    def read_ranges(self, url: str, ranges: Iterable[tuple[int, int]], **_: Any) -> list[bytes]:
+        return [self.read(url, *each) for each in ranges]
 
 
 def _make() -> tuple[bytes, bytes, bytes]:

@@ -1,6 +1,6 @@
 """Cuts the members that a sidecar locates out of one range of a shard, a column at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wdsload.format.sidecar import Page, as_words, header_sums
 from wdsload.format.tar.header import BLOCK
 
-ReadRange = Callable[[int, int], bytes]
+ReadRanges = Callable[[Iterable[tuple[int, int]]], list[bytes]]
 
 
 class ChosenMembers(NamedTuple):
@@ -53,7 +53,7 @@ def only_fields(chosen: ChosenMembers, wanted: Callable[[str], bool]) -> ChosenM
 
 
 def read_members(
-    read: ReadRange, chosen: ChosenMembers, alone_from: int, limit: int, longest_gap: int
+    read: ReadRanges, chosen: ChosenMembers, alone_from: int, limit: int, longest_gap: int
 ) -> tuple[list[bytes], NDArray[np.uint64]]:
     """Each member's data and header sum, with one read for each run of neighbours.
 
@@ -71,11 +71,11 @@ def read_members(
     run_starts = offsets[firsts] - BLOCK
     run_stops = ends[firsts + counts - 1]
     run_stops[:-1] += -run_stops[:-1] % BLOCK  # so that headers stay aligned when runs are joined
-    data = b"".join(map(read, run_starts.tolist(), run_stops.tolist()))
+    data = b"".join(read(zip(run_starts.tolist(), run_stops.tolist(), strict=True)))
 
     shifts = np.repeat(run_stops - np.cumsum(run_stops - run_starts), counts)
     starts, stops = offsets - shifts, ends - shifts
     values = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
     for member in np.flatnonzero(large & (sizes <= limit)).tolist():
-        values[member] = read(int(offsets[member]), int(offsets[member] + sizes[member]))
+        (values[member],) = read([(int(offsets[member]), int(offsets[member] + sizes[member]))])
     return values, header_sums(as_words(data).take(starts // BLOCK - 1, axis=0))

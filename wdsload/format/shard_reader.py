@@ -4,6 +4,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,12 +86,9 @@ class ShardReader:
         if not len(rows):
             return []
         _check_rows(shard, int(rows[0]), int(rows[-1]))
-
-        def read_range(start: int, stop: int) -> bytes:
-            return self.storage.read(
-                shard.url, start, stop, size=shard.size, digest=shard.digest, cancel=cancel
-            )
-
+        read = partial(
+            self.storage.read_ranges, shard.url, size=shard.size, digest=shard.digest, cancel=cancel
+        )
         limit = self.max_member_size
         local = is_local(shard.url)
         alone_from = _READ_ALONE if local else limit + 1
@@ -100,7 +98,7 @@ class ShardReader:
             chosen = self._select(shard, rows, cancel)
             if self._wanted is not None:
                 chosen = only_fields(chosen, self._wanted.__getitem__)
-            values, header_sums = read_members(read_range, chosen, alone_from, limit, gap)
+            values, header_sums = read_members(read, chosen, alone_from, limit, gap)
         except DamageError as error:
             return [error.with_traceback(None)] * len(rows)
 

@@ -31,7 +31,7 @@ def open_view(source: Any, storage: Storage, max_member_size: int = MAX_MEMBER_S
     """A saved view, or else all of the dataset that `source` names."""
     named = _listed(source)
     try:
-        return View(named, open_catalog(named, storage), storage)
+        return View(named, open_catalog(named, storage, lazy_sizes=True), storage)
     except ViewFound as found:
         if len(expand(named, storage)) > 1:
             raise UsageError(

@@ -4,7 +4,7 @@ An item is one emission of one sample: `(pass * samples + sample) * echo + copy`
 depend on the layout, so it also seeds that emission's random draws.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
@@ -32,6 +32,14 @@ class Population:
     starts: Ints  # each shard's first sample, then the total
     sample_bytes: Ints  # each shard's mean sample size
     echo: int = 1
+    # Set only if `sample_bytes` are estimates: the true values for the shards with these numbers.
+    measure: Callable[[Ints], Ints] | None = None
+
+    @property
+    def measured(self) -> "Population":
+        if self.measure is None:
+            return self
+        return Population(self.starts, self.measure(np.arange(len(self.sample_bytes))), self.echo)
 
     @property
     def samples(self) -> int:
@@ -52,7 +60,8 @@ class Population:
         return np.searchsorted(self.starts, samples, side="right") - 1
 
     def bytes_of(self, items: Ints) -> Ints:
-        return self.sample_bytes[self.shard_of(self.sample_of(items))]
+        shards = self.shard_of(self.sample_of(items))
+        return self.measure(shards) if self.measure else self.sample_bytes[shards]
 
 
 class Passes:

@@ -7,7 +7,7 @@ computes the same plan by itself.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -140,7 +140,9 @@ class Planner:
             return 2 * int(expected.astype(np.int64).sum()) >= drawn * _SAMPLE_WEIGHT
         if (self.epoch_size or 0) * share <= population.samples * population.echo:
             return False
-        return population.samples == 1 or population.bytes <= room
+        source = replace(source, population=population.measured)
+        room = source.buffer_bytes or _RESIDENT_BYTES
+        return population.samples == 1 or source.population.bytes <= room
 
     def _stride(self, total: int, layout: Layout) -> int:
         if self.sources[0].draws:  # its counts hold for a whole pass, so epochs keep to passes
@@ -190,7 +192,7 @@ class Planner:
             weigh = partial(np.full_like, fill_value=_SAMPLE_WEIGHT)
         else:
             capacity, mean_weight = max(source.buffer_bytes for source in sources), mean_bytes
-            weigh = _BytesOf(populations)
+            weigh = populations[0].bytes_of if len(sources) == 1 else _BytesOf(populations)
         return Buffer(capacity_with_echo(capacity, echo), weigh, mean_weight, head_start)
 
 

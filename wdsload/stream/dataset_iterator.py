@@ -58,7 +58,7 @@ class DatasetIterator(Iterator[Any]):
         return states.dump(self._facts, self._part.position.after(self._steps * self._workers))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        position = states.load(self._facts, state)
+        position = states.load(self._pipeline.reader.recipe, state)
         layout = self._pipeline.reader.layout(self._place.world_size, self._workers)
         if self._values or any(leg.layout != layout for leg in position.legs):
             raise UsageError(

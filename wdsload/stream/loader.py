@@ -152,7 +152,7 @@ class Loader:
             if recipe.sources[0].cursor or self._recipe.sources[0].cursor:
                 self._change_recipe(recipe)
         else:
-            self._loaded = states.load(self._facts, state)
+            self._loaded = states.load(self._recipe, state)
         self._move_to(self._loaded)
 
     def stats(self) -> dict[str, Any]:

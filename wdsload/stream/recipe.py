@@ -107,7 +107,20 @@ class Source:
     @cached_property
     def population(self) -> Population:
         """The samples that are selected, which are those that the plan numbers."""
-        return Population(self.view.selection.starts, self.stored.sample_bytes, self.echo)
+        measure = self._true_sample_bytes if self.catalog.measure else None
+        return Population(self.view.selection.starts, self.stored.sample_bytes, self.echo, measure)
+
+    def _true_sample_bytes(self, shards: Ints) -> Ints:
+        assert self.catalog.counts is not None
+        counts = np.maximum(1, self.catalog.counts[shards])
+        return np.maximum(1, self.catalog.true_sizes(shards) // counts)
+
+    def measured(self) -> "Source":
+        """With every shard's true size, where some were estimated. A mix's plan needs them all."""
+        if self.catalog.measure is None:
+            return self
+        catalog = replace(self.catalog, sizes=self.catalog.true_sizes(), measure=None)
+        return replace(self, view=replace(self.view, catalog=catalog))
 
     def stored_numbers(self, samples: Ints) -> Ints:
         """Where samples of the population stand among all that are stored."""

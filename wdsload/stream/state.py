@@ -10,6 +10,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.errors import UsageError
+from wdsload.format import Catalog
 from wdsload.plan import PLAN_VERSION
 from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.schedule import Layout
@@ -43,7 +44,6 @@ def facts_of(recipe: Recipe) -> dict[str, Any]:
 def source_facts(source: Source) -> dict[str, Any]:
     catalog, view, shuffle = source.catalog, source.view, source.shuffle
     counted = catalog.counts is not None
-    order = b"%d%d" % (catalog.shuffled, catalog.seekable) + catalog.sizes.astype("<i8").tobytes()
     grouping = None
     if source.grouping and (groups := source.groups):  # the plan sees groups, and shuffles none
         counts = xxh3_64_hexdigest(groups.blocks.counts.astype("<i8").tobytes())
@@ -53,7 +53,7 @@ def source_facts(source: Source) -> dict[str, Any]:
     return {
         "samples": source.spec.population.samples if counted else None,
         "shards": len(catalog.shards),
-        "data": xxh3_64_hexdigest(catalog.fingerprint.encode() + (order if counted else b"")),
+        "data": _data_fact(catalog, with_sizes=catalog.measure is None),
         "subset": None if view.kept is None else view.kept.digest,
         "seed": source.seed,
         "shuffle": shuffle and f"{shuffle.amount} {'samples' if shuffle.in_samples else 'bytes'}",
@@ -62,6 +62,15 @@ def source_facts(source: Source) -> dict[str, Any]:
         "join": ", ".join(joins) or None,
         "sample weights": source.weights and source.weights.digest,
     }
+
+
+def _data_fact(catalog: Catalog, with_sizes: bool) -> str:
+    """Sizes that would take a request each are left out, so a state may have either form."""
+    text = catalog.fingerprint.encode()
+    if catalog.counts is not None:
+        text += b"%d%d" % (catalog.shuffled, catalog.seekable)
+        text += catalog.true_sizes().astype("<i8").tobytes() if with_sizes else b""
+    return xxh3_64_hexdigest(text)
 
 
 def _joined(values: list[Any]) -> Any:
@@ -78,9 +87,13 @@ def dump(facts: Mapping[str, Any], position: Position) -> dict[str, Any]:
     return state | dump_position(position)
 
 
-def load(facts: Mapping[str, Any], state: Any) -> Position:
+def load(recipe: Recipe, state: Any) -> Position:
+    facts, catalog = facts_of(recipe), recipe.sources[0].catalog
     with checked(state):
         position = load_position(state)
+        if len(recipe.sources) == 1 and state["dataset"].get("data") != facts["data"]:
+            other_form = _data_fact(catalog, with_sizes=catalog.measure is not None)
+            facts |= {"data": other_form} if state["dataset"].get("data") == other_form else {}
         compare(state["dataset"], facts)
         return position
 

@@ -71,7 +71,7 @@ def resume_mix(recipe: Recipe, state: Any, layout: Layout) -> tuple[Recipe, Posi
     with states.checked(state):
         saved = state.get("mix") or _from_release(recipe, state["dataset"])
         if saved is None:
-            return recipe, states.load(states.facts_of(recipe), state)
+            return recipe, states.load(recipe, state)
         facts, own = states.facts_of(recipe), states.source_facts(sources[0])
         names = {*facts, *state["dataset"]} - {*own, *_MAY_CHANGE}
         states.compare(

@@ -56,7 +56,7 @@ def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:
     total = sum(source.weight for source in recipe.sources)
     return [
         replace(s, stages=s.stages + recipe.sample_stages, weight=share * s.weight / total)
-        for s in recipe.sources
+        for s in map(Source.measured, recipe.sources)
     ]
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -11,16 +12,10 @@ from torchvision.transforms import v2
 
 import wdsload
 from tools.bench import data
-from tools.bench.harness import Row, Setup, at_most
+from tools.bench.harness import Row, Setup, Target, at_most
 from wdsload import transforms as T
 
-# A small size makes most photos shrink enough to be scaled in the DCT, where that is allowed.
-_SIZES = {"resize 256, crop 224": (256, 224), "resize 64, crop 56": (64, 56)}
-_PATHS = {
-    "kernel": ("auto", False),
-    "simplejpeg, exact": ("off", True),
-    "simplejpeg": ("off", False),
-}
+_SMALL = 32  # nearly every photo shrinks enough to be scaled in the DCT, where that is allowed
 
 
 def run(setup: Setup) -> list[Row]:
@@ -28,28 +23,29 @@ def run(setup: Setup) -> list[Row]:
         files = data.labelled(data.photo_files(setup))[: setup.sized(300, 6)]
         wdsload.pack(({"jpg": path.read_bytes()} for path, _ in files), folder)
 
+    def ours(switch: str, exact: bool, *ops: Any) -> list[Any]:
+        with mock.patch.dict(os.environ, WDSLOAD_KERNEL=switch):
+            return [sample["jpg"] for sample in dataset.transform("jpg", *ops, exact=exact)]
+
     dataset = wdsload.Dataset(setup.cached(data.photo_name(setup, "pixel-error"), pack))
     photos = [Image.open(io.BytesIO(sample["jpg"])).convert("RGB") for sample in dataset]
     rows = []
-    for case, (size, crop) in _SIZES.items():
-        for mode in v2.InterpolationMode.BILINEAR, v2.InterpolationMode.BICUBIC:
-            reference = v2.Compose([v2.Resize(size, mode), v2.CenterCrop(crop), v2.PILToTensor()])
-            expected = [reference(photo).numpy().astype(np.int16) for photo in photos]
-            for path, (switch, exact) in _PATHS.items():
-                with mock.patch.dict(os.environ, WDSLOAD_KERNEL=switch):
-                    ours = dataset.transform(
-                        "jpg", T.Resize(size, mode), T.CenterCrop(crop), exact=exact
-                    )
-                    pairs = zip(ours, expected, strict=True)
-                    errors = [np.abs(sample["jpg"].numpy() - pixels) for sample, pixels in pairs]
-                means = [error.mean() for error in errors]
-                rows.append(
-                    Row(
-                        f"Largest difference: {case}, {mode.value}, {path}",
-                        [float(max(error.max() for error in errors))],
-                        "levels",
-                        None if path == "simplejpeg" else at_most(2),
-                        f"mean {np.mean(means):.2f}; mean of the worst photo {max(means):.2f}",
-                    )
-                )
+    for mode in v2.InterpolationMode.BILINEAR, v2.InterpolationMode.BICUBIC:
+        ops = v2.Resize(256, mode), v2.CenterCrop(224)
+        expected = list(map(v2.Compose([*ops, v2.PILToTensor()]), photos))
+        for path, switch in ("kernel", "auto"), ("simplejpeg", "off"):
+            name = f"Resize 256 and crop 224, {mode.value}, {path}, exact=True, against Pillow"
+            rows.append(_row(name, ours(switch, True, *ops), expected, at_most(2)))
+        crop = T.RandomResizedCrop(_SMALL, interpolation=mode)
+        name = (
+            f"Random resized crop to {_SMALL}, {mode.value}, scaled in the DCT, against exact=True"
+        )
+        rows.append(_row(name, ours("off", False, crop), ours("off", True, crop)))
     return rows
+
+
+def _row(name: str, ours: list[Any], theirs: list[Any], target: Target | None = None) -> Row:
+    errors = [(a.short() - b).abs().numpy() for a, b in zip(ours, theirs, strict=True)]
+    means = [error.mean() for error in errors]
+    detail = f"largest; mean {np.mean(means):.2f}, and {max(means):.2f} on the worst photo"
+    return Row(name, [float(max(error.max() for error in errors))], "levels", target, detail)

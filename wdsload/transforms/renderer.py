@@ -144,7 +144,7 @@ class Renderer:
             if has_kernel and (pixels := _resized_by_kernel(source, window)) is not None:
                 return pixels
             raster = DecodedPart(raster, box, source)
-        spans = resample.smooth_spans(window, 1, self._exact)
+        spans = resample.smooth_spans(window, 1)
         source = _read(raster, [span[:2] for span in spans])
         return flipped(resample.resize(source, spans, filter), window)
 
@@ -195,7 +195,7 @@ def _reduced_by_simplejpeg(jpeg: JpegRaster, window: Window, filter: Filter) -> 
     reduction = jpeg.reduction(window.shrink()) if filter.antialias else 1
     if reduction == 1:
         return None
-    spans = resample.smooth_spans(window, reduction, exact=False)
+    spans = resample.smooth_spans(window, reduction)
     source = jpeg.read_reduced([span[:2] for span in spans], reduction)
     return None if source is None else flipped(resample.resize(source, spans, filter), window)
 

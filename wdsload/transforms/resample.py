@@ -19,7 +19,7 @@ _TORCH_RESIZES = {
     Filter("bicubic", False): _nn.upsample_bicubic2d,
 }
 _FILTER_REACH = 2  # in pixels of the coarser grid; bicubic's is the longest
-_LARGEST_SHIFT, _EXACT_SHIFT = 1 / 32, 1 / 2048  # of a source pixel
+_LARGEST_SHIFT, _LARGEST_REDUCED_SHIFT = 1 / 2048, 1 / 32  # of a source pixel
 
 
 class Span(NamedTuple):
@@ -54,8 +54,8 @@ def _smooth_span(axis: Axis, reduction: int, shift: float) -> Span:
     return Span(first, last, count, low - begin, high - begin, 1 / step, lost)
 
 
-def smooth_spans(window: Window, reduction: int, exact: bool) -> list[Span]:
-    shift = _EXACT_SHIFT if exact else _LARGEST_SHIFT
+def smooth_spans(window: Window, reduction: int) -> list[Span]:
+    shift = _LARGEST_SHIFT if reduction == 1 else _LARGEST_REDUCED_SHIFT
     return [_smooth_span(axis, reduction, shift) for axis in window.axes]
 
 

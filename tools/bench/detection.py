@@ -35,7 +35,7 @@ _MEAN_BOXES = 7  # as in COCO
 
 
 def run(setup: Setup) -> list[Row]:
-    count = min(data.photo_count(setup), setup.sized(400, 8) * cores())
+    count = min(data.photo_count(setup), setup.sized(160, 8) * cores())
     source = data.warmed(_shards(setup, count))
     names = "ours", "theirs"
     contenders = {name: Contender("tools.bench.detection:Epochs", source=source) for name in names}

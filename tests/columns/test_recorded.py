@@ -4,7 +4,6 @@ import json
 import shutil
 import tarfile
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +14,6 @@ from tests.cli.commands import run as command
 from tests.columns.data import columns_of, key, write
 from tests.images.pictures import encoded, picture
 from wdsload.errors import DamageError, UsageError, WdsloadError
-
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "columns-v1"
 
 
 def listed(values):

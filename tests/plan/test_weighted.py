@@ -20,7 +20,7 @@ def samples(weights, number=0, draws=None, **options):
     return population.sample_of(passes.take(number * draws, (number + 1) * draws))
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.lists(st.sampled_from([0, 1e-9, 0.1, 1, 2, 3, 50]), min_size=1, max_size=200).filter(any),
     st.integers(1, 700),

@@ -74,15 +74,16 @@ class ColumnFile:
     def _naming_damage(self) -> Iterator[None]:
         import pyarrow as pa
 
-        url = redact(self._attachment.url)
         remedy = "Copy it again, or delete it and run `wdsload index`."
         try:
             yield
         except NotFoundError:
+            url = redact(self._attachment.url)
             raise NotFoundError(f"{url} is in the index, but missing. {remedy}") from None
         except UsageError:
             raise
         except (pa.ArrowException, OSError, ValueError, DamageError):
+            url = redact(self._attachment.url)
             raise DamageError(
                 f"{url} is damaged, or belongs to another version of the data. {remedy}"
             ) from None

@@ -16,6 +16,7 @@ from wdsload.storage import Storage, redact
 # A reader that jumps about in a file up to this size fetches the whole of it, after a few pages.
 _READ_WHOLE, _FEW_PAGES = 16 << 20, 3
 _CACHE_BYTES = 32 << 20
+_NBYTES = attrgetter("nbytes")
 
 
 def write_pages(storage: Storage, url: str, pages: Iterable[tuple[int, bytes]]) -> Ints:
@@ -71,9 +72,6 @@ class Pages:
         if _checksum(data) != self.directory[number, 2]:
             raise StorageError(f"{redact(self.url)} is damaged. {remedy}")
         return [self.parse(data)]
-
-
-_NBYTES = attrgetter("nbytes")
 
 
 def _checksum(data: bytes) -> int:

@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CACHE_BYTES = 32 << 20
+_SHARDS_KEPT = 10_000
 _REQUESTS = 16  # at once, to a bucket
 
 
@@ -40,6 +41,7 @@ class Columns(Mapping[str, Values]):
         self._selection = selection
         self._joined = {name: join for join in joins for name in join.fields}
         self._cache = FetchCache(_CACHE_BYTES, attrgetter("nbytes"))
+        self._shards = FetchCache(_SHARDS_KEPT, bool)  # slow to make, and used for each column
         self._added_names: dict[tuple[str, str], list[str]] = {}  # alike for a folder's shards
 
     def __getitem__(self, name: str) -> Values:
@@ -60,7 +62,9 @@ class Columns(Mapping[str, Values]):
                 (values,) = self._cache.get(
                     name, [shard], lambda _: [self._read_shard(name, shard)]
                 )
-            values = values[self._selection.rows(shard, span)] if len(values) else values
+            is_all = type(self._selection) is Selection and span.stop - span.start == len(values)
+            if len(values) and not is_all:
+                values = values[self._selection.rows(shard, span)]
             return slice(span.start - start, span.stop - start), values
 
         parts = self._for_each(read_part, self._selection.spans(start, stop))
@@ -95,14 +99,15 @@ class Columns(Mapping[str, Values]):
 
     def _read_shard(self, name: str, number: int) -> Values:
         """Empty if no sample of the shard has this column."""
-        shard = self._catalog.shards[number]
+        (shard,) = self._shards.get("", [number], lambda _: [self._catalog.shards[number]])
         attachments = files_of(shard)
         for attachment in attachments:
-            kind = (parent(attachment.url), attachment.name)
+            is_added = ADDED.fullmatch(attachment.name)
+            kind = (parent(attachment.url) if is_added else "", attachment.name)
             if name not in self._added_names.get(kind, [name]):
                 continue
             file = ColumnFile(self._storage, shard, attachment)
-            if ADDED.fullmatch(attachment.name):
+            if is_added:
                 self._added_names[kind] = file.names
             if name in file.names:
                 return file.read(name)

@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from wdsload.codecs.facts import facts_of
@@ -32,14 +33,10 @@ class ColumnsBuilder(Builder):
         self._columns: dict[str, list[Any]] = {files.KEY: []}
 
     def add(self, key: str, fields: Mapping[str, bytes]) -> None:
-        row = _measured(key, fields)
-        for name, value in _json_entries(fields):
-            if name == files.KEY and value == key:
-                continue
-            row[f"json.{name}" if name in row else name] = value
-        for name, value in row.items():
-            if (column := self._column(name)) is not None:
-                column += [None] * (self._samples - len(column))
+        for name, value in _row_of(key, fields).items():
+            if (column := self._columns.get(name) or self._column(name)) is not None:
+                if len(column) < self._samples:
+                    column += [None] * (self._samples - len(column))
                 column.append(value)
         self._samples += 1
 
@@ -47,8 +44,8 @@ class ColumnsBuilder(Builder):
         for column in self._columns.values():
             column += [None] * (self._samples - len(column))
         for name, values in _img2dataset_columns(storage, shard, self._columns[files.KEY]).items():
-            if name not in self._columns and (column := self._column(name)) is not None:
-                column += values
+            if name not in self._columns and self._column(name) is not None:
+                self._columns[name] = values
         return files.to_parquet(table_of(dict(self._columns)), shard)
 
     def _column(self, name: str) -> list[Any] | None:
@@ -57,23 +54,30 @@ class ColumnsBuilder(Builder):
         return self._columns.get(name)
 
 
-def _measured(key: str, fields: Mapping[str, bytes]) -> dict[str, Any]:
+def _row_of(key: str, fields: Mapping[str, bytes]) -> dict[str, Any]:
     row: dict[str, Any] = {files.KEY: key, "bytes": sum(map(len, fields.values()))}
-    facts = []
+    facts, json_fields = {}, []
     for field, data in fields.items():
-        if _extension(field) == "cls":
+        if (extension := _extension(field)) == "cls":
             row[field] = int(data) if _LABEL.fullmatch(data) else _short(data)
-        else:
-            facts += [(field, name, value) for name, value in facts_of(field, data).items()]
-    givers = Counter(name for _, name, _ in facts)
-    for field, name, value in facts:
-        row[name if givers[name] == 1 else f"{field}.{name}"] = value
+        elif extension == "json":
+            json_fields.append(field)
+        elif found := facts_of(field, data):
+            facts[field] = found
+    if len(facts) > 1:
+        givers = Counter(name for found in facts.values() for name in found)
+        for field, found in facts.items():
+            facts[field] = {n if givers[n] == 1 else f"{field}.{n}": v for n, v in found.items()}
+    for found in facts.values():
+        row.update(found)
+    for name, value in _json_entries(fields, json_fields) if json_fields else ():
+        if name != files.KEY or value != key:
+            row[f"json.{name}" if name in row else name] = value
     return row
 
 
-def _json_entries(fields: Mapping[str, bytes]) -> list[tuple[str, Any]]:
+def _json_entries(fields: Mapping[str, bytes], found: list[str]) -> list[tuple[str, Any]]:
     """The scalars at the top of each JSON object. Of several fields, `json` keeps plain names."""
-    found = [field for field in fields if _extension(field) == "json"]
     entries = []
     for field in found:
         try:
@@ -125,5 +129,6 @@ def _short(data: bytes) -> str | None:
     return data.decode("utf-8", "backslashreplace") if 0 < len(data) <= MAX_TEXT else None
 
 
+@lru_cache(maxsize=256)
 def _extension(field: str) -> str:
     return field.rpartition(".")[2].lower()

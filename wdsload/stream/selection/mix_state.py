@@ -149,8 +149,8 @@ def _matched(listed: list[Source], records: Mapping[int, Any], active: set[int])
     found = [waiting[key].pop(0) if waiting[key] else None for key in map(_hashable, facts)]
     gone = [records[number]["facts"] for number in sorted(active - {*found})]
     by_data = {each["data"]: each for each in gone}
-    for place, (number, now) in enumerate(zip(found, facts, strict=True)):
-        if number is None and listed[place].weight and now["data"] in by_data:
+    for place, now in enumerate(facts):
+        if found[place] is None and listed[place].weight and now["data"] in by_data:
             remedy = "To put it in place of the old source, keep that one with a weight of 0."
             states.compare(by_data[now["data"]], now, f" in source {place} of the mix", remedy)
     if all(number is None for number in found):

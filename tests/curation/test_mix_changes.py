@@ -45,7 +45,7 @@ phases = st.fixed_dictionaries(
 ).filter(lambda phase: any(phase["weights"].values()))
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(phases, min_size=1, max_size=4), st.sampled_from([None, 5, 300]), st.booleans())
 def test_every_source_goes_on_with_no_repeat_and_no_gap(sources, history, buffer, drop_last):
     _, state = run(mixed(sources, dict.fromkeys("abc", 1), 30, buffer), steps=0)

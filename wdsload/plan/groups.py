@@ -6,6 +6,7 @@ the groups of a pass can be numbered without making them, and a reader that want
 the lengths of one window only. A group's item is `pass * groups + g`, whatever the layout.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,8 +25,9 @@ ReadValues = Callable[[int, int], Lengths]  # the lengths, or buckets, of a rang
 WINDOW_BYTES = 256 * 10**6  # unless shuffle(buffer=) says otherwise
 
 _BLOCK_SAMPLES, _LONGEST_BLOCK = 1024, 1 << 14
-_GROUPS_WANTED, _FEWEST_GROUPS = 128, 8  # in a block, since its last group is short
+_GROUPS_WANTED, _FEWEST_GROUPS = 100, 8  # in a block, since its last group is short
 _FEWEST_BLOCKS, _MOST_BLOCKS = 2, 4  # in a window
+_WINDOWS_WANTED = 32  # a window that two lanes share is read twice, so small data has small ones
 _STALE = "A column has changed since this view was saved with its counts. Save the view again."
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -48,7 +50,8 @@ def count_blocks(rule: Rule, values: Lengths, window_samples: int) -> BlockCount
         return BlockCounts(0, np.empty(0, np.int64))
     length = min(_BLOCK_SAMPLES, max(1, window_samples // _FEWEST_BLOCKS))
     if not isinstance(rule, ByBucket):
-        in_group = max(1.0, rule.budget / max(float(np.median(values)), 1e-9))
+        some = values[:: len(values) // 1000 + 1]  # fsum rounds alike on every machine
+        in_group = max(1.0, rule.budget / max(math.fsum(some) / len(some), 1e-9))
         wanted = min(max(_BLOCK_SAMPLES, _GROUPS_WANTED * in_group), _LONGEST_BLOCK)
         fewest = min(_FEWEST_GROUPS * in_group, _LONGEST_BLOCK)
         length = int(max(fewest, min(wanted, window_samples // _FEWEST_BLOCKS)))
@@ -134,7 +137,7 @@ class Groups(ABC):
         blocks = np.arange(count)
         if self.seed is not None:
             blocks = permutation(count, derive("window blocks", self.seed, number))
-        fit = self.window_samples * count // self.blocks.samples
+        fit = min(self.window_samples * count // self.blocks.samples, count // _WINDOWS_WANTED)
         cuts = _even_cuts(count, -(-count // min(max(_FEWEST_BLOCKS, fit), _MOST_BLOCKS)))
         totals = np.cumsum(np.add.reduceat(self.blocks.counts[blocks], cuts[:-1]), axis=0)
         return PassLayout(blocks, cuts, totals, np.concatenate([[0], self._groups_up_to(totals)]))

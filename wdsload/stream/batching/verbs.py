@@ -19,7 +19,7 @@ from wdsload.stream.recipe import Recipe, Source
 
 def by_length(source: Source, max_total: Any, by: Any, too_long: str) -> Source:
     one_of("too_long", too_long, "error", "drop", "alone")
-    if isinstance(max_total, bool) or not isinstance(max_total, Real) or not max_total > 0:
+    if isinstance(max_total, bool) or not isinstance(max_total, Real) or not float(max_total) > 0:
         raise UsageError(f"max_total must be a number above 0, not {max_total!r}.")
     if not isinstance(by, str) or not math.isfinite(budget := float(max_total)):
         raise UsageError(

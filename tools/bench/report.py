@@ -20,15 +20,28 @@ _PACKAGES = ("wdsload", "torch", "torchvision", "webdataset", "pillow", "simplej
 def table(rows: Sequence[Row]) -> str:
     lines = [("Measure", "Median", "Spread", "Target", "Status", "Detail"), ("---",) * 6]
     for row in rows:
-        unit = row.unit if row.unit in ("x", "%", "") else f" {row.unit}"
-        median = number(row.value) + unit if row.values else ""
-        spread = target = ""
-        if len(row.values) > 1:
-            spread = f"{number(min(row.values))} to {number(max(row.values))}"
+        target = ""
         if row.target:
-            target = f"at {'least' if row.target.is_floor else 'most'} {row.target.bound:g}{unit}"
-        lines.append((row.name, median, spread, target, row.status, row.detail))
+            bound = f"{row.target.bound:g}{_unit_of(row)}"
+            target = f"at {'least' if row.target.is_floor else 'most'} {bound}"
+        lines.append((row.name, median_of(row), spread_of(row), target, row.status, row.detail))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def median_of(row: Row) -> str:
+    return number(row.value) + _unit_of(row) if row.values else ""
+
+
+def spread_of(row: Row) -> str:
+    return f"{number(min(row.values))} to {number(max(row.values))}" if row.values[1:] else ""
+
+
+def _unit_of(row: Row) -> str:
+    return row.unit if row.unit in ("x", "%", "") else f" {row.unit}"
+
+
+def saved_conditions(path: Path) -> list[str]:
+    return list(dict.fromkeys(result["conditions"] for result in _read(path).values()))
 
 
 def conditions(setup: Setup) -> str:

@@ -205,7 +205,7 @@ def test_the_trainers_generators_and_thread_count_are_left_alone(photos, options
 
 def test_loader_threads_keep_torch_single_threaded_and_zero_means_the_caller(hundred):
     def where(_):
-        return torch.get_num_threads(), threading.current_thread().name, threading.active_count()
+        return torch.get_num_threads(), threading.current_thread().name
 
     assert {count for count, *_ in Loader(Dataset(hundred).map(where), threads=2)} == {1}
     caller = where(None)

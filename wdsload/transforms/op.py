@@ -44,7 +44,10 @@ class Draws:
 
 
 class Op:
-    """The base of all ops. Subclass one of the kinds below."""
+    """The base of all ops. Subclass one of the kinds below.
+
+    They are no ABCs, since `isinstance` on those is slow, and is called for each op of each sample.
+    """
 
     # True if it moves pixels in a way that masks, boxes and points cannot follow.
     breaks_annotations = False
@@ -63,7 +66,7 @@ class Op:
         return f"{type(self).__name__}({', '.join(f'{n}={vars(self)[n]!r}' for n in names)})"
 
 
-class GeometricOp(Op, ABC):
+class GeometricOp(Op):
     """Crops, resizes, pads or flips. It sees only a shape, so it runs before any decoding."""
 
     dimensions = 2  # how many of an array's last axes it acts on, unless told which; 0 for any
@@ -91,7 +94,7 @@ class PixelStep(ABC):
         return None
 
 
-class PixelOp(Op, ABC):
+class PixelOp(Op):
     """Changes the values of images. Masks, boxes and points stay as they are."""
 
     takes_floats = False  # it may follow Normalize
@@ -102,7 +105,7 @@ class PixelOp(Op, ABC):
         """The steps for one sample, which may be none."""
 
 
-class ContainerOp(Op, ABC):
+class ContainerOp(Op):
     """Chooses among other ops, of any kind."""
 
     ops: Sequence[Op]  # all that it may choose
@@ -123,7 +126,7 @@ class Scene:
     points: list[torch.Tensor] = field(default_factory=list)  # ... x 2 or more floats: x, y
 
 
-class ForeignOp(Op, ABC):
+class ForeignOp(Op):
     """Runs code that is not ours on the decoded values. It may change their size and type."""
 
     name: str  # in errors and statistics

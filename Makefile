@@ -52,6 +52,7 @@ test-aarch64: $(VENV)/dev-installed
 	$(BIN)/python -m tools.portability aarch64 $(if $(DATA),--images "$(DATA)")
 
 test-windows: $(VENV)/core-installed
+	$(BIN)/python -m pip install --quiet -e ".[wine]"
 	$(BIN)/python -m tools.wine $(ARGS)
 
 $(VENV)/pyvenv.cfg:

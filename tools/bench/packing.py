@@ -19,7 +19,7 @@ def run(setup: Setup) -> list[Row]:
     factory = "tools.bench.packing:packer"
     packers = {name: Contender(factory, name=name, source=source, dest=dest) for name in _PACKERS}
     with started(packers):
-        rates = interleave(packers, setup.rounds * setup.sized(3, 1))  # short, and so noisy
+        rates = interleave(packers, setup.rounds * setup.sized(2, 1))  # short, and so noisy
     name = "Packing photos {} entry points, against webdataset's ShardWriter"
     return [
         compare(name.format("without"), rates["without"], rates["theirs"], "files/s", at_least(3)),

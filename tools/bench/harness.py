@@ -17,8 +17,10 @@ from typing import TypeVar
 ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / ".bench"
 BENCHMARKS = (
-    *("photos", "validation", "undecoded", "startup", "bucket", "gil", "step", "statistics"),
-    *("memory", "scaling", "resume", "plan", "labels", "disk", "packing", "files", "workloads"),
+    *("photos", "validation", "gil", "recipes", "detection", "pixel_error", "predictions"),
+    *("batching", "speech", "clips", "curation", "captions", "workloads", "bucket", "packing"),
+    *("undecoded", "startup", "memory", "resume", "plan", "labels", "disk", "statistics", "step"),
+    *("scaling", "files", "gpu"),
 )
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ from wdsload.plan.lines import Population
 from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 from wdsload.plan.weighted import Weights
 from wdsload.storage import Storage
-from wdsload.stream.batching.grouping import Grouping
+from wdsload.stream.batching.group_columns import Grouping
 from wdsload.stream.stages.base import Stage, alternatives
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import GeneratorStage, Select

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from wdsload.columns.joining import one_of
 from wdsload.errors import NoSuchKeyError, UsageError
 from wdsload.plan.group_rules import BestFit, ByBucket, ByLength
-from wdsload.stream.batching.grouping import Grouping
+from wdsload.stream.batching.group_columns import Grouping
 from wdsload.stream.recipe import Recipe, Source
 
 
@@ -68,6 +68,10 @@ def check_combination(recipe: Recipe) -> None:
                     f"{verb} counts its steps from samples that come once in each pass, so it "
                     "cannot be used with weighted(), balanced() or echo(). Choose samples with "
                     "where(); rows from packed() can also be weighted with mix()."
+                )
+            if grouping.makes_batches and recipe.mix:
+                raise UsageError(
+                    f"This {verb} cannot be used on a mix. Use it on the dataset itself."
                 )
             if grouping.makes_batches and recipe.filters:
                 raise UsageError(

@@ -22,7 +22,7 @@ from wdsload.plan.unindexed import place_in_pass
 from wdsload.stream.bad_samples import Candidates
 from wdsload.stream.read.base import Assignment, B, RawBatch, Reader, chunk_length
 from wdsload.stream.read.counted import CountedLane
-from wdsload.stream.read.filters import Filters
+from wdsload.stream.read.filter_chain import Filters
 from wdsload.stream.read.prefetch import ReadAhead, ReadCache
 from wdsload.stream.read.scanning import PassScanner
 from wdsload.stream.recipe import Recipe

@@ -18,20 +18,20 @@ _FRAMES_SHOWN = 8
 
 
 @dataclass
-class _Watched:
+class _BusyThread:
     context: Context
     progress: object = None
     since: float = 0.0
     reported: bool = False
 
 
-_by_thread: dict[int, _Watched] = {}
+_by_thread: dict[int, _BusyThread] = {}
 
 
 @contextmanager
 def watched(context: Context) -> Iterator[None]:
     thread = threading.get_ident()
-    _by_thread[thread] = _Watched(context)
+    _by_thread[thread] = _BusyThread(context)
     try:
         yield
     finally:

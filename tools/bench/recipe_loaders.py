@@ -8,6 +8,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -69,16 +70,33 @@ def _pillow_blur(image: Image.Image) -> Image.Image:
     return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))
 
 
-def theirs(source: str, recipe: str, form: str, workers: int) -> Iterable[Any]:
+def _augmenter(recipe: str, form: str) -> Callable[[dict[str, Any]], Any]:
     blur = _pillow_blur if form == "Pillow" else v2.GaussianBlur(23)
     transforms = []
     for count, ops in views_of(recipe, v2, blur).values():
         if form == "Pillow":  # erasing needs a tensor
             ops.insert(len(ops) - isinstance(ops[-1], v2.RandomErasing), v2.PILToTensor())
         transforms += [v2.Compose(ops)] * count
+    return partial(_augmented, transforms, form)
+
+
+def theirs(source: str, recipe: str, form: str, workers: int) -> Iterable[Any]:
     dataset = webdataset.WebDataset(tars_in(Path(source)), shardshuffle=100, empty_check=False)
-    dataset = dataset.shuffle(BUFFER).map(partial(_augmented, transforms, form))
+    dataset = dataset.shuffle(BUFFER).map(_augmenter(recipe, form))
     return DataLoader(dataset, BATCH, num_workers=workers, persistent_workers=True)
+
+
+def faster_form(source: str, recipe: str) -> str:
+    """By the time for a batch's photos on one thread, as in a worker. The forms take turns."""
+    augmenters = {form: _augmenter(recipe, form) for form in ("Pillow", "tensor")}
+    seconds = dict.fromkeys(augmenters, 0.0)
+    torch.set_num_threads(1)
+    for number, sample in enumerate(islice(wdsload.Dataset(source), BATCH)):
+        for form, augment in augmenters.items():
+            began = perf_counter()
+            augment(sample)
+            seconds[form] += perf_counter() - began if number else 0  # the first warms it up
+    return min(seconds, key=seconds.__getitem__)
 
 
 def _augmented(transforms: list[Any], form: str, sample: dict[str, Any]) -> tuple[Any, ...]:
@@ -102,8 +120,10 @@ class Epochs:
         self._loaders: dict[tuple[str, str, int], Iterable[Any]] = {}
         self._chosen = "", "", 0
 
-    def __call__(self, choose: list[Any] | None = None) -> dict[str, float]:
+    def __call__(self, choose: list[Any] | None = None, form_for: str = "") -> Any:
         """With `choose`, it only notes the recipe, form and number of workers to run next."""
+        if form_for:
+            return faster_form(self._source, form_for)
         if choose:
             self._chosen = choose[0], choose[1], choose[2]
             build: Callable[..., Any] = ours if choose[1] in ("ours", "Compose") else theirs

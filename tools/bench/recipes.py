@@ -11,7 +11,8 @@ from tools.bench.slices import in_slices
 from tools.bench.usage import cores
 
 TARGETS = {"DeiT": 4, "SimCLR": 5, "DINO": 5}
-RATE = "images/s"
+RATE = "photos/s"
+_FORMS = {"Pillow": "PIL images", "tensor": "tensors"}
 
 
 def run(setup: Setup) -> list[Row]:
@@ -23,11 +24,11 @@ def run(setup: Setup) -> list[Row]:
 
 
 def _count(setup: Setup) -> int:
-    return min(data.photo_count(setup), setup.sized(192, 8) * cores())
+    return min(data.photo_count(setup), setup.sized(128, 8) * cores())
 
 
 def _shards(setup: Setup) -> Path:
-    """Few photos, since webdataset takes 30 ms for each under DINO's recipe."""
+    """Few photos, since webdataset is slow under these recipes."""
 
     def pack(folder: Path) -> None:
         files = data.labelled(data.photo_files(setup))[:count]
@@ -58,16 +59,16 @@ def _race(setup: Setup, recipe: str, contenders: Mapping[str, Contender]) -> lis
     for form in forms:
         contenders[form](choose=[recipe, form, 0])
         contenders[form]()
-    trials = {(form, cores()): one_round(form, cores())["theirs"] for form in ("Pillow", "tensor")}
-    form, _ = max(trials, key=trials.__getitem__)
-    trials[form, 2 * cores()] = one_round(form, 2 * cores())["theirs"]
-    form, workers = max(trials, key=trials.__getitem__)
+    form = contenders["theirs"](form_for=recipe)
+    trials = {count: one_round(form, count) for count in (cores(), 2 * cores())}
+    # Beside ours, so that drift between the trials cancels.
+    workers = max(trials, key=lambda count: trials[count]["theirs"] / trials[count]["ours"])
     rounds = [one_round(form, workers) for _ in range(setup.rounds)]
     rates = {name: [each[name] for each in rounds] for name in racing}
 
-    name = f"{recipe}, against webdataset + torchvision ({form} form, {workers} workers)"
+    name = f"{recipe}'s recipe, against webdataset + torchvision (on {_FORMS[form]})"
     rows = [compare(name, rates["ours"], rates["theirs"], RATE, at_least(TARGETS[recipe]))]
     if "Compose" in rates:  # the same ops run, so the bound only allows for noise
-        name = f"{recipe} as torchvision's Compose, against our ops"
+        name = f"{recipe}'s recipe as torchvision's Compose, against wdsload's ops"
         rows.append(compare(name, rates["Compose"], rates["ours"], RATE, at_least(0.95)))
     return rows

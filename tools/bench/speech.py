@@ -27,9 +27,9 @@ _NAME = "Seconds of speech in duration buckets, against Lhotse"
 def run(setup: Setup) -> list[Row]:
     if not peers.version_of("lhotse", setup.scratch):
         return [skipped(_NAME, "run python -m tools.bench.peers lhotse", at_least(1.5))]
-    per_shard = setup.sized(750, 40)
+    per_shard = setup.sized(400, 40)
     shards = setup.cached(
-        "speech",
+        "utterances",
         lambda to: wdsload.pack(_utterances(2 * cores() * per_shard), to, shard_samples=per_shard),
     )
     python = peers.python_of("lhotse", setup.scratch)
@@ -38,7 +38,7 @@ def run(setup: Setup) -> list[Row]:
         with Contender(f"{__name__}:shar_writer", python=python, shards=shards) as writer:
             writer(folder=str(folder), per_shard=per_shard)
 
-    shar = setup.cached("speech-shar", write_shar)
+    shar = setup.cached("utterances-shar", write_shar)
     contenders = {
         "ours": Contender(f"{__name__}:ours", shards=shards),
         "theirs": Contender(f"{__name__}:theirs", python=python, shar=shar),

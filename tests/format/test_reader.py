@@ -44,9 +44,9 @@ def small(tmp_path):
     "rows", [[], [0], [4999], [1023, 1024], [5, 7, 4100], range(1000, 3100), range(3, 5000, 7)]
 )
 def test_any_rows_come_in_one_read_unless_they_lie_far_apart(paged, rows):
-    storage = RecordingStorage()
+    storage, far_apart = RecordingStorage(), rows == [5, 7, 4100]
     assert read(paged, rows, ShardReader(storage)) == [MANY[row] for row in rows]
-    assert [url for url, _, _ in storage.reads].count(paged.url) == bool(rows) + (rows == [5, 7, 4100])
+    assert [url for url, _, _ in storage.reads].count(paged.url) == bool(rows) + far_apart
 
 
 def test_samples_with_differing_fields(tmp_path):

@@ -57,8 +57,8 @@ def read_members(
 ) -> tuple[list[bytes], NDArray[np.uint64]]:
     """Each member's data and header sum, with one read for each run of neighbours.
 
-    A member of `alone_from` bytes or more has a read to itself, which spares a copy; one over
-    `limit` is not read at all. A gap of more than `longest_gap` bytes is not read through.
+    A member of `alone_from` bytes or more has a read to itself, which spares copying it with the
+    GIL held; one over `limit` is not read at all. A gap over `longest_gap` is not read through.
     """
     offsets, sizes = chosen.offsets, chosen.sizes
     if not len(offsets):
@@ -71,11 +71,17 @@ def read_members(
     run_starts = offsets[firsts] - BLOCK
     run_stops = ends[firsts + counts - 1]
     run_stops[:-1] += -run_stops[:-1] % BLOCK  # so that headers stay aligned when runs are joined
-    data = b"".join(read(zip(run_starts.tolist(), run_stops.tolist(), strict=True)))
+    alone = np.flatnonzero(large & (sizes <= limit))
+    range_starts = np.concatenate([run_starts, offsets[alone]])
+    range_stops = np.concatenate([run_stops, offsets[alone] + sizes[alone]])
+    order = range_starts.argsort(kind="stable")  # the file is read from front to back
+    found = read(zip(range_starts[order].tolist(), range_stops[order].tolist(), strict=True))
+    pieces = [found[place] for place in order.argsort().tolist()]
+    data = b"".join(pieces[: len(firsts)])
 
     shifts = np.repeat(run_stops - np.cumsum(run_stops - run_starts), counts)
     starts, stops = offsets - shifts, ends - shifts
     values = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-    for member in np.flatnonzero(large & (sizes <= limit)).tolist():
-        (values[member],) = read([(int(offsets[member]), int(offsets[member] + sizes[member]))])
+    for member, value in zip(alone.tolist(), pieces[len(firsts) :], strict=True):
+        values[member] = value
     return values, header_sums(as_words(data).take(starts // BLOCK - 1, axis=0))

@@ -29,7 +29,9 @@ from wdsload.format.tar.header import BLOCK
 from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage, is_local, redact
 
-_READ_ALONE = 10**6
+# A local member of this size has a read to itself. The lower size is for the kernel's pipeline,
+# where cutting photos out of a block would be much of the time that the GIL is held.
+_READ_ALONE, _READ_PHOTO_ALONE = 10**6, 32 << 10
 # A longer gap between wanted members is not read through. For a bucket it is more than a block,
 # so that choosing fields adds no requests.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
@@ -91,7 +93,8 @@ class ShardReader:
         )
         limit = self.max_member_size
         local = is_local(shard.url)
-        alone_from = _READ_ALONE if local else limit + 1
+        alone_from = _READ_PHOTO_ALONE if self._entry_points else _READ_ALONE
+        alone_from = alone_from if local else limit + 1
         gap = _LOCAL_GAP if local else _REMOTE_GAP
         rows = np.asarray(rows, np.int64)
         try:

@@ -41,7 +41,8 @@ def run(setup: Setup) -> list[Row]:
         *_start(setup, "balanced, 1,000 classes", "balanced", _linked(setup, large), 1),
         *_start(setup, "A mix of 1,000 sources", "many", sources, 3, 500),
         *_start(setup, "A mix with a weight of 1 in 100,000", "rare", _linked(setup, large)),
-        *_view_rows(setup),
+        _view_row(setup, 10_000),
+        _view_row(setup, 1000),
         *_join_rows(setup),
     ]
 
@@ -139,21 +140,21 @@ def _sources(setup: Setup, count: int) -> Path:
     return setup.cached(f"sources-{count}", make)
 
 
-def _view_rows(setup: Setup) -> list[Row]:
+def _view_row(setup: Setup, shard_samples: int) -> Row:
     """Every entry of the index names the same shard, so that the bucket holds only one."""
     shards = setup.sized(100_000, 2000)
 
     def make(folder: Path) -> None:
-        shutil.copytree(_one_shard(setup, 1000), folder / "data")
+        shutil.copytree(_one_shard(setup, shard_samples), folder / "data")
         catalog = open_catalog(folder / "data", Storage())
         entries = [catalog.shards[0]] * shards
         write_index(
             Storage(), str(folder / "data"), entries, fields=None, classes=None, shuffled=True
         )
-        kept = np.random.default_rng(0).integers(0, 2, shards * 1000, bool)
+        kept = np.tile(np.random.default_rng(0).random(shards * shard_samples // 100) < 0.2, 100)
         Dataset(folder / "data").where(kept).save(folder / "view")
 
-    folder = setup.cached(f"view-{shards}", make)
+    folder = setup.cached(f"view-{shards}-{shard_samples}", make)
     with Bucket() as bucket, Proxy(bucket.endpoint) as proxy:
         storage = Storage(bucket.options)
         for file in filter(Path.is_file, folder.rglob("*")):
@@ -169,8 +170,8 @@ def _view_rows(setup: Setup) -> list[Row]:
     detail = (
         f"beside shards and sidecars; it read {read / MB:.2f} of the view's {whole / MB:.1f} MB"
     )
-    name = f"A view of {shards:,} shards, one rank of {_RANKS:,}: requests to the first batch"
-    return [Row(name, [others], "", at_most(10), detail)]
+    name = f"A view of a fifth of {shards:,} shards of {shard_samples:,} samples, one rank of"
+    return Row(f"{name} {_RANKS:,}: requests to the first batch", [others], "", at_most(10), detail)
 
 
 def _join_rows(setup: Setup) -> list[Row]:

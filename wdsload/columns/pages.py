@@ -14,7 +14,7 @@ from wdsload.plan.hashing import Ints
 from wdsload.storage import Storage, redact
 
 # A reader that jumps about in a file up to this size fetches the whole of it, after a few pages.
-_READ_WHOLE, _FEW_PAGES = 16 << 20, 3
+_READ_WHOLE, _FEW_PAGES = 32 << 20, 3
 _CACHE_BYTES = 32 << 20
 _NBYTES = attrgetter("nbytes")
 

@@ -4,7 +4,7 @@ python -m tools.wine                     all three
 python -m tools.wine tests/storage -x    only pytest, with these arguments
 python -m tools.wine --python SCRIPT     only Python, with the arguments that follow
 
-It needs wine, micromamba and uv; with gcc-mingw-w64-x86-64 it also builds the C kernel. The Windows Python
+It needs wine, micromamba, uv and mingw-w64, which cross-builds the C kernel. The Windows Python
 is kept in .venv-windows/, and is brought up to date when pyproject.toml changes.
 """
 
@@ -21,10 +21,18 @@ KERNEL = ROOT / "wdsload" / "codecs" / "jpeg" / "_kernel.pyd"
 _COMPILER = "x86_64-w64-mingw32-gcc"
 _VERSION = "3.11"
 _NO_WINDOWS_WHEEL = "cbor"  # one name a line
+# Every wheel that is written in Rust imports this function, and Wine 8 lacks it.
+_PROCESS_PRNG = b"""
+unsigned char SystemFunction036(void *, unsigned long);
+__declspec(dllexport) int ProcessPrng(void *out, unsigned long long size) {
+    return SystemFunction036(out, size);
+}
+"""
 _PROGRAMS = {
     "wine": "apt-get install --no-install-recommends wine wine64",
     "micromamba": "see https://mamba.readthedocs.io",
     "uv": "pip install uv",
+    _COMPILER: "apt-get install --no-install-recommends gcc-mingw-w64-x86-64-win32",
 }
 
 
@@ -50,6 +58,9 @@ def install() -> None:
             *("--excludes", HOME / "excluded.txt"),
         )
         shutil.copy(project, installed)
+    if not (library := PYTHON / "bcryptprimitives.dll").exists():
+        (HOME / "prng.c").write_bytes(_PROCESS_PRNG)
+        _run(_COMPILER, "-shared", "-o", library, HOME / "prng.c", "-ladvapi32")
     if not (HOME / "wine").exists():
         _run("wine", "wineboot", "--init", environment=_wine_environment())
         _run("wine", "winecfg", "-v", "win10", environment=_wine_environment())
@@ -57,9 +68,7 @@ def install() -> None:
 
 def build_kernel() -> None:
     sources = sorted((KERNEL.parent / "c").iterdir())
-    if not shutil.which(_COMPILER):
-        print(f"{_COMPILER} is not installed, so simplejpeg decodes in place of the C kernel.")
-    elif not KERNEL.exists() or KERNEL.stat().st_mtime < max(s.stat().st_mtime for s in sources):
+    if not KERNEL.exists() or KERNEL.stat().st_mtime < max(s.stat().st_mtime for s in sources):
         _run(
             *(_COMPILER, "-std=c11", "-O3", "-shared", "-static-libgcc", "-o", KERNEL),
             *("-DPy_LIMITED_API=0x030B0000", "-DMS_WIN64", f"-I{PYTHON / 'include'}"),

@@ -40,7 +40,9 @@ def refusal(status, code, **headers):
 
 
 def signature(web):
-    return web.requests[-1][2].get("Authorization")
+    _, path, headers = web.requests[-1]
+    in_url = parse_qs(urlsplit(path).query).get("X-Amz-Credential")
+    return f"Credential={in_url[0]}" if in_url else headers.get("Authorization")
 
 
 @pytest.mark.parametrize("call", [lambda s: s.read(URL, 0, 10), lambda s: range(s.size(URL))])
@@ -196,3 +198,22 @@ def test_a_directory_bucket_is_listed_only_by_prefixes_that_end_in_a_slash(web):
     folder = "s3://data--usw2-az1--x-s3/d"
     assert expand(f"{folder}/train-*.tar", storage) == [f"{folder}/train-{n}.tar" for n in (0, 1)]
     assert len(storage.list(folder)) == 3
+
+
+@pytest.mark.parametrize("accepted", [True, False])
+def test_later_reads_share_a_signed_url_where_the_bucket_allows_it(web, accepted):
+    url, refuse = "s3://bucket/a", [not accepted]
+    web.put("bucket/a", b"0123456789")
+    web.intercept = lambda request: "Signature" in request.path and refuse[0] and (403, {}, b"")
+    storage = Storage({"endpoint_url": web.url, "key": "k", "secret": "s", "region": "us-east-1"})
+
+    def signed_urls_in_four_reads():
+        web.requests.clear()
+        assert [storage.read(url, n, n + 1) for n in range(4)] == [b"0", b"1", b"2", b"3"]
+        return [path for _, path, _ in web.requests if "X-Amz-Signature" in path]
+
+    assert len(signed_urls_in_four_reads()) == (3 if accepted else 1)
+    refuse[0] = True  # as when signatures expire
+    assert len(signed_urls_in_four_reads()) == (4 if accepted else 0)
+    refuse[0] = False
+    assert len(signed_urls_in_four_reads()) == (4 if accepted else 0)

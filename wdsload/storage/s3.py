@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,8 +17,10 @@ from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
 from wdsload.storage import backend
 from wdsload.storage.backend import RejectedError, Reply, Upload
 from wdsload.storage.content_encoding import is_gzip
+from wdsload.storage.http import Http
 from wdsload.storage.multipart import MultipartUpload
 from wdsload.storage.objects import Entry, Version
+from wdsload.storage.presigned import PresignedReads
 from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
 from wdsload.storage.urls import redact, scrub
 
@@ -56,8 +59,14 @@ class S3:
         self._options = options
         self._client: Any = None
         self._lock = threading.Lock()
+        bundle = {"verify": path} if (path := os.environ.get("AWS_CA_BUNDLE")) else {}
+        self._presigned = PresignedReads(Http(bundle | dict(options), policy), self._sign)
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
+        # The first read of an object goes through botocore, which finds the bucket's region.
+        is_plain = pinned and not self._options.get("requester_pays")
+        if is_plain and (reply := self._presigned.get(url, start, stop)):
+            return reply
         wanted = backend.range_header(start, stop)
         try:
             answer = self.call("get_object", url, **({"Range": wanted} if wanted else {}))
@@ -122,6 +131,11 @@ class S3:
         with self._connection(url) as client:
             return getattr(client, operation)(**request)
 
+    def _sign(self, url: str) -> str:
+        bucket, key = _split(url)
+        with self._connection(url) as client:
+            return str(client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": key}))
+
     def _head(self, url: str) -> Version:
         answer = self.call("head_object", url)
         return _version(answer.get("ContentLength"), answer)
@@ -175,7 +189,7 @@ class S3:
             s3={"addressing_style": style} if (style := option("addressing_style")) else None,
             proxies={"http": proxy, "https": proxy} if (proxy := option("proxy")) else None,
         )
-        return session.create_client(
+        client = session.create_client(
             "s3",
             region_name=option("region"),
             endpoint_url=option("endpoint_url"),
@@ -185,6 +199,13 @@ class S3:
             verify=option("verify"),
             config=config,
         )
+        client.meta.events.register_first("choose-signer.s3.GetObject", _version_4_for_urls)
+        return client
+
+
+def _version_4_for_urls(signature_version: Any, **_: Any) -> str | None:
+    """botocore would sign URLs with version 2, which newer buckets refuse."""
+    return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None
 
 
 @functools.cache

@@ -20,7 +20,7 @@ PYTHON = HOME / "python"
 KERNEL = ROOT / "wdsload" / "codecs" / "jpeg" / "_kernel.pyd"
 _COMPILER = "x86_64-w64-mingw32-gcc"
 _VERSION = "3.11"
-_NO_WINDOWS_WHEEL = "cbor"  # one name a line
+_NO_WINDOWS_WHEEL = "cbor"  # its C is optional, so the Linux build serves
 # Every wheel that is written in Rust imports this function, and Wine 8 lacks it.
 _PROCESS_PRNG = b"""
 unsigned char SystemFunction036(void *, unsigned long);
@@ -50,13 +50,14 @@ def install() -> None:
     if not installed.exists() or installed.read_bytes() != project.read_bytes():
         (HOME / "excluded.txt").write_text(_NO_WINDOWS_WHEEL, encoding="utf-8")
         # Unlike pip, uv can choose dependencies for another platform than its own.
+        uv = (_find("uv"), "pip", "install", "--quiet", "--python", sys.executable)
+        target = ("--target", PYTHON / "Lib" / "site-packages")
         _run(
-            *(_find("uv"), "pip", "install", "--quiet", "--python", sys.executable),
+            *(*uv, *target, "--requirements", project, "--extra", "test"),
             *("--python-platform", "x86_64-pc-windows-msvc", "--python-version", _VERSION),
-            *("--target", PYTHON / "Lib" / "site-packages"),
-            *("--requirements", project, "--extra", "test"),
             *("--excludes", HOME / "excluded.txt"),
         )
+        _run(*uv, *target, _NO_WINDOWS_WHEEL)
         shutil.copy(project, installed)
     if not (library := PYTHON / "bcryptprimitives.dll").exists():
         (HOME / "prng.c").write_bytes(_PROCESS_PRNG)

@@ -101,7 +101,7 @@ def test_a_bucket_in_another_region(web, aws):
     web.intercept = lambda request: "/eu-west-1/" not in signature(web) and moved
     storage = Storage(aws | KEYS)
     assert [storage.read(URL, n, n + 1) for n in range(3)] == [b"0", b"1", b"2"]
-    assert len(web.requests) == 4
+    assert len(web.requests) == 5  # the first request, and the one signed URL, were refused
 
 
 def test_requester_pays(web, aws):

@@ -5,6 +5,7 @@ import io
 import pickle
 import random
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,15 +41,19 @@ def every_field(tmp_path_factory):
         **{"npy": array, "npz": {"x": array}, "pth": torch.ones(2), "pyd": {1, 2}},
         **{"ten": [array], "mp": {"b": 2}, "cbor": [3], "more.json.gz": [5]},
     }
-    with wds.TarWriter(shard) as writer:
+    with wds.TarWriter(Path(shard).as_uri()) as writer:
         writer.write({"__key__": "a", **sample})
     return shard
+
+
+def webdataset_of(shard):
+    return wds.WebDataset(Path(shard).as_uri(), shardshuffle=False)  # it takes C: for a scheme
 
 
 @pytest.mark.parametrize("spec", sorted(wds.autodecode.imagespecs))
 def test_decoded_values_are_webdatasets(every_field, spec):
     assert spec in IMAGE_SPECS
-    [theirs] = wds.WebDataset(every_field, shardshuffle=False).decode(spec)
+    [theirs] = webdataset_of(every_field).decode(spec)
     [ours] = Dataset(every_field, allow_pickle=True).decode(spec)
     assert same(ours, theirs)
 
@@ -107,9 +112,7 @@ def test_the_one_in_one_out_stages(hundred):
 
 def test_to_tuple_can_give_none_for_a_missing_field_as_webdataset_does(every_field):
     fields = "cls", "absent", "other;txt"
-    theirs = wds.WebDataset(every_field, shardshuffle=False).to_tuple(
-        *fields, missing_is_error=False
-    )
+    theirs = webdataset_of(every_field).to_tuple(*fields, missing_is_error=False)
     assert list(Dataset(every_field).to_tuple(*fields, missing_is_error=False)) == list(theirs)
 
 

@@ -63,7 +63,7 @@ class S3:
         self._presigned = PresignedReads(Http(bundle | dict(options), policy), self._sign)
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
-        # The first read of an object goes through botocore, which finds the bucket's region.
+        # The first read of an object goes through botocore, which explains its errors best.
         is_plain = pinned and not self._options.get("requester_pays")
         if is_plain and (reply := self._presigned.get(url, start, stop)):
             return reply

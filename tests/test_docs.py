@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,8 @@ def code_of(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if code_of(p)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    if not shutil.which("bash") and any(kind == "bash" for kind, _ in code_of(page)):
+        pytest.skip("the page has commands for a POSIX shell")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     for number in range(24):

@@ -27,9 +27,13 @@ def segmented(tmp_path_factory):
     return write(tmp_path_factory.mktemp("segmented"), 8, sample=lambda n: photo(n) | fields)
 
 
+def coin_flip(_):
+    return random.random() < 0.5
+
+
 @pytest.mark.parametrize("options", [{"threads": 0}, {"num_workers": 2}])
 def test_filters_that_draw_from_global_generators_replay(hundred, options):
-    dataset = numbers(hundred).select(lambda _: random.random() < 0.5)
+    dataset = numbers(hundred).select(coin_flip)
     whole = batches(Loader(dataset, 4, **options))
     loader = Loader(dataset, 4, **options)
     seen(islice(loader, 5))

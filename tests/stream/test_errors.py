@@ -1,5 +1,7 @@
 """Bad data and bad arguments."""
 
+import multiprocessing
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -103,11 +105,12 @@ def test_a_missing_field_lists_the_fields_found(tmp_path, on_error, kind):
     assert "on_error" not in str(caught.value)
 
 
+def invert(sample):
+    return 1 / (sample["cls"] - 30)
+
+
 @pytest.mark.parametrize("options", WAYS)
 def test_a_users_error_keeps_its_traceback(hundred, options):
-    def invert(sample):
-        return 1 / (sample["cls"] - 30)
-
     with pytest.raises(
         WdsloadError, match=r"'s00030', in map\(invert\): ZeroDivisionError"
     ) as info:
@@ -116,6 +119,7 @@ def test_a_users_error_keeps_its_traceback(hundred, options):
     assert isinstance(cause, ZeroDivisionError) or "in invert" in str(cause)
 
 
+@pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] != "fork", reason="no fork")
 def test_cuda_in_a_forked_worker_is_explained_and_never_skipped(hundred, monkeypatch):
     monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)  # as after CUDA use and fork
     dataset = Dataset(hundred, on_error="skip").map(lambda _: torch.cuda.init())

@@ -184,6 +184,10 @@ def test_batches_arrive_whole_on_a_gpu(photos, options):
         torch.testing.assert_close(on_gpu["jpg"].cpu(), on_cpu["jpg"])
 
 
+def draw_from_each(_):
+    return random.random(), np.random.rand(), torch.rand(())
+
+
 @pytest.mark.parametrize("options", [{}, {"threads": 0}, {"num_workers": 1}])
 def test_the_trainers_generators_and_thread_count_are_left_alone(photos, options):
     def settings():
@@ -200,7 +204,7 @@ def test_the_trainers_generators_and_thread_count_are_left_alone(photos, options
 
     dataset = Dataset(photos).shuffle().transform("jpg", T.RandomResizedCrop(8))
     if options:
-        dataset = dataset.map(lambda _: (random.random(), np.random.rand(), torch.rand(())))
+        dataset = dataset.map(draw_from_each)
     before = settings()
     assert len(list(Loader(dataset, 8, **options))) == 3
     assert settings() == before

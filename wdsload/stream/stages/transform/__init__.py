@@ -5,7 +5,7 @@ those crops in one call. Colour ops and foreign functions follow, a sample at a 
 """
 
 from wdsload.stream.stages.transform.base import Augmenting
+from wdsload.stream.stages.transform.multi_crop import Views
 from wdsload.stream.stages.transform.stage import Transform
-from wdsload.stream.stages.transform.views import Views
 
 __all__ = ["Augmenting", "Transform", "Views"]

@@ -1,6 +1,7 @@
 """save(), and opening what it stores."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -44,8 +45,22 @@ def test_a_view_is_the_same_dataset(project, captions):
     assert Dataset(project / "view", fields=["cls", "caption"]).fields == ["cls", "caption"]
 
 
-def test_workers_of_any_kind_open_it(project, captions):
+def test_a_relative_pattern_is_kept_whatever_the_working_folder(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project)
+    Dataset("data/shard-00000{0..1}.tar").where(lambda c: c["cls"] > 49).save("view")
+    monkeypatch.chdir(tmp_path)
+    assert numbers(Dataset(project / "view")) == [50, 51]
+    monkeypatch.chdir(project.rename(tmp_path / "{a,b}"))
+    assert len(Dataset("data/shard-00000{0..1}.tar")) == 52
+
+
+def test_workers_open_it(project, captions):
     curated(project, captions).save(project / "view")
+    for dataset in curated(project, captions).balanced("group"), Dataset(project / "view"):
+        used = contents(dataset)
+        copy = pickle.loads(pickle.dumps(dataset))  # as a spawned worker gets it
+        copy.set_epoch(0)
+        assert contents(copy) == used
     with Loader(Dataset(project / "view").decode(), 8, num_workers=2) as loader:
         found = [(b["caption"], b["latent.npy"][:, 0].tolist()) for b in loader]
     assert all(texts == [f"new {n}" for n in own] for texts, own in found) and len(found) == 11

@@ -31,7 +31,8 @@ def open_view(source: Any, storage: Storage, max_member_size: int = MAX_MEMBER_S
     """A saved view, or else all of the dataset that `source` names."""
     named = _listed(source)
     try:
-        return View(named, open_catalog(named, storage, lazy_sizes=True), storage)
+        catalog = open_catalog(named, storage, lazy_sizes=True)
+        return View(tuple(map(_absolute, named)), catalog, storage)
     except ViewFound as found:
         if len(expand(named, storage)) > 1:
             raise UsageError(
@@ -49,8 +50,7 @@ def open_view(source: Any, storage: Storage, max_member_size: int = MAX_MEMBER_S
 def save_view(view: View, folder: str, arrays: Mapping[str, Ints], overwrite: bool) -> None:
     """`arrays` come back as `view.arrays`. The index is written last, so a crash loses nothing."""
     storage = view.storage
-    if is_local(folder):
-        folder = os.path.abspath(os.path.expanduser(local_path(folder)))
+    folder = _absolute(folder)
     _check_destination(view, folder, overwrite)
     stored = {f"named/{name}": array for name, array in arrays.items()}
 
@@ -176,16 +176,19 @@ def _find(facts: dict[str, Any], folder: str, storage: Storage) -> tuple[tuple[s
 
 
 def _listed(source: Any) -> tuple[Any, ...]:
-    """Patterns stay as they are, but local paths no longer depend on the working folder."""
     if isinstance(source, str | os.PathLike):
-        text = os.fsdecode(source)
-        if "::" in text or not text.strip() or not is_local(text):
-            return (text,)
-        return (os.path.join(os.getcwd(), os.path.expanduser(local_path(text))),)
+        return (os.fsdecode(source),)
     if not isinstance(source, Iterable) or isinstance(source, bytes | dict):
         return (source,)  # refused when it is opened
     items = sorted(source, key=str) if isinstance(source, set | frozenset) else source
     return tuple(url for item in items for url in _listed(item))
+
+
+def _absolute(text: str) -> str:
+    """A pattern stays a pattern, but no longer depends on the working folder."""
+    if "::" in text or not is_local(text):
+        return text
+    return os.path.abspath(os.path.expanduser(local_path(text)))
 
 
 def _relative(url: str, folder: str) -> str | None:

@@ -48,7 +48,7 @@ class Runs:
 
 
 class BrokenEpoch(Protocol):
-    def cursor_of(self, number: int) -> "Cursor":
+    def cursor_of(self, number: int) -> "SourceCursor":
         """What the line of a source was in that epoch."""
 
     def undelivered(self, number: int) -> Runs:
@@ -56,7 +56,7 @@ class BrokenEpoch(Protocol):
 
 
 @dataclass(frozen=True)
-class Cursor:
+class SourceCursor:
     number: int  # seeds the source's passes, and stays when other sources come and go
     order: Order  # stays too, although new weights might suggest another
     offset: int = 0
@@ -65,7 +65,7 @@ class Cursor:
     pending: int = 0
     end: int = 0
 
-    def advanced(self, items: int) -> "Cursor":
+    def advanced(self, items: int) -> "SourceCursor":
         """Lets go of a broken epoch once nothing of it is left."""
         offset = self.offset + items
         if self.broken is None or offset < self.pending:
@@ -88,7 +88,7 @@ class Resumed:
     """A source's line, from a cursor on."""
 
     line: Line
-    cursor: Cursor
+    cursor: SourceCursor
 
     def take(self, start: int, stop: int) -> Ints:
         if start == stop:

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from wdsload.plan.buffer import Buffer, capacity_with_echo
-from wdsload.plan.cursors import Cursor, Resumed
+from wdsload.plan.cursors import Resumed, SourceCursor
 from wdsload.plan.epoch import LegPlan, Position, plan_epoch
 from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.lines import Blend, Line, Order, Paged, Passes, Population, Shifted
@@ -48,7 +48,7 @@ class SourceSpec:
     shuffled: bool  # the stored order is random already
     weight: float = 1.0  # in a mix
     weights: Weights | None = None  # of its samples
-    cursor: Cursor | None = None  # where it goes on, in a mix that has changed
+    cursor: SourceCursor | None = None  # where it goes on, in a mix that has changed
     whole_share: int | None = None  # in place of `weight`, as a saved state has it
     draws: int | None = None  # of a weighted pass, if each epoch is one
 
@@ -86,8 +86,8 @@ class Planner:
         return [source.whole_share or max(1, round(share * _SHARES)) for source, share in pairs]
 
     @cached_property
-    def cursors(self) -> list[Cursor]:
-        return [s.cursor or Cursor(n, self._order(n)) for n, s in enumerate(self.sources)]
+    def cursors(self) -> list[SourceCursor]:
+        return [s.cursor or SourceCursor(n, self._order(n)) for n, s in enumerate(self.sources)]
 
     def plan(self, position: Position, total: int | None = None) -> LegPlan:
         """The plan from `position` on. `total` stands in for the epoch's usual length."""
@@ -156,7 +156,7 @@ class Planner:
             lines if len(lines) <= _FEW else list(map(Paged, lines)), self.whole_shares, self.seed
         )
 
-    def _line_of(self, source: SourceSpec, cursor: Cursor) -> Line:
+    def _line_of(self, source: SourceSpec, cursor: SourceCursor) -> Line:
         population, seed = source.population, derive(source.seed, self.seed, cursor.number)
         line: Line = Passes(population, cursor.order, seed)
         if source.weights:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wdsload.errors import UsageError
-from wdsload.plan.cursors import Cursor, Runs
+from wdsload.plan.cursors import Runs, SourceCursor
 from wdsload.plan.epoch import LegPlan, Position
 from wdsload.plan.hashing import Ints
 from wdsload.plan.planner import Planner
@@ -21,14 +21,14 @@ class OldEpoch:
     # A shuffle buffer goes by the bytes of every source's samples. These ones' are not known.
     unknown: tuple[str, ...] = ()
 
-    def cursors(self) -> dict[int, Cursor]:
+    def cursors(self) -> dict[int, SourceCursor]:
         """Where each source goes on, by its number."""
         start, total = self.planner.span(self.position)
         if not any(leg.done for leg in self.position.legs):
             return {n: self._cursors[n].advanced(used) for n, used in self._before(start).items()}
         ends = self._before(start + total)
         return {
-            n: Cursor(n, cursor.order, 0, self, len(self._runs[n]), ends[n]).advanced(0)
+            n: SourceCursor(n, cursor.order, 0, self, len(self._runs[n]), ends[n]).advanced(0)
             for n, cursor in self._cursors.items()
         }
 
@@ -38,14 +38,14 @@ class OldEpoch:
         assert self.planner.epoch_size
         return self.planner.epoch_size - self.planner.plan(self.position).unseen
 
-    def cursor_of(self, number: int) -> Cursor:
+    def cursor_of(self, number: int) -> SourceCursor:
         return self._cursors[number]
 
     def undelivered(self, number: int) -> Runs:
         return self._runs[number]
 
     @cached_property
-    def _cursors(self) -> dict[int, Cursor]:
+    def _cursors(self) -> dict[int, SourceCursor]:
         return {cursor.number: cursor for cursor in self.planner.cursors}
 
     def _before(self, position: int) -> dict[int, int]:

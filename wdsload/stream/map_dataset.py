@@ -127,16 +127,14 @@ class MapDataset(Chain, TorchDataset[Any]):
         return derive(number, getattr(get_worker_info(), "seed", 0), next(local.accesses))
 
     def _read(self, number: int, local: "_ProcessState") -> Any:
-        stored, number = (
-            self._source.stored,
-            int(self._source.stored_numbers(np.array([number]))[0]),
-        )
+        stored = self._source.stored
+        number = int(self._source.stored_numbers(np.array([number]))[0])
         shard_number = int(stored.shard_of(np.array(number)))
         shard = self._source.catalog.shards[shard_number]
         row = number - int(stored.starts[shard_number])
         large = stored.sample_bytes[shard_number] >= _WORTH_MAPPING
         sample = large and is_local(shard.url) and self._mapped(shard, row, number, local)
-        records = [sample] if sample else local.reader.read(shard, np.array([row]))
+        records: list[Any] = [sample] if sample else local.reader.read(shard, np.array([row]))
         self._source.view.add_joined(shard_number, np.array([row]), records)
         return records[0]
 

@@ -17,7 +17,7 @@ from wdsload.columns.reading import Columns
 from wdsload.columns.views import View, matching
 from wdsload.errors import UsageError
 from wdsload.format import Catalog, ShardReader
-from wdsload.plan.cursors import Cursor
+from wdsload.plan.cursors import SourceCursor
 from wdsload.plan.groups import Groups
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import Population
@@ -46,7 +46,7 @@ class Source:
     shuffle: Shuffle | None = None
     stages: tuple[Stage, ...] = ()  # in a mix: what only this source's samples go through
     weight: float = 1.0  # in a mix
-    cursor: Cursor | None = None  # in a mix that has changed: where it goes on
+    cursor: SourceCursor | None = None  # in a mix that has changed: where it goes on
     grouping: Grouping | None = None  # into packed rows, or batches of varying size
 
     @property
@@ -148,7 +148,7 @@ class Mix:
     """The sources of a mix that give nothing at present."""
 
     unused: tuple[tuple[int, Source], ...] = ()  # of weight 0, each with its place in the list
-    resting: tuple[tuple[Cursor, Mapping[str, Any]], ...] = ()  # as a loaded state knew them
+    resting: tuple[tuple[SourceCursor, Mapping[str, Any]], ...] = ()  # as a loaded state knew them
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from wdsload.plan.cursors import Cursor
+from wdsload.plan.cursors import SourceCursor
 from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.lines import Population
 from wdsload.plan.planner import Planner, Shuffle, SourceSpec
@@ -40,7 +40,7 @@ def describe_mix(recipe: Recipe) -> dict[str, Any]:
     active = [_record(s, c) for s, c in zip(recipe.sources, planner.cursors, strict=True)]
     old: dict[OldEpoch, dict[str, Any]] = {}
 
-    def described(cursor: Cursor) -> list[int]:
+    def described(cursor: SourceCursor) -> list[int]:
         if not isinstance(epoch := cursor.broken, OldEpoch):
             return [cursor.number, cursor.offset]
         if epoch not in old:  # those that it refers to come before it
@@ -93,9 +93,9 @@ def _resumed(
     present = {n: source for n, source in zip(numbers, listed, strict=True) if n in records}
     old: list[OldEpoch] = []
 
-    def cursor_of(number: int, offset: int, epoch: int | None = None, *rest: int) -> Cursor:
+    def cursor_of(number: int, offset: int, epoch: int | None = None, *rest: int) -> SourceCursor:
         broken = None if epoch is None else old[epoch]
-        return Cursor(number, records[number]["order"], states.count(offset), broken, *rest)
+        return SourceCursor(number, records[number]["order"], states.count(offset), broken, *rest)
 
     def epoch_of(blend: Mapping[str, Any], position: Position) -> OldEpoch:
         specs, unknown = [], []
@@ -167,7 +167,7 @@ def _hashable(facts: Mapping[str, Any]) -> tuple[Any, ...]:
     return tuple(sorted(facts.items()))
 
 
-def _record(source: Source, cursor: Cursor) -> dict[str, Any]:
+def _record(source: Source, cursor: SourceCursor) -> dict[str, Any]:
     spec, population = source.spec, source.spec.population
     counts = np.diff(population.starts)
     table = np.stack([counts, population.sample_bytes])[:, counts > 0]

@@ -37,7 +37,7 @@ class ColourStep(PixelStep):
 
 
 @dataclass(slots=True)
-class Blend(ColourStep):
+class ColourMix(ColourStep):
     """A weighted sum of a value, its pixel's grey and the image's mean grey, plus an offset.
 
     Brightness, contrast, saturation and grey scale all have this form, and so has any run of them.
@@ -49,10 +49,10 @@ class Blend(ColourStep):
     offset: float = _DOWN
 
     def followed_by(self, other: PixelStep) -> PixelStep | None:
-        if type(other) is not Blend or self._may_clip():
+        if type(other) is not ColourMix or self._may_clip():
             return None
         kept = other.own + other.grey + other.mean
-        return Blend(
+        return ColourMix(
             other.own * self.own,
             other.own * self.grey + other.grey * (self.own + self.grey),
             kept * self.mean + other.mean * (self.own + self.grey),
@@ -89,20 +89,20 @@ def _mean_grey(pixels: Pixels) -> float:
     return float(3 * total / pixels.size)
 
 
-def brightness(factor: float) -> Blend:
-    return Blend(factor)
+def brightness(factor: float) -> ColourMix:
+    return ColourMix(factor)
 
 
-def contrast(factor: float) -> Blend:
-    return Blend(factor, 0.0, 1 - factor)
+def contrast(factor: float) -> ColourMix:
+    return ColourMix(factor, 0.0, 1 - factor)
 
 
-def saturation(factor: float) -> Blend:
-    return Blend(factor, 1 - factor) if factor else grey_scale()
+def saturation(factor: float) -> ColourMix:
+    return ColourMix(factor, 1 - factor) if factor else grey_scale()
 
 
-def grey_scale() -> Blend:
-    return Blend(0.0, 1.0, 0.0, 0.0)
+def grey_scale() -> ColourMix:
+    return ColourMix(0.0, 1.0, 0.0, 0.0)
 
 
 @dataclass(slots=True)

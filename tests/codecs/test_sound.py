@@ -18,7 +18,7 @@ pytestmark = needs_ffmpeg
 
 KINDS = {  # the field, the rate, and how ffmpeg writes it
     "wav": ("wav", 22050, "-c:a pcm_s24le"),
-    "flac": ("flac", 44100, ""),
+    "flac": ("flac", 44100, "-sample_fmt s16"),
     "mp3": ("mp3", 44100, ""),
     "variable mp3": ("mp3", 16000, "-q:a 6"),
     "opus": ("opus", 48000, ""),
@@ -100,6 +100,13 @@ def test_a_truncated_file_is_an_error(store, kind):
         for cut in dataset.decode("audio"), dataset.transform(field, T.CenterClip(10)):
             with pytest.raises(SampleError, match=f"'{field}'.*truncated"):
                 first(cut)
+
+
+def test_a_corrupt_flac_is_an_error(store):
+    data = bytearray(sound("flac")[2])
+    data[len(data) // 2] ^= 0x10
+    with pytest.raises(SampleError, match="damaged"):
+        store.decoded("flac", bytes(data), "audio")
 
 
 def test_a_short_sound_is_an_error_or_padded(store):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from wdsload.codecs.failures import damaged
 from wdsload.codecs.limits import Limits, check_bytes
 from wdsload.codecs.media.ffmpeg import decoder_of, ffmpeg_errors, import_media, open_container
+from wdsload.codecs.media.flac import decode_flac
 from wdsload.codecs.media.truncation import check_complete, mp3_size
 from wdsload.errors import SampleError
 
@@ -55,14 +56,14 @@ def open_sound(data: bytes, limits: Limits) -> Sound:
             pass  # a WAV can hold any codec, and FFmpeg has more of them
         else:
             if 0 < file.frames < _UNKNOWN_LENGTH and file.seekable():
-                return _LosslessSound(file, limits)
+                return _LosslessSound(file, data, limits)
             file.close()
     return _FFmpegSound(data, limits)
 
 
 class _LosslessSound(Sound):
-    def __init__(self, file: Any, limits: Limits) -> None:
-        self._file, self._limits = file, limits
+    def __init__(self, file: Any, data: bytes, limits: Limits) -> None:
+        self._file, self._data, self._limits = file, data, limits
         self.rate, self.channels = file.samplerate, file.channels
 
     @property
@@ -72,6 +73,11 @@ class _LosslessSound(Sound):
     def read(self, start: int = 0, stop: int | None = None) -> Samples:
         stop = self.length if stop is None else stop
         check_bytes(4 * self.channels * (stop - start), self._limits.max_member_size)
+        is_usual_flac = (self._file.format, self._file.subtype) == ("FLAC", "PCM_16")
+        if is_usual_flac and stop - start == self.length:
+            samples = decode_flac(self._data, self.channels, self.length, self._limits)
+            if samples is not None:
+                return samples
         if stop < self.length and self._file.format == "FLAC":
             self._read(self.length - 1, 1)  # its header has no size in bytes to show a cut
         return self._read(start, stop - start)

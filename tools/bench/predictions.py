@@ -66,6 +66,6 @@ def _photos_and_crops(paths: list[Path], count: int) -> Iterator[dict[str, bytes
 @torch.inference_mode()
 def _classes(model: Any, images: Iterable[torch.Tensor]) -> torch.Tensor:
     normalize = v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
-    batches = torch.stack(list(images)).split(20)
+    batches = torch.split(torch.stack(list(images)), 20)
     channels_last = (batch.contiguous(memory_format=torch.channels_last) for batch in batches)
     return torch.cat([model(normalize(batch / 255)).argmax(1) for batch in channels_last])

@@ -131,7 +131,8 @@ def main() -> int:
         for example in ("examples/demo.py", "examples/scans_from_csv.py"):
             if status := windows_python(example):
                 return status
-    return windows_python("-m", "pytest", *arguments)
+    # Spawning a worker takes several times as long as on Linux.
+    return windows_python("-m", "pytest", "-o", "timeout=3000", *arguments)
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def warn_if_model_is_split(recipe: Recipe) -> None:
 
 
 def _place_in_group(group: Any) -> Place:
-    if not isinstance(group, getattr(torch.distributed, "ProcessGroup", ())):
+    if not (torch.distributed.is_available() and isinstance(group, torch.distributed.ProcessGroup)):
         raise UsageError(
             "group must be a DeviceMesh, or a process group that this rank belongs to, not "
             f"{group!r}."

@@ -33,13 +33,13 @@ def round_trip(field, value, *specs):
 
 
 @seeded
-@given(st.sampled_from(["cls", "cls2", "class", "count", "index", "inx", "id.gz"]), st.integers())
+@given(st.sampled_from(["cls", "cls2", "index", "inx", "id.gz"]), st.integers())
 def test_whole_numbers(field, number):
     assert round_trip(field, number) == number
 
 
 @seeded
-@given(st.sampled_from(["txt", "text", "transcript", "html", "htm", "txt.gz"]), texts)
+@given(st.sampled_from(["txt", "text", "transcript", "txt.gz"]), texts)
 def test_text(field, text):
     assert round_trip(field, text) == text
 
@@ -56,7 +56,7 @@ def test_text_as_an_id(text):
 
 
 @seeded
-@given(st.sampled_from(["json", "json.gz", "mp", "msgpack", "cbor", "pkl", "pt"]), plain)
+@given(st.sampled_from(["json", "json.gz", "mp", "cbor", "pkl", "pt"]), plain)
 def test_plain_data(field, value):
     assert round_trip(field, [value]) == [value]
 
@@ -96,9 +96,7 @@ def test_arrays_as_images(field, dtype, bands, largest):
     assert np.array_equal(result, values)
 
 
-@pytest.mark.parametrize(
-    ("field", "value"), [("id", "img_01"), ("id", "12_34"), ("id", 7), ("count", 4), ("class", 2)]
-)
+@pytest.mark.parametrize(("field", "value"), [("id", "img_01"), ("id", "12_34"), ("id", 7)])
 def test_ids_and_counts(store, field, value):
     assert store.decoded(field, value) == value
 
@@ -108,6 +106,11 @@ def test_text_that_would_return_as_a_number_is_refused(store, field, text):
     with pytest.raises(WdsloadError, match=r"read back as the number.*\.txt"):
         store({field: text})
     assert store.decoded(field + ".txt", text) == text
+
+
+@pytest.mark.parametrize("field", ["class", "count", "html", "htm", "msgpack", "tenbin"])
+def test_fields_that_the_first_release_left_as_bytes_stay_bytes(store, field):
+    assert store.decoded(field, b"7") == b"7"
 
 
 def test_numbers_as_other_programs_write_them(store):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from wdsload.codecs import arrays, images, nifti, pickles, text
@@ -38,7 +39,10 @@ def _as_webdataset(extension: str) -> Codec:
     def decode(data: bytes, limits: Limits) -> Any:
         from webdataset.autodecode import basichandlers
 
-        value = basichandlers(extension, data)
+        if extension == "mp":  # webdataset writes keys that are numbers, but does not read them
+            value = import_module("msgpack").unpackb(data, strict_map_key=False)
+        else:
+            value = basichandlers(extension, data)
         check_depth(value)
         return value
 
@@ -52,18 +56,20 @@ def _as_webdataset(extension: str) -> Codec:
 
 _ROWS = {
     "cls cls2 index inx": Codec(text.decode_integer, text.encode_integer),
-    "class count": Codec(text.decode_integer_or_bytes, text.encode_integer),
+    "class count": Codec(None, text.encode_integer),
     "id": Codec(text.decode_identifier, text.encode_identifier),
     "txt text transcript": Codec(text.decode_text, text.encode_text),
-    "html htm": Codec(text.decode_html, text.encode_text),
+    "html htm": Codec(None, text.encode_text),
     "json jsn": Codec(text.decode_json, text.encode_json),
     "npy": Codec(arrays.decode_npy, arrays.encode_npy, "array"),
     "nii": Codec(nifti.decode_nifti, None, "volume"),
     "npz": Codec(arrays.decode_npz, arrays.encode_npz),
     "pt pth": Codec(pickles.decode_torch, pickles.encode_torch),
     "pkl pickle pyd": Codec(pickles.decode_pickle, pickles.encode_pickle),
-    "ten tb tenbin": _as_webdataset("ten"),
-    "mp msg msgpack": _as_webdataset("mp"),
+    "ten tb": _as_webdataset("ten"),
+    "tenbin": _as_webdataset("ten")._replace(decode=None),
+    "mp msg": _as_webdataset("mp"),
+    "msgpack": _as_webdataset("mp")._replace(decode=None),
     "cbor": _as_webdataset("cbor"),
     "jpg jpeg img image": _image("JPEG", quality=95),
     "png": _image("PNG"),

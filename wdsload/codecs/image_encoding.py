@@ -101,6 +101,11 @@ def _channels_last(value: Any) -> NDArray[Any]:
         array = array[..., None]
     elif is_tensor(value) and (array.shape[0] <= 4 or array.shape[2] > 4):
         array = array.transpose(1, 2, 0)
+    elif array.shape[2] > 4 and 2 * array.shape[0] < min(array.shape[1:]):
+        raise ValueError(
+            f"an array is H x W x C, but {array.shape} looks as if its bands came first. Move "
+            "them last, or pass a tensor, which is C x H x W"
+        )
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

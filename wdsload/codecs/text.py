@@ -21,11 +21,6 @@ def decode_integer(data: bytes, limits: Limits) -> int:
     return number
 
 
-def decode_integer_or_bytes(data: bytes, limits: Limits) -> int | bytes:
-    number = _whole_number(data)
-    return data if number is None else number
-
-
 def decode_identifier(data: bytes, limits: Limits) -> int | str:
     number = _whole_number(data)
     return decode_text(data, limits) if number is None else number
@@ -46,14 +41,6 @@ def decode_text(data: bytes, limits: Limits) -> str:
             f"the text is not UTF-8 ({error.reason} at byte {error.start}). Pass decode() a "
             "handler that knows its encoding, or convert it and pack again."
         ) from None
-
-
-def decode_html(data: bytes, limits: Limits) -> str | bytes:
-    """A page in another encoding names it inside, where an HTML parser looks for it."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data
 
 
 def decode_json(data: bytes, limits: Limits) -> Any:

@@ -70,7 +70,7 @@ class ColumnType:
             self._may_be_thousands = self._may_be_thousands and bool(_THOUSANDS.fullmatch(cell))
             if self.whole_numbers and self.forms[:1] in (["point"], ["comma"]):
                 self.whole_numbers = self.value(cell) % 1 == 0
-            if self.forms[:1] == ["point"] and "." in cell:
+            if self.forms[:1] in (["point"], ["comma"]) and ("." in cell or "," in cell):
                 self._see_decimals(cell)
             number = bool(self.forms) or cell.isdigit()
         else:
@@ -96,7 +96,7 @@ class ColumnType:
             self.forms = []
             warning = (
                 f"The column {self.name} is kept as text, since {self._closing_zero} may be a "
-                "version or a code. If it holds numbers, leave out the zeros at their ends."
+                "version, a code or a list. If it holds numbers, leave out the zeros at their ends."
             )
         elif 0 < self._other_cells <= self._number_cells and not self.name.endswith("id"):
             result = "is kept as text" if all_text else "mixes numbers with other values"
@@ -107,11 +107,11 @@ class ColumnType:
         return warning
 
     def _see_decimals(self, cell: str) -> None:
-        whole, _, decimals = cell.partition(".")
+        whole, _, decimals = cell.replace(",", ".").partition(".")
         if len(decimals) > 1 and decimals.endswith("0") and decimals.isdigit():
             self._closing_zero = self._closing_zero or cell
         if self._may_be_versions:
-            self._may_be_versions = bool(_VERSION.fullmatch(cell))
+            self._may_be_versions = bool(_VERSION.fullmatch(cell.replace(",", ".")))
             self._decimals.add(len(decimals))
             self._over_one |= whole != "0"
 

@@ -115,7 +115,7 @@ class _Walk:
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
         source, prefix, place = self._source, os.path.join(folder, ""), place_in(self._top, folder)
         group = place if self._by_folder else None
-        parts, doubt = stems_and_fields(names)
+        parts, doubt = stems_and_fields(names, is_class=label is not None)
         if doubt and not any(note.startswith("Numbered files") for note in source.notes):
             source.notes.append(
                 f"Numbered files such as {place}{doubt} are a sample each. If they are the frames "

@@ -19,7 +19,9 @@ _MOST_FRAMES = 5000  # beyond this, `cat.0.jpg` and so on beside `cat.txt` are s
 Splits = dict[str, tuple[str, str]]  # a stem, as its sample's name and the start of its field
 
 
-def stems_and_fields(names: Sequence[str]) -> tuple[list[tuple[str, str]], str | None]:
+def stems_and_fields(
+    names: Sequence[str], is_class: bool
+) -> tuple[list[tuple[str, str]], str | None]:
     """Each file's sample and field, and the name of a numbered file that may be a frame."""
     parts = [split_extension(name) for name in names]
     if not any("." in stem for stem, _ in parts):
@@ -29,7 +31,7 @@ def stems_and_fields(names: Sequence[str]) -> tuple[list[tuple[str, str]], str |
         extensions[stem].add(extension)
     last = {s: (base, tag) for s in extensions for base, _, tag in [s.rpartition(".")] if base}
     anchored = _beside_their_stem(dict(extensions))
-    frames, doubt = _numbered(last)
+    frames, doubt = _numbered(last, is_class)
     tags = _repeated_tags(last) | {tag for _, tag in anchored.values() if _TAG.fullmatch(tag)}
     found = frames | {stem: split for stem, split in last.items() if split[1] in tags} | anchored
     for number, (stem, extension) in enumerate(parts):
@@ -70,11 +72,12 @@ def _repeated_tags(last: Splits) -> set[str]:
     }
 
 
-def _numbered(last: Splits) -> tuple[Splits, str | None]:
+def _numbered(last: Splits, is_class: bool) -> tuple[Splits, str | None]:
     """`a.0.jpg`, `a.1.jpg`, `b.0.jpg` and so on, with no file that has the bare stem.
 
     Many names with a few numbers each are samples with frames. A few names with many numbers may
     be, or may be `cat.0.jpg` and `dog.0.jpg`: those stay apart, and one is returned as a doubt.
+    So do all in a class folder, where `ann.1.jpg` and `ann.2.jpg` are usually two photos.
     """
     runs: dict[str, dict[int, str]] = defaultdict(dict)
     for stem, (base, tag) in last.items():
@@ -86,4 +89,5 @@ def _numbered(last: Splits) -> tuple[Splits, str | None]:
     if len(runs) < 2 or longest < 2 or not counted:
         return {}, None
     stems = [stem for run in runs.values() for stem in run.values()]
-    return ({stem: last[stem] for stem in stems}, None) if len(runs) > longest else ({}, stems[0])
+    are_frames = len(runs) > longest and not is_class
+    return ({stem: last[stem] for stem in stems}, None) if are_frames else ({}, stems[0])

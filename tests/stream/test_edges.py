@@ -10,7 +10,8 @@ import tracemalloc
 import pytest
 
 from tests.stream.data import numbers, saved, seen, write
-from wdsload import Dataset, Loader
+from wdsload import Dataset, Loader, WdsloadError
+from wdsload import transforms as T
 from wdsload.stream.run import watchdog
 
 
@@ -143,3 +144,8 @@ def test_leaving_a_loop_does_not_wait_for_a_stuck_function(hundred):
         assert entered.wait(60)
     assert not returned
     release.set()
+
+
+def test_a_view_does_not_replace_another_field(photos):
+    with pytest.raises(WdsloadError, match="'cls' would replace a field"):
+        next(iter(Dataset(photos).views("jpg", cls=(2, [T.CenterCrop(8)]))))

@@ -69,7 +69,9 @@ def join_dataset(
             "or pack it again with `wds-pack --like`."
         )
     if other.joins:
-        raise UsageError(f"{place} has joins of its own. Join each of its parts in turn.")
+        raise UsageError(
+            f"This view of {place} has joins of its own. Join each of its parts in turn."
+        )
     fields = _without_clashes(view, _fields_of(other), place, rules)
     own_keys, other_keys = view.key_array(), other.key_array()
     numbers = view.selection.numbers()

@@ -82,9 +82,12 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def _start(self, recipe: Recipe, epoch: int) -> None:
         if recipe.epoch_size and recipe.has_counts:
-            for source in recipe.sources:
+            for number, source in enumerate(recipe.sources):
                 if not source.population.samples:
-                    raise UsageError("epoch_size cannot be met from a dataset with no samples.")
+                    which = f" (source {number} of the mix)" if recipe.mix else ""
+                    raise UsageError(
+                        f"epoch_size cannot be met from a dataset with no samples{which}."
+                    )
         verbs.check_combination(recipe)
         self._recipe = recipe
         self._epochs = EpochCounter(epoch)
@@ -198,6 +201,8 @@ class Dataset(Chain, IterableDataset[Any]):
         random_crop: bool = True,
         interpolation: Any = "bilinear",
         masks: str | Sequence[str] = (),
+        boxes: str | Sequence[str] = (),
+        points: str | Sequence[str] = (),
         drop_last: bool = False,
         even: bool = True,
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -209,15 +214,15 @@ class Dataset(Chain, IterableDataset[Any]):
         """
         resize = ResizeToNearest(sizes, random_crop, interpolation)
         size, steps = whole_number("batch_size", batch_size), self._recipe.steps
+        verbs.check_not_resized(steps, field)
         source = verbs.by_shape(
             self._only_source("bucketed()"), field, resize.sizes, size, bool(drop_last)
         )
         if steps and isinstance(steps[-1], Decode):  # which would decode all of each image
             steps = (*steps[:-1], steps[-1].leaving([field]))
         dataset = self._with_source(source)._with_steps(steps)
-        return dataset.transform(field, resize, *ops, masks=masks).batched(
-            size, drop_last=drop_last, even=even, collate_fn=collate_fn
-        )
+        dataset = dataset.transform(field, resize, *ops, masks=masks, boxes=boxes, points=points)
+        return dataset.batched(size, drop_last=drop_last, even=even, collate_fn=collate_fn)
 
     def packed(
         self,

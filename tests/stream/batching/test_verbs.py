@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.images.pictures import encoded, picture
 from tests.stream.batching.conftest import LENGTHS, document, shape_of
 from tests.stream.data import saved, write
 from wdsload import Dataset, Loader, WdsloadError, mix
@@ -134,6 +135,34 @@ def test_a_state_for_another_budget_is_refused(documents):
         Loader(Dataset(documents).batched(max_total=400, by="length")).load_state_dict(state)
 
 
+def test_boxes_follow_the_bucket_and_an_earlier_resize_is_refused(tmp_path):
+    sample = {"jpg": encoded(picture(40, 60)), "boxes.npy": np.array([[0, 10, 30, 40]], np.float32)}
+    data = Dataset(write(tmp_path, 2, sample=lambda n: sample))
+    (batch,) = data.bucketed("jpg", SIZES, 2, boxes="boxes.npy")
+    assert [boxes.tolist() for boxes in batch["boxes.npy"]] == [[[0, 2, 6, 8]]] * 2
+    assert batch["original_size"].tolist() == [[40, 60]] * 2
+    flip = T.RandomHorizontalFlip()
+    assert len(list(data.transform("jpg", flip).bucketed("jpg", SIZES, 2))) == 1
+    for earlier in (
+        data.transform("jpg", T.Resize(9)),
+        data.transform("jpg", flip, boxes="boxes.npy"),
+    ):
+        with pytest.raises(WdsloadError, match="must come before this transform"):
+            earlier.bucketed("jpg", SIZES, 2)
+
+
+def test_a_joined_field_is_not_planned_by_anothers_lengths(documents, tmp_path):
+    tokens = write(tmp_path, 700, 160, lambda n: {"tok.npy": np.arange(5)})
+    joined = Dataset(documents).join(Dataset(tokens, fields="tok.npy"))
+    with pytest.raises(WdsloadError, match=r"'tok.npy' is joined.*by="):
+        joined.packed("tok.npy", 256)
+
+
+def test_padding_undecoded_arrays_warns(documents):
+    with pytest.warns(UserWarning, match="'npy' as a list"):
+        next(iter(Dataset(documents).batched(max_total=300, by="length", pad=True)))
+
+
 def by_length(dataset):
     return dataset.batched(max_total=300, by="length")
 
@@ -151,6 +180,8 @@ REFUSED = {
     "cannot be mixed": lambda d: mix([by_length(d)], [1], epoch_size=9),
     "before mix": lambda d: mix([d, d], [1, 1], epoch_size=9).packed("npy", 256),
     "already": lambda d: by_length(d.packed("npy", 256)),
+    "before packed": lambda d: d.packed("npy", 256).decode(),
+    "not a dict": lambda d: list(d.to_tuple("npy").packed("npy", 256)),
     "field 'tokens'": lambda d: d.packed("tokens", 256),
 }
 

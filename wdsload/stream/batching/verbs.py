@@ -15,6 +15,8 @@ from wdsload.errors import NoSuchKeyError, UsageError
 from wdsload.plan.group_rules import BestFit, ByBucket, ByLength
 from wdsload.stream.batching.group_columns import Grouping
 from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.stages.base import alternatives
+from wdsload.stream.stages.transform import Transform
 
 
 def by_length(source: Source, max_total: Any, by: Any, too_long: str) -> Source:
@@ -35,6 +37,7 @@ def by_length(source: Source, max_total: Any, by: Any, too_long: str) -> Source:
 def by_shape(
     source: Source, field: str, sizes: tuple[tuple[int, ...], ...], size: int, drop_last: bool
 ) -> Source:
+    _refuse_joined(source, field, "Open its own dataset, and join the other to that.")
     rule = ByBucket(len(sizes), size, drop_last)
     choices = [
         Grouping(
@@ -50,12 +53,33 @@ def by_shape(
 
 def into_rows(source: Source, field: str, length: int, by: str | None, too_long: str) -> Source:
     one_of("too_long", too_long, "error", "drop", "cut")
+    if by is None:
+        _refuse_joined(source, field, "Add its lengths with `wdsload columns --add`, and pass by=.")
     cut = ", too_long='cut'" * (too_long == "cut")
     choices = [
         Grouping(f"packed({length}, by={name!r}{cut})", BestFit(length), (name,))
         for name in ([by] if by else [f"{field}.length", "length"])
     ]
     return _grouped(source, choices, too_long, 'too_long="cut" to keep the start of each')
+
+
+def check_not_resized(steps: Sequence[object], field: str) -> None:
+    for step in steps:
+        if not (isinstance(step, Transform) and step.cropped_fields(alternatives(field))):
+            continue
+        if step.has_coordinates or not step.keeps_size:
+            raise UsageError(
+                f"bucketed() goes by the stored size of {field!r}, and moves its annotations, so "
+                "it must come before this transform(). Pass the ops, masks=, boxes= and points= "
+                "to bucketed() instead."
+            )
+
+
+def _refuse_joined(source: Source, field: str, remedy: str) -> None:
+    if any(name in join.fields for join in source.view.joins for name in alternatives(field)):
+        raise UsageError(
+            f"The field {field!r} is joined, so the columns do not describe it. {remedy}"
+        )
 
 
 def check_combination(recipe: Recipe) -> None:

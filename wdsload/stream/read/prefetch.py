@@ -27,7 +27,7 @@ Record = Sample | DamageError
 
 # A disk is fastest with one reader. A bucket needs many requests in flight.
 _LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
-_REMOTE_THREADS, _REMOTE_AHEAD = 12, 96 << 20
+_REMOTE_THREADS, _REMOTE_AHEAD = 16, 96 << 20
 _OWN_PREFETCHERS = 8  # a source with a smaller share than one in this many is read in windows
 _OWN_GROUP_PREFETCHERS = 256  # more, since a few rows lie scattered over a whole window
 _WINDOW_BYTES_A_SOURCE, _LARGEST_WINDOW = 64 << 10, 48 << 20

@@ -14,6 +14,7 @@ from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.decoding import Decode
 from wdsload.stream.stages.fields import Rename, ToTuple
 from wdsload.stream.stages.functions import Function, Map, MapField, MapItem, Turn
+from wdsload.stream.stages.token_rows import TokenRow
 from wdsload.stream.stages.transform import Transform, Views
 from wdsload.transforms.normalize import Normalize
 from wdsload.transforms.passes import unwrapped
@@ -94,7 +95,8 @@ class Chain(ABC):
         if self._on_batches():
             raise UsageError("views() works on samples. Put it before batched().")
         if not views or not all(
-            isinstance(v, tuple | list) and len(v) == 2 for v in views.values()
+            isinstance(v, tuple | list) and len(v) == 2 and not callable(v[0])
+            for v in views.values()
         ):
             raise UsageError(
                 'views() needs a count and ops for each name, as in views("jpg", '
@@ -123,7 +125,9 @@ class Chain(ABC):
         """
         _refuse_handler(handler)
         if self._on_batches():
-            raise UsageError("decode() works on samples. Put it before batched().")
+            raise UsageError("decode() works on samples. Put it before batched() or bucketed().")
+        if self._count_of(TokenRow):
+            raise UsageError("decode() works on documents, not on rows. Put it before packed().")
         return self._then(Decode(specs, only, self._decode_limits()))
 
     def map(self: Self, function: Function, *, handler: None = None) -> Self:

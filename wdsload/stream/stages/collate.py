@@ -1,5 +1,6 @@
 """Samples to a batch."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -16,10 +17,14 @@ from wdsload.stream.stages.blame import blame, place_of
 from wdsload.stream.stages.deferred import Deferred, resolve
 from wdsload.stream.stages.padding import Padded, PaddedImages, is_image, pad_arrays, pad_images
 from wdsload.stream.stages.slots import Allocate, Slots, empty_batch, torch_has
+from wdsload.transforms.aspect_ratios import ResizeToNearest
 from wdsload.transforms.callables import name_of
 from wdsload.transforms.randomness import SeededCalls
 
 Pad = bool | Mapping[Any, int]  # a mapping gives the axis whose lengths are wanted, by field
+
+_ONE_SIZE = ResizeToNearest.adds_fields
+_WORTH_PADDING = ("npy", "pt", "pth", "wav", "flac", "mp3", "opus")
 
 
 class ViewList(list[Any]):
@@ -139,6 +144,12 @@ class Collator:
     def _column(self, values: list[Any], name: Any) -> Any:
         first = values[0]
         if isinstance(first, str | bytes):
+            if self.pad and isinstance(first, bytes) and str(name).endswith(_WORTH_PADDING):
+                warnings.warn(
+                    f"pad leaves {name!r} as a list, since it is still bytes. Put decode() or "
+                    "transform() before batched().",
+                    stacklevel=2,
+                )
             return values
         kinds = set(map(type, values))
         if kinds == {Unstacked}:
@@ -184,7 +195,7 @@ class Collator:
                 return values
             if self.pad and first.ndim:
                 return self._padded(values, name)
-            stacks = not self.lists and first.ndim >= 3
+            stacks = name in _ONE_SIZE or (not self.lists and first.ndim >= 3)
             if first.ndim and not (stacks and all(v.shape == first.shape for v in values)):
                 return list(map(_tensor_of, values))
         if self.slots and (batch := self.slots.batch_of(values)) is not None:

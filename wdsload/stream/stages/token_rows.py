@@ -28,7 +28,8 @@ class _Tokens(Stage):
 
     def __call__(self, value: Any, context: Context) -> Any:
         for field, names in self.fields.items():
-            data = value.pop(find_field(value, names))
+            found = find_field(value, names)
+            data = value.pop(found)
             tokens = np.asarray(view_npy(data) if isinstance(data, bytes) else data)
             if not tokens.ndim or tokens.dtype.kind not in "biuf":
                 raise SampleError(

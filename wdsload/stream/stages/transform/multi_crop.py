@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wdsload.codecs.limits import Limits
+from wdsload.errors import UsageError
 from wdsload.stream.stages.base import (
     Context,
     Fields,
@@ -57,6 +58,8 @@ class Views(Augmenting):
         prefix = context.draw_name("views", self._turn)
         works = []
         for name, count, settings in self._views:
+            if name in sample:
+                raise UsageError(f"the view {name!r} would replace a field. Give it another name.")
             sample[name] = results = ViewList([None] * count)
             for number in range(count):
                 draw_name = prefix + f"/{name}/{number}".encode()

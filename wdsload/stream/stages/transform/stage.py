@@ -21,6 +21,7 @@ from wdsload.stream.stages.transform.base import Augmenting
 from wdsload.stream.stages.transform.plain_photos import PlainPhotos
 from wdsload.stream.stages.transform.rules import Settings, axes_for, check_annotations, reads_media
 from wdsload.stream.stages.transform.targets import Targets
+from wdsload.transforms.flips import RandomHorizontalFlip, RandomVerticalFlip
 from wdsload.transforms.op import GeometricOp, Op
 from wdsload.transforms.passes import OpList
 from wdsload.transforms.renderer import Renderer
@@ -69,6 +70,15 @@ class Transform(Augmenting):
             return matching(dict.fromkeys(fields), self._patterns())
         found = [[name for name in names if name in fields] for names in self._rendered]
         return [names[0] for names in found if names]
+
+    @property
+    def keeps_size(self) -> bool:
+        ops = [op for op in self._settings.ops.leaves if isinstance(op, GeometricOp)]
+        return all(isinstance(op, RandomHorizontalFlip | RandomVerticalFlip) for op in ops)
+
+    @property
+    def has_coordinates(self) -> bool:
+        return bool(self._boxes or self._points)
 
     def fields_after(self, fields: frozenset[str]) -> Fields:
         if not (self._each and matching(fields, self._patterns())):

@@ -52,7 +52,7 @@ def test_shards_from_tarfile(tmp_path, format):
 def test_shards_from_webdataset(tmp_path, options):
     from webdataset import TarWriter
 
-    with TarWriter(str(tmp_path / "a.tar"), encoder=False, **options) as writer:
+    with TarWriter((tmp_path / "a.tar").as_uri(), encoder=False, **options) as writer:
         for key, fields in DEEP:
             writer.write({"__key__": key, **fields})
     assert_same_as_webdataset(tmp_path / "a.tar", len(DEEP))

@@ -81,7 +81,8 @@ def test_bad_arrays_name_the_cause(value, message):
 @pytest.mark.parametrize("op", [T.Resize(224), T.RandomHorizontalFlip(1)])
 @pytest.mark.parametrize("form", [npy, np.asarray, torch.from_numpy])
 def test_channels_are_never_taken_for_a_spatial_axis(shape, op, form):
-    with pytest.raises(WdsloadError, match=r"channels last.*axes=\(-3, -2\)"):
+    spatial = rf"axes=\({len(shape) - 3}, {len(shape) - 2}\)"
+    with pytest.raises(WdsloadError, match=f"channels last.*{spatial}"):
         transformed({"npy": form(np.zeros(shape, np.uint8))}, op)
 
 

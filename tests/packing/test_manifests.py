@@ -57,7 +57,7 @@ VARIANTS |= {f"{name}.jsonl": data for name, data in either(JSONL).items()}
 VARIANTS |= {
     "semicolons.csv": separated(";"),
     "decimal comma.csv": separated(";").replace("1.5", "1,5"),
-    "nul.csv": CSV.replace("dog", "dog\0"),
+    "one nul.csv": CSV.replace("dog", "dog\0"),
     "two nuls.csv": CSV.replace("dog", "dog\0\0"),
     "tabs.tsv": separated("\t"),
     "bars.txt": separated("|"),

@@ -35,9 +35,9 @@ VALUES = {
 def test_webdataset_decodes_what_was_written(out):
     with ShardWriter(out) as writer:
         writer.write({"__key__": "a", **VALUES})
-    (sample,) = webdataset.WebDataset(str(out / "shard-000000.tar"), shardshuffle=False).decode(
-        "rgb8"
-    )
+    (sample,) = webdataset.WebDataset(
+        (out / "shard-000000.tar").as_uri(), shardshuffle=False
+    ).decode("rgb8")
     for field, value in (VALUES | {"tensor.png": ARRAY, "float.png": ARRAY}).items():
         if field == "pth":
             assert torch.equal(sample[field], value)

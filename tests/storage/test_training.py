@@ -6,6 +6,7 @@ import logging
 import os
 import traceback
 import weakref
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -98,8 +99,8 @@ def test_a_gap_in_a_brace_range(moto, tmp_path):
 def test_a_signed_folder_on_a_web_server(web, tmp_path, caplog, ranges):
     caplog.set_level(logging.DEBUG)
     write(tmp_path)
-    for path in tmp_path.iterdir():
-        web.put(f"train/{path.name}", path.read_bytes())
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        web.put(f"train/{path.relative_to(tmp_path).as_posix()}", path.read_bytes())
     web.ranges = ranges
     web.intercept = lambda request: not request.path.endswith("?t=SECRET") and (403, {}, b"")
     source = f"{web.url}/train?t=SECRET"

@@ -7,10 +7,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 import wdsload
 from wdsload import Loader, mix
+from wdsload import transforms as T
 
 
 def make_data(root):
@@ -119,3 +121,16 @@ def what_follows(root, name, state):
         digests = [xxh3_64_hexdigest(repr(epoch).encode()) for epoch in epochs]
         ranks.append({"next": epochs[0][:2], "steps": list(map(len, epochs)), "digests": digests})
     return ranks
+
+
+def crops(root):
+    """The source pixel under each pixel of random crops, which shows every draw exactly."""
+    positions = np.arange(60 * 80, dtype=np.int32).reshape(60, 80)
+    wdsload.pack([{"npy": positions}] * 12, root, shuffle=False)
+    chains = [
+        [T.RandomResizedCrop(3, interpolation="nearest"), T.RandomHorizontalFlip()],
+        [T.RandomShortestSize([30, 45], interpolation="nearest"), T.RandomCrop(3, padding=2)],
+        [T.RandomVerticalFlip(), T.RandomCrop((2, 3))],
+    ]
+    dataset = wdsload.Dataset(root, seed=9)
+    return [[s["npy"].tolist() for s in dataset.transform("npy", *ops)] for ops in chains]

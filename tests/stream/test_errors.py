@@ -152,7 +152,7 @@ MISTAKES = {
     "multiple of 2": lambda f: list(Loader(Dataset(f, lanes=3), 2, num_workers=2)),
     "buffer must be a size": lambda f: Dataset(f).shuffle(buffer="lots"),
     "no sample 100": lambda f: Dataset(f).subset(indices=[100]),
-    "flatnonzero": lambda f: Dataset(f).subset(indices=[True, False]),
+    "use where": lambda f: Dataset(f).subset(indices=[True, False]),
     "batch size must": lambda f: Loader(Dataset(f), 0),
     "batched already": lambda f: Loader(Dataset(f).batched(2), 2),
     "go with batch_size": lambda f: Loader(Dataset(f), drop_last=True),

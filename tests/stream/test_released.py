@@ -24,3 +24,8 @@ def test_a_released_state_is_followed_by_the_released_batches(root, name):
 def test_a_run_from_the_start_reaches_the_released_batches(root, name):
     state = released.state_of(root, name)
     assert released.what_follows(root, name, state) == PINNED[name]["ranks"]
+
+
+def test_the_same_seed_gives_the_released_crops(tmp_path):
+    pinned = Path(__file__).parents[1] / "fixtures/v1/crops.json"
+    assert released.crops(tmp_path) == json.loads(pinned.read_text("utf-8"))

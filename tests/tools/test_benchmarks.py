@@ -68,5 +68,5 @@ def test_a_small_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["bench", *map(str, arguments)])
     command.main()
     results = json.loads((tmp_path / "results-small.json").read_text(encoding="utf-8"))
-    assert [len(results[name]["rows"]) for name in ("packing", "disk")] == [1, 3]
+    assert [len(results[name]["rows"]) for name in ("packing", "disk")] == [2, 3]
     assert "| Disk model, sorted by class |" in capsys.readouterr().out

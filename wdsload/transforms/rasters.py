@@ -153,7 +153,7 @@ class Axes:
         count = self._count or len(shape)
         has_room = self._matter and len(shape) > max(2, count)
         if has_room and shape[-1] <= _MOST_CHANNELS < min(shape[-3:-1]):
-            spatial = tuple(range(-max(2, count) - 1, -1))
+            spatial = tuple(range(len(shape))[-max(2, count) - 1 : -1])
             raise SampleError(
                 f"an array of shape {tuple(shape)} looks as if it has its channels last. Say "
                 f"which axes are spatial: axes={spatial}, or axes={tuple(range(-count, 0))} if "

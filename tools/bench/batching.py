@@ -19,6 +19,8 @@ from wdsload.plan.groups import WINDOW_BYTES, count_blocks, groups_for
 _SECONDS, _TOKENS = 200, 8192  # the budgets
 _CLIP_BYTES_A_SECOND = 8000  # speech in MP3 at 64 kbit/s
 _RANKS = 4
+# Where to resume, in percent. One point alone shows mostly how much of its window is left.
+_EARLY, _LATE = range(5, 16), range(85, 96)
 
 
 def durations(count: int) -> Lengths:
@@ -87,9 +89,12 @@ def run(setup: Setup) -> list[Row]:
         results.append(
             Row(f"Planning a million samples, {name}", counting, "s", at_most(1.5), detail)
         )
-        early, late = zip(*(_resumes(make, seed) for seed in range(setup.rounds)), strict=True)
-        title = f"Bytes read to resume at 90%, against 10%, {name}"
-        results.append(compare(title, late, early, "MB", at_most(1.2)))
+        read = np.array([_resumes(make, seed) for seed in range(setup.rounds)])
+        early, late = np.split(read, 2, axis=1)
+        title, middle = f"Bytes read to resume at 90%, against 10%, {name}", len(_EARLY) // 2
+        results.append(compare(title, late[:, middle], early[:, middle], "MB", at_most(1.2)))
+        title = f"The same, as the means of 85 to 95% and of 5 to 15%, {name}"
+        results.append(compare(title, late.mean(1), early.mean(1), "MB"))
     return results
 
 
@@ -114,12 +119,12 @@ def _plan(rule: Any, values: Lengths) -> tuple[float, float]:
 
 
 def _resumes(make: Callable[..., Dataset], seed: int) -> list[float]:
-    """Megabytes read up to the first batch, from 10% and from 90% of an epoch."""
+    """Megabytes read up to the first batch, from each early and late point of an epoch."""
     with closing(Loader(make(seed=seed), threads=0)) as whole:
-        stops = len(whole) // 10, len(whole) * 9 // 10
-        states = [whole.state_dict() for step, _ in enumerate(whole, 1) if step in stops]
+        stops = [max(1, len(whole) * percent // 100) for percent in (*_EARLY, *_LATE)]
+        states = {step: whole.state_dict() for step, _ in enumerate(whole, 1) if step in stops}
     amounts = []
-    for state in states:
+    for state in map(states.__getitem__, stops):
         with recorded() as reads, closing(Loader(make(seed=seed), threads=0)) as resumed:
             resumed.load_state_dict(state)
             next(iter(resumed))

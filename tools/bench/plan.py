@@ -63,7 +63,7 @@ def _seconds_to_plan(recipe: Recipe, state: dict[str, Any]) -> float:
     began = perf_counter()
     reader = reader_for(recipe)
     layout = reader.layout(_RANKS, _WORKERS)
-    position, _ = reader.start(states.load(states.facts_of(recipe), state), layout, 0)
+    position, _ = reader.start(states.load(recipe, state), layout, 0)
     plan, lane = recipe.planner.plan(position), layout.lanes // 2
     next(blocks_of(source, plan.arrivals(lane)))
     departures, planned = plan.departures(lane), 0

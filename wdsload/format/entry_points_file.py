@@ -105,7 +105,7 @@ class EntryPointsReader:
 
     def _records(
         self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
-    ) -> list[memoryview]:
+    ) -> list[bytes]:
         first, last = int(rows[0]), int(rows[-1])
         read = functools.partial(self._read, file, cancel, first == last and is_local(file.url))
         offsets = np.frombuffer(read(_offset_of(first), _offset_of(last + 2)), "<u8")
@@ -118,7 +118,7 @@ class EntryPointsReader:
 
     def _read(
         self, file: Attachment, cancel: threading.Event | None, alone: bool, start: int, stop: int
-    ) -> memoryview:
+    ) -> bytes:
         """With `alone`, as for random access, just these bytes; else whole windows, to keep."""
         if stop > file.size:
             raise DamageError(f"{redact(file.url)} is damaged or out of date")
@@ -126,7 +126,7 @@ class EntryPointsReader:
             self._storage.read, file.url, size=file.size, digest=file.digest, cancel=cancel
         )
         if alone or start == stop:
-            return memoryview(read(start, stop))
+            return read(start, stop)
 
         def fetch(missing: list[int]) -> list[bytes]:
             data = read(missing[0] * WINDOW, min((missing[-1] + 1) * WINDOW, file.size))
@@ -137,8 +137,11 @@ class EntryPointsReader:
         holds = functools.partial(self._windows.holds, file.digest)
         ahead = self._ahead if holds(last - 1) and not holds(last) else 0
         numbers = range(first, min(last + ahead, (file.size - 1) // WINDOW) + 1)
-        data = b"".join(self._windows.get(file.digest, numbers, fetch)[: last - first + 1])
-        return memoryview(data)[start - first * WINDOW : stop - first * WINDOW]
+        windows = self._windows.get(file.digest, numbers, fetch)
+        return b"".join(
+            memoryview(window)[max(0, start - at) : stop - at]
+            for window, at in zip(windows, range(first * WINDOW, stop, WINDOW), strict=False)
+        )
 
 
 def _offset_of(row: int) -> int:
@@ -146,7 +149,7 @@ def _offset_of(row: int) -> int:
     return len(_PREFIX) + 8 * row
 
 
-def _parse(record: memoryview, seed: int, sample: Sample) -> list[tuple[bytes, bytes]]:
+def _parse(record: bytes, seed: int, sample: Sample) -> list[tuple[bytes, bytes]]:
     """The data and the points of each field that both the record and the sample have."""
     position = _CHECKSUM.size
     if _CHECKSUM.unpack_from(record)[0] != xxh3_64_intdigest(record[position:], seed):
@@ -156,8 +159,8 @@ def _parse(record: memoryview, seed: int, sample: Sample) -> list[tuple[bytes, b
         name_size, size = _ENTRY.unpack_from(record, position)
         start = position + _ENTRY.size + name_size
         position = start + size
-        if data := sample.get(str(record[start - name_size : start], "utf-8", "surrogateescape")):
-            found.append((data, record[start:position].tobytes()))
+        if data := sample.get(record[start - name_size : start].decode("utf-8", "surrogateescape")):
+            found.append((data, record[start:position]))
     return found
 
 

@@ -36,7 +36,8 @@ class Weights:
     def whole(self) -> Ints:
         """In proportion, as integers: their sum is the same on every machine."""
         largest = 1 << min(52, 62 - len(self.values).bit_length())
-        return np.rint(self.values / self.values.max() * largest).astype(np.int64)
+        whole: Ints = np.rint(self.values / self.values.max() * largest).astype(np.int64)
+        return whole
 
     @cached_property
     def strata(self) -> NDArray[np.uint16]:
@@ -49,8 +50,7 @@ class Weights:
         return xxh3_64_hexdigest(b"".join(parts))
 
     def expected(self, draws: int) -> NDArray[np.float64]:
-        counts: NDArray[np.float64] = self.whole * (draws / int(self.whole.sum()))
-        return counts
+        return self.whole.astype(np.float64) * (draws / int(self.whole.sum()))
 
     def __post_init__(self) -> None:
         if not self.values.any():

@@ -4,6 +4,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from wdsload.codecs.failures import damaged
 from wdsload.codecs.limits import Limits, check_bytes
 from wdsload.codecs.media.ffmpeg import decoder_of, ffmpeg_errors, import_media, open_container
-from wdsload.codecs.media.flac import decode_flac
+from wdsload.codecs.media.flac import StreamInfo, decode_flac, stream_info
 from wdsload.codecs.media.truncation import check_complete, mp3_size
 from wdsload.errors import SampleError
 
@@ -46,6 +47,11 @@ class Sound(ABC):
 
 
 def open_sound(data: bytes, limits: Limits) -> Sound:
+    info = stream_info(data)
+    return _UsualFlac(data, info, limits) if info else _open_any(data, limits)
+
+
+def _open_any(data: bytes, limits: Limits) -> Sound:
     """libsndfile for the lossless formats, in which it seeks exactly. FFmpeg for the rest."""
     if data.startswith(_SOUNDFILE_MAGIC):
         soundfile = import_media("soundfile")
@@ -56,14 +62,34 @@ def open_sound(data: bytes, limits: Limits) -> Sound:
             pass  # a WAV can hold any codec, and FFmpeg has more of them
         else:
             if 0 < file.frames < _UNKNOWN_LENGTH and file.seekable():
-                return _LosslessSound(file, data, limits)
+                return _LosslessSound(file, limits)
             file.close()
     return _FFmpegSound(data, limits)
 
 
+class _UsualFlac(Sound):
+    """Speech comes as many short files of this kind, so the whole of one is read without setup."""
+
+    def __init__(self, data: bytes, info: StreamInfo, limits: Limits) -> None:
+        self._data, self._info, self._limits = data, info, limits
+        self.rate, self.channels = info.rate, info.channels
+
+    @property
+    def length(self) -> int:
+        return self._info.length
+
+    def read(self, start: int = 0, stop: int | None = None) -> Samples:
+        if start == 0 and stop in (None, self.length):
+            check_bytes(4 * self.channels * self.length, self._limits.max_member_size)
+            if (samples := decode_flac(self._data, self._info, self._limits)) is not None:
+                return samples
+        with closing(_open_any(self._data, self._limits)) as sound:
+            return sound.read(start, stop)
+
+
 class _LosslessSound(Sound):
-    def __init__(self, file: Any, data: bytes, limits: Limits) -> None:
-        self._file, self._data, self._limits = file, data, limits
+    def __init__(self, file: Any, limits: Limits) -> None:
+        self._file, self._limits = file, limits
         self.rate, self.channels = file.samplerate, file.channels
 
     @property
@@ -73,11 +99,6 @@ class _LosslessSound(Sound):
     def read(self, start: int = 0, stop: int | None = None) -> Samples:
         stop = self.length if stop is None else stop
         check_bytes(4 * self.channels * (stop - start), self._limits.max_member_size)
-        is_usual_flac = (self._file.format, self._file.subtype) == ("FLAC", "PCM_16")
-        if is_usual_flac and stop - start == self.length:
-            samples = decode_flac(self._data, self.channels, self.length, self._limits)
-            if samples is not None:
-                return samples
         if stop < self.length and self._file.format == "FLAC":
             self._read(self.length - 1, 1)  # its header has no size in bytes to show a cut
         return self._read(start, stop - start)

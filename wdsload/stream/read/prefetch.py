@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Protocol
@@ -15,8 +15,10 @@ from wdsload.errors import DamageError
 from wdsload.format import Sample, ShardReader
 from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
+from wdsload.plan.lines import BLOCK_BYTES
 from wdsload.storage import is_local
 from wdsload.stream.read.blocks import Block, blocks_of
+from wdsload.stream.read.disk_turns import DiskTurns
 from wdsload.stream.read.group_prefetch import GroupPrefetcher
 from wdsload.stream.read.scanning import RowScanner
 from wdsload.stream.read.windows import WindowPrefetcher
@@ -25,9 +27,8 @@ from wdsload.threads import Pool
 
 Record = Sample | DamageError
 
-# A disk is fastest with one reader. A bucket needs many requests in flight.
-_LOCAL_THREADS, _LOCAL_AHEAD = 1, 16 << 20
-_REMOTE_THREADS, _REMOTE_AHEAD = 16, 96 << 20
+_LOCAL_AHEAD = 16 << 20
+_REMOTE_THREADS, _REMOTE_AHEAD = 16, 96 << 20  # a bucket needs many requests in flight
 _OWN_PREFETCHERS = 8  # a source with a smaller share than one in this many is read in windows
 _OWN_GROUP_PREFETCHERS = 256  # more, since a few rows lie scattered over a whole window
 _WINDOW_BYTES_A_SOURCE, _LARGEST_WINDOW = 64 << 10, 48 << 20
@@ -79,8 +80,12 @@ class ReadAhead:
         self._cache = cache
         self._recipe = recipe = cache.recipe
         self.sources = len(recipe.sources)
+        self._turns: DiskTurns | None = None
         if all(is_local(shard.url) for s in recipe.sources for shard in s.catalog.shards[:1]):
-            self._pool = Pool(0 if in_caller else _LOCAL_THREADS, "read")
+            # One reader keeps up, unless samples are so large that most of each goes unused.
+            if any(source.spec.population.mean_bytes >= BLOCK_BYTES for source in recipe.sources):
+                self._turns = DiskTurns()
+            self._pool = Pool(0 if in_caller else 2 if self._turns else 1, "read")
             self._ahead = _LOCAL_AHEAD // lanes
         else:
             self._pool = Pool(_REMOTE_THREADS, "read")
@@ -147,15 +152,22 @@ class ReadAhead:
 
     def _of_blocks(self, number: int, pieces: Iterator[Piece], ahead: int) -> "BlockPrefetcher":
         source, reader = self._recipe.sources[number], self._cache.shard_reader(number)
-        return BlockPrefetcher(source, reader, pieces, self._pool, ahead)
+        return BlockPrefetcher(source, reader, pieces, self._pool, ahead, self._turns)
 
 
 class BlockPrefetcher:
     """Reads from the shards, up to `ahead` bytes before they are needed."""
 
     def __init__(
-        self, source: Source, reader: ShardReader, pieces: Iterator[Piece], pool: Pool, ahead: int
+        self,
+        source: Source,
+        reader: ShardReader,
+        pieces: Iterator[Piece],
+        pool: Pool,
+        ahead: int,
+        turns: DiskTurns | None,
     ) -> None:
+        self._turn = turns.turn if turns else nullcontext
         self._view = source.view
         self._reader = reader
         self._scanner = None if source.catalog.seekable else RowScanner(source, reader)
@@ -201,9 +213,9 @@ class BlockPrefetcher:
         if self._scanner:
             records = self._scanner.read(block.shard, rows, block.bytes)
         else:
-            records = self._reader.read(
-                self._view.catalog.shards[block.shard], rows, self._pool.closing
-            )
+            shard = self._view.catalog.shards[block.shard]
+            with self._turn():
+                records = self._reader.read(shard, rows, self._pool.closing)
         self._view.add_joined(block.shard, rows, records, self._pool.closing)
         if len(rows) == len(block.rows):
             return records

@@ -20,6 +20,7 @@ PYTHON = HOME / "python"
 KERNEL = ROOT / "wdsload" / "codecs" / "jpeg" / "_kernel.pyd"
 _COMPILER = "x86_64-w64-mingw32-gcc"
 _VERSION = "3.11"
+_RUNTIMES = "ucrtbase,vcruntime140,vcruntime140_1,msvcp140"
 _NO_WINDOWS_WHEEL = "cbor"  # its C is optional, so the Linux build serves
 # Every wheel that is written in Rust imports this function, and Wine 8 lacks it.
 _PROCESS_PRNG = b"""
@@ -99,8 +100,9 @@ def _wine_environment() -> dict[str, str]:
     return {
         "WINEPREFIX": str(HOME / "wine"),
         "WINEDEBUG": "-all",
-        # NumPy needs Microsoft's own C runtime. Without Mono and Gecko, Wine offers no download.
-        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",
+        # NumPy and torch need Microsoft's own runtimes. Without Mono, Gecko and its debugger, Wine
+        # offers no download, and a crashed process ends.
+        "WINEDLLOVERRIDES": f"{_RUNTIMES}=n,b;mscoree,mshtml,winedbg.exe=",
         "WINEPATH": ";".join(map(_windows_path, (PYTHON, PYTHON / "Library" / "bin"))),
         "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for something that Wine lacks
         "PYTHONPATH": _windows_path(ROOT),
@@ -132,7 +134,8 @@ def main() -> int:
             if status := windows_python(example):
                 return status
     # Spawning a worker takes several times as long as on Linux.
-    return windows_python("-m", "pytest", "-o", "timeout=3000", *arguments)
+    options = "-o", "timeout=3000", "-n", "2", "--dist", "loadfile"
+    return windows_python("-m", "pytest", *options, *arguments)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from tools.bench.usage import cores, cpu_seconds
 from tools.bucket import Bucket, is_installed
 from tools.proxy import Proxy
 
+_REPEATS = 4  # of the data in a long epoch, of which the start is a smaller part
+
 
 def run(setup: Setup) -> list[Row]:
     shards = data.warmed(data.photo_shards(setup))
@@ -29,6 +31,8 @@ def run(setup: Setup) -> list[Row]:
         contenders = {
             "local": photo_loader("ours:build", source=shards),
             "remote": remote(),
+            "long local": photo_loader("ours:build", source=[shards] * _REPEATS),
+            "long remote": remote(source=[bucket.url] * _REPEATS),
             PILLOW: photo_loader("wds:with_pillow", urls=urls),
         }
 
@@ -37,7 +41,8 @@ def run(setup: Setup) -> list[Row]:
             proxy.reset()
             before = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid)
             result: dict[str, float] = contenders[name]()
-            check_whole(setup, name, result)
+            repeats = _REPEATS if name.startswith("long") else 1
+            check_whole(setup, name, {"samples": result["samples"] / repeats})
             serving = cpu_seconds(bucket.pid) + cpu_seconds(proxy.pid) - before
             return result | {"serving": serving, "bytes": proxy.bytes_sent()}
 
@@ -47,6 +52,8 @@ def run(setup: Setup) -> list[Row]:
             turns = {each: partial(epoch, each) for each in ("local", "remote")}
             # Not in slices: the network's delays would pass while the loader stands stopped.
             epochs = interleave(turns, setup.rounds * setup.sized(3, 1), warm_ups=0)
+            turns = {each: partial(epoch, each) for each in ("long local", "long remote")}
+            epochs |= interleave(turns, setup.rounds, warm_ups=0)
             theirs = epoch(PILLOW)
         first = [_first_batch(remote()) for _ in range(setup.rounds)]
 
@@ -62,6 +69,12 @@ def run(setup: Setup) -> list[Row]:
             net["local"],
             RATE,
             at_least(0.9),
+        ),
+        compare(
+            f"The same, in epochs {_REPEATS} times as long",
+            net["long remote"],
+            net["long local"],
+            RATE,
         ),
         compare("Bucket against local, raw", raw["remote"], raw["local"], RATE),
         Row("CPU time of the servers in an epoch", serving, "s", detail=f"{kind} and the proxy"),

@@ -187,7 +187,7 @@ def _join_rows(setup: Setup) -> list[Row]:
     captions = {"key": keys, "caption": [f"a photograph of {key}, " * 4 for key in keys]}
     datasets = {"plain": photos, "latents": photos.join(latents), "captions": photos.join(captions)}
     turns = {name: rate_of(partial(_epoch, dataset)) for name, dataset in datasets.items()}
-    rates = interleave(turns, setup.rounds)
+    rates = interleave(turns, setup.rounds * setup.sized(3, 1))  # short, and so noisy
     return [
         compare(
             f"Photos joined with {name}", rates[name], rates["plain"], "images/s", at_least(0.9)

@@ -138,3 +138,10 @@ def test_a_conversion_names_the_field_that_it_cannot_read(store, options, cut):
     for data in PNG, tiff(noise(32, 48, 6), **BANDS):
         with pytest.raises(WdsloadError, match=r"'left\.png'"):
             store({"left.png": data[:cut]}, **options)
+
+
+def test_a_resized_pgm_mask_keeps_its_labels(store):
+    labels = np.repeat(np.array([0, 3, 20, 7], np.uint8), 16).reshape(8, 8)
+    sample = {"mask.pgm": b"P5 8 8 20\n" + labels.tobytes()}
+    packed = stored(store(sample, shorter_side=4, masks="mask"))
+    assert packed["mask.png"][:, 0, 0].tolist() == [0, 3, 20, 7]

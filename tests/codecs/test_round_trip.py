@@ -192,3 +192,16 @@ def test_junk_is_an_error_that_names_the_sample_and_field(store, field):
         dataset = dataset.map_dict(**{field: lambda data: data[:-9]})
     with pytest.raises(SampleError, match=f"'a7'.*'{field}'"):
         first(dataset.decode())
+
+
+def test_numbers_among_text_are_refused_as_an_array():
+    with pytest.raises(SampleError, match="mixes text and numbers"):
+        encode_field("npy", [1, "a"])
+    assert round_trip("npy", [["1", "a"]]).tolist() == [["1", "a"]]
+
+
+@pytest.mark.parametrize("largest", [1, 20, 254, 255, 1000, 4095, 65535])
+def test_a_pgm_keeps_its_labels_whatever_its_largest_value(largest):
+    labels = np.arange(largest + 1).astype(">u2" if largest > 255 else "u1")
+    data = b"P5\n# labels\n%d 1\n%d\n" % (len(labels), largest) + labels.tobytes()
+    assert decode_field("pgm", data, Limits(), ("stored",)).flatten().tolist() == labels.tolist()

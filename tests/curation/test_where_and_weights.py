@@ -78,6 +78,7 @@ def test_nulls_in_weights(gappy):
         (lambda d: d.where(lambda c: c["scroe"] > 0), "Did you mean 'score'"),
         (lambda d: d.where(lambda c: c["score"]), "True or False"),
         (lambda d: d.where(lambda c: c["score"] > 0 and c["cls"] > 0), "with & and"),
+        (lambda d: d.where(lambda c: c["score"] > 0.3 & c["cls"] > 0), "in brackets"),
         (lambda d: d.where(lambda c: c["group"] > 0), "'group' holds str"),
         (lambda d: d.where(lambda c: True), "each of the 120 samples"),
         (lambda d: d.where("score", nulls=None), "nulls must be one of"),

@@ -56,3 +56,11 @@ def test_a_state_moves_between_the_server_and_a_copy(served):
         assert len(list(islice(loop, 5))) == 5
         (second := loader(loaded_on)).load_state_dict(first.state_dict())
         assert list(second) == list(loop)
+
+
+def test_choosing_keys_from_many_remote_shards_names_the_way_to_do_it_once(served, caplog):
+    folder, web = served
+    key = next(iter(wdsload.Dataset(folder)))["__key__"]
+    for source, hints in (folder, 0), (f"{web.url}/d", 1):
+        assert [s["__key__"] for s in wdsload.Dataset(source).subset(keys=[key])] == [key]
+        assert caplog.text.count("save(path)") == hints

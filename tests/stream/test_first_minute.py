@@ -41,3 +41,9 @@ def test_fields_lists_and_chooses(photos, unindexed):
     assert "cls" not in MapDataset(photos, fields=["*pg"])[3]
     with pytest.raises(WdsloadError, match=r"'jpeg'.*\['cls', 'jpg'\]"):
         Dataset(photos, fields=["jpeg"])
+
+
+@pytest.mark.parametrize(("verb", "remedy"), [("where", r"save\(path\)"), ("shuffle", "samplers")])
+def test_a_map_dataset_says_what_stands_for_a_streams_verb(hundred, verb, remedy):
+    with pytest.raises(AttributeError, match=remedy):
+        getattr(MapDataset(hundred), verb)

@@ -108,9 +108,13 @@ def to_array(value: Any) -> NDArray[Any]:
 
 
 def encode_npy(value: Any) -> bytes:
-    stream = io.BytesIO()
     # C order, so that a crop of the stored array is a few contiguous stretches.
-    np.lib.format.write_array(stream, np.asarray(to_array(value), order="C"), allow_pickle=False)
+    array, stream = np.asarray(to_array(value), order="C"), io.BytesIO()
+    if array.dtype.kind == "U" and not all(
+        isinstance(v, str) for v in np.array(value, object).flat
+    ):
+        raise ValueError("it mixes text and numbers, which would all return as text. Use .json")
+    np.lib.format.write_array(stream, array, allow_pickle=False)
     return stream.getvalue()
 
 

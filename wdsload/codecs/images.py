@@ -80,7 +80,18 @@ def decode_stored(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
         return _for_torch(deep_colour_values(data, image))
     if is_animation(image):
         warn_of_lost_frames()
-    return stored_values(image)
+    return stored_values(unstretched(image, data))
+
+
+def unstretched(image: "Image", data: bytes) -> "Image":
+    """Pillow stretches a PGM or PPM from its stated largest value to the full range."""
+    from PIL import Image
+
+    if image.format != "PPM" or image.mode in ("1", "F"):
+        return image
+    values = np.asarray(image)
+    scale = _largest_in_pnm(data) / (255 if values.dtype == np.uint8 else 65535)
+    return Image.fromarray(np.rint(values * scale).astype(values.dtype))
 
 
 def check_image(data: bytes) -> None:
@@ -210,12 +221,16 @@ def is_deep_colour(image: Any, data: bytes) -> bool:
         return data[24] > 8
     if image.format == "TIFF":
         return bool(max(image.tag_v2.get(tiff.BITS, (1,))) > 8)
-    if image.format == "PPM" and image.mode == "RGB":  # magic, width, height, largest value
-        lines = (line.partition(b"#")[0] for line in data[:4096].splitlines())
-        return int(b" ".join(lines).split()[3]) > 255
+    if image.format == "PPM" and image.mode == "RGB":
+        return _largest_in_pnm(data) > 255
     if image.format == "JPEG2000":  # the first component's precision, in the SIZ segment
         return data[data.find(b"\xff\x4f\xff\x51") + 42] & 0x7F > 7
     return image.format == "AVIF" and bool(data[data.find(b"av1C") + 6] & 0x40)
+
+
+def _largest_in_pnm(data: bytes) -> int:
+    lines = (line.partition(b"#")[0] for line in data[:4096].splitlines())
+    return int(b" ".join(lines).split()[3])  # after the magic, the width and the height
 
 
 def deep_colour_values(data: bytes, image: "Image") -> NDArray[Any]:

@@ -100,8 +100,11 @@ def _call(verb: str, given: Any, watched: _Watched) -> Any:
         raise
     except Exception as error:
         hint = ""
-        if "truth value" in str(error):
-            hint = " Columns are arrays: write (a > 1) & (b < 2), with & and | for `and` and `or`."
+        if "truth value" in str(error) or "bitwise_" in str(error):
+            hint = (
+                " Columns are arrays: write (a > 1) & (b < 2), with & and | for `and` and `or`, "
+                "and each comparison in brackets."
+            )
         elif watched.null_columns:
             hint = f' {watched.null_columns[0]!r} has nulls; nulls="drop" leaves those samples out.'
         elif mixed := [name for name, values in watched.used.items() if values.dtype == object]:

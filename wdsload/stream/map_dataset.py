@@ -20,7 +20,7 @@ from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, is_local, local_path, redact
-from wdsload.stream.dataset import Location
+from wdsload.stream.dataset import Dataset, Location
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.recipe import Recipe, Source
 from wdsload.stream.run.epoch_counter import EpochCounter
@@ -100,6 +100,14 @@ class MapDataset(Chain, TorchDataset[Any]):
     def classes(self) -> list[str] | None:
         """The class names that wds-pack recorded, in the order of their numbers."""
         return self._source.catalog.classes
+
+    def __getattr__(self, name: str) -> Any:
+        hint = ""
+        if name in ("where", "subset", "join"):
+            hint = f" Store Dataset(...).{name}(...) with save(path), and open MapDataset(path)."
+        elif not name.startswith("_") and hasattr(Dataset, name):
+            hint = " It belongs to Dataset. For a MapDataset, use DataLoader and its samplers."
+        raise AttributeError(f"MapDataset has no {name!r}.{hint}")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_local": None}

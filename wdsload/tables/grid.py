@@ -102,7 +102,7 @@ class Grid(Table):
             return BadRow(
                 where,
                 f"it has {len(cells)} cells under {len(names)} column names. A cell that holds "
-                "the separator needs quotes",
+                "the separator needs quotes, and R's write.table needs row.names=FALSE",
             )
         if any(names[len(cells) :]):
             note = f"{where} has fewer cells than there are columns. The rest count as empty."

@@ -80,6 +80,8 @@ class JsonRows(Table):
             titles = list(map(str, top["columns"]))
             if all(isinstance(row, list) and len(row) == len(titles) for row in top["data"]):
                 return [dict(zip(titles, row, strict=True)) for row in top["data"]]
+        if self._named_json and (numbered := _pandas_rows(top)):
+            return numbered
         lists = [
             name for name, v in top.items() if isinstance(v, list) and v and isinstance(v[0], dict)
         ]
@@ -108,6 +110,16 @@ class JsonRows(Table):
         if (titles := tuple(value)) not in self._names:
             self._names[titles] = self.name_columns(where, titles)
         return where, dict(zip(self._names[titles], value.values(), strict=True))
+
+
+def _pandas_rows(top: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """The rows of `DataFrame.to_json()`, which goes by column and then row number, or by row."""
+    if not top or not all(isinstance(value, dict) and value for value in top.values()):
+        return None
+    numbers = next(iter(top.values())).keys()
+    if all(map(str.isdecimal, numbers)) and all(v.keys() == numbers for v in top.values()):
+        return [{name: column[number] for name, column in top.items()} for number in numbers]
+    return list(top.values()) if list(top) == list(map(str, range(len(top)))) else None
 
 
 def _parse(text: str) -> list[Any]:

@@ -105,6 +105,8 @@ def reencode(
         extension = target.extension or source.extension or "png"
         if is_lossless:
             extension = "tiff" if image.mode in ("I", "F") else "png"
+        if target.is_mask:
+            image = images.unstretched(image, source.data)
         data = _with_pillow(image, source.orientation, target, extension)
 
     result = SourceImage(data, load=False)

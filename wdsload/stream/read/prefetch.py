@@ -83,7 +83,8 @@ class ReadAhead:
         self._turns: DiskTurns | None = None
         if all(is_local(shard.url) for s in recipe.sources for shard in s.catalog.shards[:1]):
             # One reader keeps up, unless samples are so large that most of each goes unused.
-            if any(source.spec.population.mean_bytes >= BLOCK_BYTES for source in recipe.sources):
+            indexed = (source for source in recipe.sources if source.catalog.seekable)
+            if any(source.spec.population.mean_bytes >= BLOCK_BYTES for source in indexed):
                 self._turns = DiskTurns()
             self._pool = Pool(0 if in_caller else 2 if self._turns else 1, "read")
             self._ahead = _LOCAL_AHEAD // lanes

@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-windows"
 PYTHON = HOME / "python"
+TOOLS = HOME / "tools"  # cjpeg and jpegtran, apart from the DLLs of Python's packages
 KERNEL = ROOT / "wdsload" / "codecs" / "jpeg" / "_kernel.pyd"
 _COMPILER = "x86_64-w64-mingw32-gcc"
 _VERSION = "3.11"
@@ -41,12 +42,13 @@ def install() -> None:
     for program, how in _PROGRAMS.items():
         if not _find(program):
             sys.exit(f"{program} is not installed ({how}).")
-    if not (PYTHON / "python.exe").exists():
-        _run(
-            *("micromamba", "create", "--quiet", "--yes", "--prefix", PYTHON),
-            *("--platform", "win-64", "--channel", "conda-forge", f"python={_VERSION}"),
-            environment={"CONDA_OVERRIDE_WIN": "10"},
-        )
+    for prefix, package in (PYTHON, f"python={_VERSION}"), (TOOLS, "libjpeg-turbo"):
+        if not (prefix / "Library" / "bin").exists():
+            _run(
+                *("micromamba", "create", "--quiet", "--yes", "--prefix", prefix),
+                *("--platform", "win-64", "--channel", "conda-forge", package),
+                environment={"CONDA_OVERRIDE_WIN": "10"},
+            )
     project, installed = ROOT / "pyproject.toml", HOME / "installed.toml"
     if not installed.exists() or installed.read_bytes() != project.read_bytes():
         (HOME / "excluded.txt").write_text(_NO_WINDOWS_WHEEL, encoding="utf-8")
@@ -97,16 +99,18 @@ def windows_python(*arguments: str) -> int:
 
 
 def _wine_environment() -> dict[str, str]:
+    folders = PYTHON, PYTHON / "Library" / "bin", TOOLS / "Library" / "bin"
     return {
         "WINEPREFIX": str(HOME / "wine"),
         "WINEDEBUG": "-all",
         # NumPy and torch need Microsoft's own runtimes. Without Mono, Gecko and its debugger, Wine
         # offers no download, and a crashed process ends.
         "WINEDLLOVERRIDES": f"{_RUNTIMES}=n,b;mscoree,mshtml,winedbg.exe=",
-        "WINEPATH": ";".join(map(_windows_path, (PYTHON, PYTHON / "Library" / "bin"))),
+        "WINEPATH": ";".join(map(_windows_path, folders)),
         "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for something that Wine lacks
         "PYTHONPATH": _windows_path(ROOT),
         "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "",  # or each worker would compile torch anew
     }
 
 

@@ -199,7 +199,8 @@ def test_proxies_from_the_options_and_the_environment(web, monkeypatch):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="no openssl")
 def test_certificates_are_checked(tmp_path):
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    make += " -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"
+    make += " -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert -config config"
+    (tmp_path / "config").write_text("[req]\ndistinguished_name = req\n", "ascii")
     subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")

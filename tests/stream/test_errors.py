@@ -132,14 +132,16 @@ def test_a_loader_with_nothing_to_give_says_so(hundred, caplog):
     assert "too few samples for drop_last" in caplog.text
 
 
+def a_lambda(_):
+    return lambda: 0
+
+
 MISTAKES = {
     "use select": lambda f: list(Dataset(f, on_error="skip").map(lambda _: None)),
     "has the shape": lambda f: list(
         Loader(Dataset(f).map(lambda _, rng: torch.ones(rng.integers(9))), 9)
     ),
-    "does not pickle": lambda f: list(
-        Loader(Dataset(f).map(lambda _: lambda: 0), 2, num_workers=1)
-    ),
+    "does not pickle": lambda f: list(Loader(Dataset(f).map(a_lambda), 2, num_workers=1)),
     "before the to_tuple": lambda f: list(Dataset(f).to_tuple("cls").decode()),
     "needs a tuple": lambda f: list(Dataset(f).map_tuple(int)),
     "yields values": lambda f: list(Dataset(f).compose(lambda _: None)),

@@ -41,13 +41,15 @@ def every_field(tmp_path_factory):
         **{"npy": array, "npz": {"x": array}, "pth": torch.ones(2), "pyd": {1, 2}},
         **{"ten": [array], "mp": {"b": 2}, "cbor": [3], "more.json.gz": [5]},
     }
-    with wds.TarWriter(Path(shard).as_uri()) as writer:
+    with wds.TarWriter(f"file:{Path(shard).as_posix()}") as writer:
         writer.write({"__key__": "a", **sample})
     return shard
 
 
 def webdataset_of(shard):
-    return wds.WebDataset(Path(shard).as_uri(), shardshuffle=False)  # it takes C: for a scheme
+    return wds.WebDataset(
+        f"file:{Path(shard).as_posix()}", shardshuffle=False
+    )  # it takes C: for a scheme
 
 
 @pytest.mark.parametrize("spec", sorted(wds.autodecode.imagespecs))

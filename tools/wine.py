@@ -104,8 +104,8 @@ def _wine_environment() -> dict[str, str]:
         "WINEPREFIX": str(HOME / "wine"),
         "WINEDEBUG": "-all",
         # NumPy and torch need Microsoft's own runtimes. Without Mono, Gecko and its debugger, Wine
-        # offers no download, and a crashed process ends.
-        "WINEDLLOVERRIDES": f"{_RUNTIMES}=n,b;mscoree,mshtml,winedbg.exe=",
+        # offers no download, and a crashed process ends. Its mount manager slows every import.
+        "WINEDLLOVERRIDES": f"{_RUNTIMES}=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=",
         "WINEPATH": ";".join(map(_windows_path, folders)),
         "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for something that Wine lacks
         "PYTHONPATH": _windows_path(ROOT),

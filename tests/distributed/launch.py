@@ -12,7 +12,8 @@ from subprocess import DEVNULL, STDOUT, Popen
 import psutil
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 240  # seconds, after which a job is taken to hang
+# Seconds, after which a job is taken to hang. On Windows each worker imports torch anew.
+PATIENCE = 2400 if os.name == "nt" else 240
 
 
 def torchrun(ranks, job, folder, *args, kill_when=None):
@@ -67,7 +68,7 @@ def _watch(process, kill_when):
                 return "killed"
             if time.monotonic() > deadline:
                 return "hung"
-            time.sleep(0.1)
+            time.sleep(0.1 if kill_when else 0.5)
         return f"exit status {process.returncode}"
     finally:
         with suppress(psutil.NoSuchProcess):

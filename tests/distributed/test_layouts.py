@@ -1,5 +1,7 @@
 """Equal steps and each sample once, in real torchrun jobs that train a DDP model."""
 
+import os
+
 import pytest
 
 from tests.distributed.launch import torchrun
@@ -9,6 +11,10 @@ pytestmark = pytest.mark.xdist_group("layouts")
 SHARDS = pytest.mark.parametrize("name", ["single", "train"], ids=["one shard", "five uneven"])
 UNCOUNTED = pytest.mark.parametrize("name", ["bare-single", "bare-train", "select"])
 BATCH = 4
+
+
+def forked(kind):
+    return pytest.param(kind, marks=pytest.mark.skipif(os.name == "nt", reason="no fork"))
 
 
 @pytest.fixture(scope="module", params=[2, 3], ids="{} ranks".format)
@@ -25,7 +31,9 @@ def population(name):
 
 
 @SHARDS
-@pytest.mark.parametrize("kind", ["threads", "caller", "workers", "lanes", "stock fork, batched"])
+@pytest.mark.parametrize(
+    "kind", ["threads", "caller", "workers", "lanes", forked("stock fork, batched")]
+)
 def test_planned_batches_need_no_padding(job, name, kind):
     ranks = job[f"{name}: {kind}"]
     assert_epochs(ranks, 2)
@@ -34,7 +42,7 @@ def test_planned_batches_need_no_padding(job, name, kind):
 
 
 @SHARDS
-@pytest.mark.parametrize("kind", ["ones", "stock", "stock fork", "stock spawn"])
+@pytest.mark.parametrize("kind", ["ones", "stock", forked("stock fork"), "stock spawn"])
 def test_single_samples_get_the_least_padding(job, name, kind):
     ranks = job[f"{name}: {kind}"]
     assert_epochs(ranks, 2)

@@ -1,6 +1,7 @@
 """Small datasets on disk, and ways to look at what a loader gives."""
 
 import json
+import multiprocessing
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,6 +10,9 @@ import torch
 
 import wdsload
 from tests.images.pictures import encoded, picture
+
+# A spawned worker takes seconds to import torch, so tests with many rounds of them make fewer.
+SPAWNS = "fork" not in multiprocessing.get_all_start_methods()
 
 
 def write(folder, count, shard_samples=None, sample=lambda n: {}, first=0):

@@ -5,22 +5,23 @@ from collections import Counter
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
-from tests.stream.data import batches, numbers, seen, write
+from tests.stream.data import SPAWNS, batches, numbers, seen, write
 from wdsload import Dataset, Loader, WdsloadError, mix
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 @settings(max_examples=60)
+@example(count=5, shard_samples=2, ranks=2, workers=3, size=1, shuffle=True)
 @given(
     count=st.integers(0, 40),
     shard_samples=st.integers(1, 40),
     ranks=st.integers(1, 4),
-    workers=st.sampled_from([0, 0, 0, 1, 3]),
+    workers=st.sampled_from([0] if SPAWNS else [0, 0, 0, 1, 3]),
     size=st.integers(1, 7),
     shuffle=st.booleans(),
 )
@@ -59,10 +60,10 @@ def test_few_and_uneven_shards(tmp_path, sizes, ranks, workers):
 
 
 def test_more_workers_than_batches_with_drop_last(tmp_path):
-    dataset = numbers(write(tmp_path, 1000)).shuffle().batched(128, drop_last=True)
-    for loader in Loader(dataset, num_workers=10), DataLoader(dataset, None, num_workers=10):
-        assert len(loader) == 7
-        assert [len(batch) for batch in batches(loader)] == [128] * 7
+    dataset = numbers(write(tmp_path, 1000)).shuffle().batched(384, drop_last=True)
+    for loader in Loader(dataset, num_workers=3), DataLoader(dataset, None, num_workers=3):
+        assert len(loader) == 2
+        assert [len(batch) for batch in batches(loader)] == [384] * 2
 
 
 def test_without_shuffle_the_order_is_the_stored_one(hundred, counted, unindexed):
@@ -97,11 +98,11 @@ def test_a_bare_dataset_reshuffles_by_itself(hundred, options):
         torch.manual_seed(0)  # so that each loop's workers get the same seeds
         return seen(loader)
 
-    epochs = [epoch() for _ in range(7)]
+    epochs = [epoch() for _ in range(3 if SPAWNS else 7)]
     assert all(sorted(order) == list(range(100)) for order in epochs)
-    assert len(set(map(tuple, epochs))) == 7
-    dataset.set_epoch(3)
-    assert [epoch(), epoch()] == epochs[3:5]
+    assert len(set(map(tuple, epochs))) == len(epochs)
+    dataset.set_epoch(1)
+    assert [epoch(), epoch()] == epochs[1:3]
 
 
 def test_two_dataloaders_of_one_dataset_at_once(hundred):

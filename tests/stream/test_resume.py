@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.stream.data import batches, numbers, plain, saved, seen, write
+from tests.stream.data import SPAWNS, batches, numbers, plain, saved, seen, write
 from wdsload import Dataset, Loader, WdsloadError, mix
 from wdsload import transforms as T
 
@@ -70,7 +70,7 @@ def test_restoring_at_every_step_gives_all_that_follows(kind, photos, hundred, c
 
     whole = run()
     assert whole[-1]["epoch"] == 3
-    for at in range(0, len(whole) * 3 // 4, 2):
+    for at in range(0, len(whole) * 3 // 4, 14 if SPAWNS and "workers" in kind else 2):
         assert run(whole[at]) == whole[at:]
 
 

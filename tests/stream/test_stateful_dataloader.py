@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stream.data import numbers, plain
+from tests.stream.data import SPAWNS, numbers, plain
 from wdsload import WdsloadError
 
 StatefulDataLoader = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
@@ -14,11 +14,16 @@ StatefulDataLoader = pytest.importorskip("torchdata.stateful_dataloader").Statef
     [("hundred", 0, False), ("hundred", 2, True), ("unindexed", 0, True), ("unindexed", 2, False)],
 )
 def test_a_resume_in_a_later_epoch_is_exact(source, workers, batched, steps, request):
+    options = {
+        "num_workers": workers,
+        "persistent_workers": bool(SPAWNS and workers and steps != 5),
+    }
+
     def loader():
         dataset = numbers(request.getfixturevalue(source)).shuffle(10)
         if batched:
-            return StatefulDataLoader(dataset.batched(7), None, num_workers=workers)
-        return StatefulDataLoader(dataset, 7, num_workers=workers)
+            return StatefulDataLoader(dataset.batched(7), None, **options)
+        return StatefulDataLoader(dataset, 7, **options)
 
     whole = loader()
     first = plain(list(whole))

@@ -92,9 +92,10 @@ def run(setup: Setup) -> list[Row]:
         read = np.array([_resumes(make, seed) for seed in range(setup.rounds)])
         early, late = np.split(read, 2, axis=1)
         title, middle = f"Bytes read to resume at 90%, against 10%, {name}", len(_EARLY) // 2
-        results.append(compare(title, late[:, middle], early[:, middle], "MB", at_most(1.2)))
+        at_90, at_10 = late[:, middle].tolist(), early[:, middle].tolist()
+        results.append(compare(title, at_90, at_10, "MB", at_most(1.2)))
         title = f"The same, as the means of 85 to 95% and of 5 to 15%, {name}"
-        results.append(compare(title, late.mean(1), early.mean(1), "MB"))
+        results.append(compare(title, late.mean(1).tolist(), early.mean(1).tolist(), "MB"))
     return results
 
 

@@ -1,4 +1,5 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
 
@@ -11,6 +12,9 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+
+# A shell's background job ignores Ctrl-C. The processes that tests interrupt must not inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

@@ -94,7 +94,7 @@ def _spawning() -> Iterator[None]:
 
 
 def _cold_epoch(loader: Iterable[Any], files: Path, watch_memory: bool = False) -> Epoch:
-    for path in files.iterdir():
+    for path in filter(Path.is_file, files.rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())  # pages that are not written yet would stay
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

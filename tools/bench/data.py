@@ -63,7 +63,8 @@ def tenfold(setup: Setup, source: Path) -> Path:
 
     def make(folder: Path) -> None:
         def link(url: str, copy: int) -> str:
-            path = folder / f"{copy}-{Path(url).name}"
+            path = (folder / Path(url).relative_to(source)).with_name(f"{copy}-{Path(url).name}")
+            path.parent.mkdir(exist_ok=True)
             os.link(url, path)
             return str(path)
 
@@ -72,6 +73,8 @@ def tenfold(setup: Setup, source: Path) -> Path:
             for shard in catalog.shards:
                 assert shard.sidecar
                 sidecar = shard.sidecar._replace(url=link(shard.sidecar.url, copy))
+                for attachment in shard.attachments:
+                    link(attachment.url, copy)
                 shards.append(replace(shard, url=link(shard.url, copy), sidecar=sidecar))
         facts: dict[str, Any] = {"fields": catalog.fields, "classes": catalog.classes}
         write_index(Storage(), str(folder), shards, shuffled=catalog.shuffled, **facts)

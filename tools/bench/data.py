@@ -74,7 +74,8 @@ def tenfold(setup: Setup, source: Path) -> Path:
                 assert shard.sidecar
                 sidecar = shard.sidecar._replace(url=link(shard.sidecar.url, copy))
                 for attachment in shard.attachments:
-                    link(attachment.url, copy)
+                    if attachment.size:  # an empty one has no file
+                        link(attachment.url, copy)
                 shards.append(replace(shard, url=link(shard.url, copy), sidecar=sidecar))
         facts: dict[str, Any] = {"fields": catalog.fields, "classes": catalog.classes}
         write_index(Storage(), str(folder), shards, shuffled=catalog.shuffled, **facts)

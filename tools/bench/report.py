@@ -41,15 +41,8 @@ def _unit_of(row: Row) -> str:
 
 
 def saved_conditions(path: Path) -> list[str]:
-    """Each machine and set of versions once, and then the rounds that each benchmark had."""
-    setups: dict[str, None] = {}
-    by_rounds: dict[str, list[str]] = {}
-    for name, result in _read(path).items():
-        setup, _, rounds = result["conditions"].rpartition(", ")
-        setups[f"{setup}."] = None
-        by_rounds.setdefault(rounds.split()[0], []).append(f"`{name}`")
-    rounds = "; ".join(f"{count} for {', '.join(names)}" for count, names in by_rounds.items())
-    return [*setups, f"Rounds: {rounds}."]
+    """Each machine, set of versions and number of rounds once."""
+    return list(dict.fromkeys(result["conditions"] for result in _read(path).values()))
 
 
 def conditions(setup: Setup) -> str:

@@ -33,7 +33,7 @@ def round_trip(field, value, *specs):
 
 
 @seeded
-@given(st.sampled_from(["cls", "cls2", "index", "inx", "id.gz"]), st.integers())
+@given(st.sampled_from(["cls", "cls2", "class", "count", "index", "inx", "id.gz"]), st.integers())
 def test_whole_numbers(field, number):
     assert round_trip(field, number) == number
 
@@ -96,7 +96,9 @@ def test_arrays_as_images(field, dtype, bands, largest):
     assert np.array_equal(result, values)
 
 
-@pytest.mark.parametrize(("field", "value"), [("id", "img_01"), ("id", "12_34"), ("id", 7)])
+@pytest.mark.parametrize(
+    ("field", "value"), [("id", "img_01"), ("id", "12_34"), ("id", 7), ("count", 4), ("class", 2)]
+)
 def test_ids_and_counts(store, field, value):
     assert store.decoded(field, value) == value
 
@@ -108,7 +110,7 @@ def test_text_that_would_return_as_a_number_is_refused(store, field, text):
     assert store.decoded(field + ".txt", text) == text
 
 
-@pytest.mark.parametrize("field", ["class", "count", "html", "htm", "msgpack", "tenbin"])
+@pytest.mark.parametrize("field", ["html", "htm", "msgpack", "tenbin"])
 def test_fields_that_the_first_release_left_as_bytes_stay_bytes(store, field):
     assert store.decoded(field, b"7") == b"7"
 
@@ -116,6 +118,7 @@ def test_fields_that_the_first_release_left_as_bytes_stay_bytes(store, field):
 def test_numbers_as_other_programs_write_them(store):
     assert store.decoded("cls", b"\xef\xbb\xbf03\r\n") == 3
     assert store.decoded("class", b"cat") == b"cat"
+    assert store.decoded("class", b"007") == b"007"
     with pytest.raises(WdsloadError, match="whole number, but it holds b'cat'"):
         store.decoded("cls", b"cat")
 

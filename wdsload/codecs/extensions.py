@@ -56,7 +56,7 @@ def _as_webdataset(extension: str) -> Codec:
 
 _ROWS = {
     "cls cls2 index inx": Codec(text.decode_integer, text.encode_integer),
-    "class count": Codec(None, text.encode_integer),
+    "class count": Codec(text.decode_integer_or_bytes, text.encode_integer),
     "id": Codec(text.decode_identifier, text.encode_identifier),
     "txt text transcript": Codec(text.decode_text, text.encode_text),
     "html htm": Codec(None, text.encode_text),

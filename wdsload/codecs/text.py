@@ -21,6 +21,12 @@ def decode_integer(data: bytes, limits: Limits) -> int:
     return number
 
 
+def decode_integer_or_bytes(data: bytes, limits: Limits) -> int | bytes:
+    """A number only if it is spelt as we write one. Other programs put names and codes here."""
+    number = _whole_number(data)
+    return number if number is not None and data == b"%d" % number else data
+
+
 def decode_identifier(data: bytes, limits: Limits) -> int | str:
     number = _whole_number(data)
     return decode_text(data, limits) if number is None else number

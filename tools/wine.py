@@ -60,7 +60,7 @@ def install() -> None:
             *("--python-platform", "x86_64-pc-windows-msvc", "--python-version", _VERSION),
             *("--excludes", HOME / "excluded.txt"),
         )
-        _run(*uv, *target, _NO_WINDOWS_WHEEL)
+        _run(*uv, *target, _NO_WINDOWS_WHEEL, "pip")  # a test builds a wheel with pip
         shutil.copy(project, installed)
     if not (library := PYTHON / "bcryptprimitives.dll").exists():
         (HOME / "prng.c").write_bytes(_PROCESS_PRNG)

@@ -43,7 +43,8 @@ def epoch(loader):
 def test_one_request_in_five_fails_and_the_batches_are_the_same(place, tmp_path):
     write(tmp_path, per_shard=20)
     write(place.url, place.bucket.options, per_shard=20)
-    loader = loader_of(place.url, place.options(timeout=0.5, retries=20, backoff=1e-6))
+    timeout = 5 if os.name == "nt" else 1  # under Wine, the server itself can take seconds
+    loader = loader_of(place.url, place.options(timeout=timeout, retries=20, backoff=1e-6))
     assert len(loader) == COUNT // 8  # the first contact, which is given up early, has no faults
     place.proxy.configure(fault_rate=0.2, faults=["reset", "stall", "503", "short"], seed=1)
     local = loader_of(tmp_path)

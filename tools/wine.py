@@ -108,6 +108,7 @@ def _wine_environment() -> dict[str, str]:
         "WINEDLLOVERRIDES": f"{_RUNTIMES}=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=",
         "WINEPATH": ";".join(map(_windows_path, folders)),
         "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for something that Wine lacks
+        "HF_HUB_ETAG_TIMEOUT": "10",  # the default; a very long one, inherited, overflows a socket
         "PYTHONPATH": _windows_path(ROOT),
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "",  # or each worker would compile torch anew

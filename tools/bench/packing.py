@@ -52,7 +52,8 @@ def _shard_writer(source: str, dest: str) -> None:
     classes = enumerate(sorted(os.listdir(source)))
     files = [(f"{c}/{name}", n) for n, c in classes for name in os.listdir(f"{source}/{c}")]
     random.shuffle(files)
-    with ShardWriter(os.path.join(dest, "%06d.tar"), maxsize=256e6, verbose=0) as writer:
+    pattern = f"file:{Path(dest).as_posix()}/%06d.tar"  # or it takes a drive letter for a scheme
+    with ShardWriter(pattern, maxsize=256e6, verbose=0) as writer:
         for name, label in files:
             with open(f"{source}/{name}", "rb") as file:
                 writer.write(

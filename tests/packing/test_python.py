@@ -35,9 +35,8 @@ VALUES = {
 def test_webdataset_decodes_what_was_written(out):
     with ShardWriter(out) as writer:
         writer.write({"__key__": "a", **VALUES})
-    (sample,) = webdataset.WebDataset(
-        (out / "shard-000000.tar").as_uri(), shardshuffle=False
-    ).decode("rgb8")
+    url = f"file:{out.as_posix()}/shard-000000.tar"  # a form that it opens on Windows too
+    (sample,) = webdataset.WebDataset(url, shardshuffle=False).decode("rgb8")
     for field, value in (VALUES | {"tensor.png": ARRAY, "float.png": ARRAY}).items():
         if field == "pth":
             assert torch.equal(sample[field], value)

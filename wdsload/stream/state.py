@@ -135,8 +135,11 @@ def checked(state: Any) -> Iterator[None]:
 def compare(
     saved: Mapping[str, Any], facts: Mapping[str, Any], place: str = "", remedy: str = ""
 ) -> None:
+    # With a grouping, the fact that is stored as "samples" counts the groups.
+    is_grouped = saved.get("grouping") or facts.get("grouping")
+    words = _WORDS | ({"samples": "the number of batches or rows"} if is_grouped else {})
     differences = [
-        f"{_WORDS.get(name, name)} was {saved.get(name)!r} and is now {facts.get(name)!r}"
+        f"{words.get(name, name)} was {saved.get(name)!r} and is now {facts.get(name)!r}"
         for name in {**saved, **facts}
         if saved.get(name) != facts.get(name)
     ]

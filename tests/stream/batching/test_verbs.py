@@ -131,7 +131,7 @@ def test_a_saved_view_starts_without_reading_every_length(documents, tmp_path, m
 
 def test_a_state_for_another_budget_is_refused(documents):
     state = saved(Loader(Dataset(documents).batched(max_total=300, by="length")))
-    with pytest.raises(WdsloadError, match=r"max_total=300.*max_total=400"):
+    with pytest.raises(WdsloadError, match=r"number of batches.*max_total=300.*max_total=400"):
         Loader(Dataset(documents).batched(max_total=400, by="length")).load_state_dict(state)
 
 

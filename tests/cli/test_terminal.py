@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import subprocess
@@ -97,7 +98,6 @@ def test_info_does_not_import_torch(tmp_path):
     assert not modules & {"torch", "webdataset"}
 
 
-@pytest.mark.skipif(os.name == "nt", reason="a closed pipe is another error there")
 def test_a_closed_pipe_is_quiet(tmp_path):
     write_dataset(tmp_path, [(f"{i:090d}", {"x": b""}) for i in range(3000)])
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -105,6 +105,16 @@ def test_a_closed_pipe_is_quiet(tmp_path):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_an_invalid_argument_is_not_taken_for_a_closed_pipe(capsys):
+    @reports_errors
+    def command():
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    with pytest.raises(SystemExit, match=r"^1$"):
+        command()
+    assert "Invalid argument" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")

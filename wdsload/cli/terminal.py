@@ -1,5 +1,6 @@
 """What the commands share: safe printing, progress, common options and error reports."""
 
+import errno
 import functools
 import json
 import logging
@@ -112,6 +113,15 @@ def _clean_lines(text: object) -> str:
     return "\n  ".join(map(clean, str(text).split("\n")))
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    if os.name == "nt" and getattr(error, "errno", None) == errno.EINVAL:
+        try:  # Windows calls it an invalid argument, which only another write tells from the rest
+            print(flush=True)
+        except OSError:
+            return True
+    return isinstance(error, BrokenPipeError)
+
+
 def reports_errors(command: Callable[P, R]) -> Callable[P, R]:
     """Turns failures into a short message and an exit status."""
 
@@ -126,14 +136,14 @@ def reports_errors(command: Callable[P, R]) -> Callable[P, R]:
             result = command(*args, **kwargs)
             sys.stdout.flush()
             return result
-        except BrokenPipeError:
-            # Python flushes stdout again at exit, and would complain.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(141)
         except KeyboardInterrupt:
             error_console.print("Interrupted.")
             sys.exit(130)
         except (WdsloadError, OSError) as error:
+            if _is_closed_pipe(error):
+                # Python flushes stdout again at exit, and would complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                sys.exit(141)
             error_console.print(f"Error: {_clean_lines(error)}", style="red")
             sys.exit(1)
         except (click.ClickException, click.Abort, click.exceptions.Exit):

@@ -96,6 +96,15 @@ def test_two_writers_never_mix(url):
     assert Storage().read_all(url) == b"2nd"
 
 
+@pytest.mark.skipif(os.name != "nt", reason="only Windows keeps an open file from being removed")
+def test_the_second_writer_is_refused_on_windows(url):
+    with Storage().create(url) as first:
+        first.write(b"first")
+        with pytest.raises(StorageError, match="Another process"), Storage().create(url):
+            pass
+    assert Storage().read_all(url) == b"first"
+
+
 def test_any_other_fsspec_scheme(tmp_path):
     storage, folder = Storage(), f"memory://{tmp_path.name}"
     with storage.create(f"{folder}/a.tar") as writer:

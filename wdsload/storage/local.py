@@ -17,6 +17,7 @@ from wdsload.storage.urls import join, local_path
 STREAM_CHUNK = 1 << 20
 _PARTIAL = ".wdsload-partial"
 _LONGEST_NAME = 255  # bytes, on most file systems
+_SHARING_VIOLATION = 32  # Windows' error for a file that is open elsewhere
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # FUSE and network mounts
 
 
@@ -213,6 +214,8 @@ def _file_path(url: str) -> str:
 def _explain(action: str, url: str, error: OSError) -> StorageError:
     if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
         return NotFoundError(f"{url} does not exist. Check the path.")
+    if getattr(error, "winerror", None) == _SHARING_VIOLATION:
+        return DeniedError(f"Cannot {action} {url}. Another process has it open: end that first.")
     text = f"Cannot {action} {url}: {error.strerror or error}."
     if isinstance(error, PermissionError):
         return DeniedError(f"{text} Check its permissions.")

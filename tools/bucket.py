@@ -39,12 +39,15 @@ def is_installed(kind: str) -> bool:
     return kind not in PROGRAM_OF or shutil.which(PROGRAM_OF[kind]) is not None
 
 
+def port_variable(kind: str) -> str:
+    """The environment variable that tells the tests of a bucket that is already being served."""
+    return f"WDSLOAD_TEST_{kind.upper()}_PORT"
+
+
 class Bucket:
     """An empty bucket at `url`, reached with `options`. The server's process is `pid`."""
 
     def __init__(self, kind: str = "moto", port: int = 0) -> None:
-        if not is_installed(kind):
-            raise RuntimeError(f"{PROGRAM_OF[kind]} is not on PATH. Run: source .ci/servers")
         self.kind = kind
         self.port = port or _free_port()
         self.endpoint = f"http://127.0.0.1:{self.port}"
@@ -73,6 +76,8 @@ class Bucket:
         )
 
     def __enter__(self) -> "Bucket":
+        if not is_installed(self.kind):
+            raise RuntimeError(f"{PROGRAM_OF[self.kind]} is not on PATH. Run: source .ci/servers")
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bucket-")))
             self._process = subprocess.Popen(

@@ -5,19 +5,23 @@ python -m tools.wine tests/storage -x    only pytest, with these arguments
 python -m tools.wine --python SCRIPT     only Python, with the arguments that follow
 
 It needs wine, micromamba, uv and mingw-w64, which cross-builds the C kernel. The Windows Python
-is kept in .venv-windows/, and is brought up to date when pyproject.toml changes.
+is kept in .venv-windows/, and is brought up to date when pyproject.toml changes. MinIO and Azurite
+run outside Wine, if they are on PATH, and the Windows clients reach them on 127.0.0.1.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from tools.bucket import PROGRAM_OF, Bucket, is_installed, port_variable
+
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-windows"
 PYTHON = HOME / "python"
-TOOLS = HOME / "tools"  # cjpeg and jpegtran, apart from the DLLs of Python's packages
+TOOLS = HOME / "tools"  # cjpeg, jpegtran and ffmpeg, apart from the DLLs of Python's packages
 KERNEL = ROOT / "wdsload" / "codecs" / "jpeg" / "_kernel.pyd"
 _COMPILER = "x86_64-w64-mingw32-gcc"
 _VERSION = "3.11"
@@ -55,12 +59,15 @@ def install() -> None:
         # Unlike pip, uv can choose dependencies for another platform than its own.
         uv = (_find("uv"), "pip", "install", "--quiet", "--python", sys.executable)
         target = ("--target", PYTHON / "Lib" / "site-packages")
+        windows = ("--python-platform", "x86_64-pc-windows-msvc", "--python-version", _VERSION)
         _run(
-            *(*uv, *target, "--requirements", project, "--extra", "test"),
-            *("--python-platform", "x86_64-pc-windows-msvc", "--python-version", _VERSION),
+            *(*uv, *target, *windows, "--requirements", project, "--extra", "test"),
             *("--excludes", HOME / "excluded.txt"),
         )
         _run(*uv, *target, _NO_WINDOWS_WHEEL, "pip")  # a test builds a wheel with pip
+        _run(*uv, "--target", TOOLS, *windows, "imageio-ffmpeg")  # one static ffmpeg.exe
+        for ffmpeg in TOOLS.glob("imageio_ffmpeg/binaries/*.exe"):
+            shutil.copy(ffmpeg, TOOLS / "Library" / "bin" / "ffmpeg.exe")
         shutil.copy(project, installed)
     if not (library := PYTHON / "bcryptprimitives.dll").exists():
         (HOME / "prng.c").write_bytes(_PROCESS_PRNG)
@@ -96,6 +103,15 @@ def windows_python(*arguments: str) -> int:
             sys.stdout.buffer.write(output)
             sys.stdout.flush()
     return process.returncode
+
+
+def run_tests(arguments: list[str]) -> int:
+    # Spawning a worker takes several times as long as on Linux.
+    options = "-o", "timeout=3000", "-n", "2", "--dist", "loadfile"
+    with contextlib.ExitStack() as servers:
+        for kind in filter(is_installed, PROGRAM_OF):
+            os.environ[port_variable(kind)] = str(servers.enter_context(Bucket(kind)).port)
+        return windows_python("-m", "pytest", *options, *arguments)
 
 
 def _wine_environment() -> dict[str, str]:
@@ -138,9 +154,7 @@ def main() -> int:
         for example in ("examples/demo.py", "examples/scans_from_csv.py"):
             if status := windows_python(example):
                 return status
-    # Spawning a worker takes several times as long as on Linux.
-    options = "-o", "timeout=3000", "-n", "2", "--dist", "loadfile"
-    return windows_python("-m", "pytest", *options, *arguments)
+    return run_tests(arguments)
 
 
 if __name__ == "__main__":

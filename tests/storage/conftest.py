@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.storage.web import WebServer
-from tools.bucket import KINDS, Bucket, is_installed
+from tools.bucket import KINDS, Bucket, is_installed, port_variable
 from tools.proxy import Proxy
 from wdsload.storage import Storage
 
@@ -39,12 +39,17 @@ def new_place():
     running = {}
     with contextlib.ExitStack() as stack:
 
-        def make(kind):
+        def serve(kind):
+            if port := os.environ.get(port_variable(kind)):
+                return Bucket(kind, int(port))
             if not is_installed(kind):
                 in_ci = os.environ.get("CI", "").lower() in ("true", "1")
                 (pytest.fail if in_ci else pytest.skip)(f"no {kind}: source .ci/servers")
+            return stack.enter_context(Bucket(kind))
+
+        def make(kind):
             if kind not in running:
-                bucket = stack.enter_context(Bucket(kind))
+                bucket = serve(kind)
                 running[kind] = bucket, stack.enter_context(Proxy(bucket.endpoint))
             bucket, proxy = running[kind]
             proxy.configure(latency=0, bandwidth=0, fault_rate=0, script=[])

@@ -20,11 +20,11 @@ from wdsload.format import ENTRY_POINTS, ShardReader, open_catalog
 from wdsload.storage import Storage, local
 
 KILLER = """
-import os, signal
+import os
 
 def keep(sample):
     if os.path.exists(os.environ.get("FUSE", "")) and os.path.exists(os.environ["OUT"]):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)  # SIGKILL, or TerminateProcess on Windows
     return sample
 """
 
@@ -37,13 +37,12 @@ def keys_at(url, options=None):
     return sorted(sample["__key__"] for group in groups for sample in group)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
 def test_resume_after_sigkill(pets, out, tmp_path):
     spec = f"{tree(tmp_path, {'killer.py': KILLER}) / 'killer.py'}:keep"
     flags = ["--shard-samples=4", "--jobs=1", f"--map={spec}"]
     fuse = {"FUSE": str(out / ".shard-000003.tar.wdsload-partial"), "OUT": str(out)}
     command = [sys.executable, "-m", "wdsload.cli.pack", pets, out, *flags]
-    assert subprocess.run(command, env=os.environ | fuse).returncode == -9
+    assert abs(subprocess.run(command, env=os.environ | fuse).returncode) == 9
 
     pack(pets, tmp_path / "whole", shard_samples=4, map=spec)
     whole, left = contents(tmp_path / "whole"), contents(out)

@@ -14,6 +14,7 @@ def test_ray_gives_the_bytes_of_one_process(pets, out, tmp_path):
     home = tree(tmp_path / "home", {"ray_bootstrap_config.yaml": "provider: {type: local}"})
     loopback_only = {
         "HOME": str(home),
+        "USERPROFILE": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
         # Otherwise Ray swaps 127.0.0.1 for the address that routes to a public DNS server.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -35,10 +35,9 @@ def test_a_failure_midway_gives_the_exit_status(command):
     assert "SECRET" not in str(caught.value)
 
 
-@posix_shell
 def test_a_silent_command_times_out():
     with pytest.raises(StorageError, match=r"sent nothing for 0\.1 s"):
-        list(Storage({"timeout": 0.01}).stream("pipe:sleep 600"))
+        list(Storage({"timeout": 0.01}).stream(python("time.sleep(600)")))
 
 
 @posix_shell
@@ -53,6 +52,16 @@ def test_closing_ends_the_whole_pipeline(rest):
     alive = psutil.wait_procs(started, timeout=0.3)[1]
     assert {process.status() for process in alive} <= {psutil.STATUS_ZOMBIE}
     assert "wdsload-pipe" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.parametrize("rest", ["time.sleep(600)", "all(out.write(b'y') for _ in iter(int, 1))"])
+def test_closing_ends_the_command(rest):
+    first_words = "import os; out.write(b'%d' % os.getpid()); out.flush()"
+    chunks = Storage().stream(python(f"{first_words}; time.sleep(0.5); {rest}"))
+    command = psutil.Process(int(next(chunks)))
+    chunks.close()
+    alive = psutil.wait_procs([command], timeout=5)[1]
+    assert {process.status() for process in alive} <= {psutil.STATUS_ZOMBIE}
 
 
 def test_a_pipe_has_no_ranges():

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import wdsload
 from examples import bucket as example
+from tests.storage.test_pipe import python
 from tests.storage.web import noise
 from wdsload.cli.main import main as wdsload_command
 from wdsload.cli.pack import main as pack_command
@@ -112,9 +113,9 @@ def test_a_signed_folder_on_a_web_server(web, tmp_path, caplog, ranges):
     assert "SECRET" not in shown + json.dumps(loader.state_dict()) + caplog.text
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the command is for a POSIX shell")
 def test_a_pipe_that_fails_midway(tmp_path):
-    source = f"pipe:TOKEN=SECRET head -c 400000 {write(tmp_path)[0]}; exit 7"
+    code = "out.write(open(sys.argv[1], 'rb').read(400000)); sys.exit(7)"
+    source = f'{python(code)} "{write(tmp_path)[0]}" SECRET'
     seen = []
     with pytest.raises(StorageError, match="exit status 7") as caught:
         seen.extend(sample["__url__"] for sample in wdsload.Dataset(source, on_error="skip"))

@@ -78,8 +78,20 @@ def _drain(output: IO[bytes], chunks: "queue.Queue[bytes]", closing: threading.E
 def _end(process: "subprocess.Popen[bytes]") -> None:
     if process.returncode is None:
         if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+            _kill_tree(process.pid)
         else:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def _kill_tree(pid: int) -> None:
+    """Windows has no process groups to signal."""
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        shell = psutil.Process(pid)
+        shell.suspend()  # or it could start a command between the listing and its own end
+        for process in [*shell.children(recursive=True), shell]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()

@@ -1,5 +1,6 @@
 """Run by test_ray.py: packs on a cluster of this machine alone."""
 
+import subprocess
 import sys
 from unittest import mock
 
@@ -34,4 +35,6 @@ try:
     except WdsloadError as error:
         print(error)
 finally:
-    ray.shutdown()
+    # On Windows, Ray ends its processes with Ctrl-Break, which fails where there is no console.
+    with mock.patch("ray._private.services.ConsolePopen.terminate", subprocess.Popen.terminate):
+        ray.shutdown()

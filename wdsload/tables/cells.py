@@ -44,7 +44,7 @@ class ColumnType:
     _first_other: str = ""
 
     def value(self, cell: Any) -> Any:
-        if isinstance(cell, float) and not math.isfinite(cell):
+        if isinstance(cell, float) and math.isnan(cell):
             return None
         if cell is None or not self.forms:
             return cell

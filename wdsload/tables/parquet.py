@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wdsload.errors import UsageError
-from wdsload.tables.table import BadRow, Row, Table
+from wdsload.tables.table import BadRow, Row, Table, column_name
 
 
 class Parquet(Table):
@@ -19,8 +19,18 @@ class Parquet(Table):
         super().__init__(path)
         with self._explained():
             schema = pq.read_schema(path)
-        titles = [name for name in schema.names if not name.startswith("__index_level_")]
+            self._ranges = _named_ranges(schema, pq.read_metadata(path).num_rows)
+        unnamed = [name for name in schema.names if name.startswith("__index_level_")]
+        titles = [name for name in schema.names if name not in unnamed]
         self._names = dict(zip(titles, self.name_columns(path, titles), strict=True))
+        self.name_columns(path, list(self._ranges))
+        if any(not pa.types.is_integer(schema.field(name).type) for name in unnamed):
+            self.warnings["index"] = (
+                f"{path} has a pandas index with no name, which is left out. To keep it, make it "
+                "a column with reset_index() before saving."
+            )
+        elif unnamed:  # filtering or shuffling a DataFrame leaves these
+            self.kind += ", with pandas' row numbers that are left out"
         self.embedded = [self._names[t] for t in titles if _holds_files(schema.field(t).type)]
         with suppress(KeyError, TypeError, ValueError):
             features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -33,6 +43,7 @@ class Parquet(Table):
     def rows(self, with_files: bool = True) -> Iterator[Row | BadRow]:
         wanted = [t for t, name in self._names.items() if with_files or name not in self.embedded]
         names = [self._names[title] for title in wanted]
+        ranges = {column_name(title): values for title, values in self._ranges.items()}
         size = 64 if with_files and self.embedded else 4096
         number = 0
         with (
@@ -42,14 +53,18 @@ class Parquet(Table):
             for batch in file.iter_batches(size, columns=wanted, use_threads=False):
                 columns = [_values(batch.column(title)) for title in wanted]
                 for row in range(batch.num_rows):
-                    number += 1
                     cells = {name: cells[row] for name, cells in zip(names, columns, strict=True)}
+                    cells |= {name: values[number] for name, values in ranges.items()}
+                    number += 1
                     yield f"{self.path}, row {number}", cells
         self.inputs["rows of samples"] = number
 
     def to_arrow(self) -> pa.Table:
         with self._explained():
-            return pq.read_table(self.path, columns=list(self._names), partitioning=None)
+            table = pq.read_table(self.path, columns=list(self._names), partitioning=None)
+        for title, values in self._ranges.items():
+            table = table.append_column(title, pa.array(values, pa.int64()))
+        return table
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -59,6 +74,17 @@ class Parquet(Table):
             raise UsageError(
                 f"{self.path} cannot be read as Parquet ({error}). Write or copy it again."
             ) from None
+
+
+def _named_ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas saves an index of evenly spaced numbers, such as ids 1 to 9, only as metadata."""
+    with suppress(KeyError, TypeError, ValueError):
+        (index,) = json.loads(schema.metadata[b"pandas"])["index_columns"]
+        title, values = index["name"], range(index["start"], index["stop"], index["step"])
+        is_new = isinstance(title, str) and column_name(title) not in map(column_name, schema.names)
+        if is_new and len(values) == rows:  # the metadata outlives a filter by another tool
+            return {title: values}
+    return {}
 
 
 def _is_list(kind: Any) -> bool:

@@ -162,7 +162,8 @@ class _RecordMaker:
                 label = _text(value)
         if found := self.single.get("text"):
             text = cells.get(found.name)
-            _add(fields, "txt", ("" if text is None else str(text)).encode("utf-8", "replace"))
+            empty = text is None or text != text  # pandas gives NaN for a missing text
+            _add(fields, "txt", b"" if empty else str(text).encode("utf-8", "replace"))
         if self._values:
             values = {
                 column.name: column.type.value(cells.get(column.name)) for column in self._values

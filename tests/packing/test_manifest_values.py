@@ -1,0 +1,66 @@
+"""A manifest's value is packed as it stands, or a warning says why not."""
+
+import json
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.packing.files import samples, tree
+from wdsload import pack
+from wdsload.tables import read_arrow
+
+IMAGES = [f"{n}.jpg" for n in range(4)]
+
+
+@pytest.fixture(autouse=True)
+def images(src):
+    tree(src, {name: name for name in IMAGES})
+
+
+def values(out, name):
+    return [json.loads(sample["json"])[name] for sample in samples(out).values()]
+
+
+def captions(out):
+    return [sample["txt"].decode() for sample in samples(out).values()]
+
+
+@pytest.mark.parametrize("name", ["m.parquet", "m.jsonl"])
+def test_infinity_is_kept_and_nan_is_null(src, out, name):
+    scores = [math.inf, -math.inf, math.nan, 30.0]
+    rows = [{"image": image, "psnr": score} for image, score in zip(IMAGES, scores, strict=True)]
+    tree(src, {"m.jsonl": "\n".join(map(json.dumps, rows))})
+    pq.write_table(pa.Table.from_pylist(rows), src / "m.parquet")
+    pack(src / name, out, shuffle=False)
+    assert values(out, "psnr") == [math.inf, -math.inf, None, 30.0]
+
+
+def test_nan_is_no_caption(src, out):
+    tree(src, {"m.jsonl": '{"image": "0.jpg", "text": "a"}\n{"image": "1.jpg", "text": NaN}'})
+    pack(src / "m.jsonl", out, shuffle=False)
+    assert captions(out) == ["a", ""]
+
+
+@pytest.mark.parametrize(("index", "warnings"), [(["P-a", "P-b"], 1), ([9, 2], 0)])
+def test_an_unnamed_pandas_index_is_reported_unless_it_numbers_the_rows(src, out, index, warnings):
+    pq.write_table(pa.table({"image": IMAGES[:2], "__index_level_0__": index}), src / "m.parquet")
+    notes = pack(src / "m.parquet", out).notes
+    assert ["reset_index()" in note for note in notes] == [True] * warnings
+    assert samples(out) == {"0": {"jpg": b"0.jpg"}, "1": {"jpg": b"1.jpg"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "stop", "kept"),
+    [("Patient", 18, True), (None, 18, False), ("age", 18, False), ("Patient", 99, False)],
+)
+def test_a_named_pandas_range_is_a_column(src, out, name, stop, kept):
+    index = {"kind": "range", "name": name, "start": 10, "stop": stop, "step": 2}
+    metadata = {"pandas": json.dumps({"index_columns": [index], "columns": []})}
+    table = pa.table({"image": IMAGES, "age": [5] * 4}, metadata=metadata)
+    pq.write_table(table, path := src / "m.parquet")
+    pack(path, out, shuffle=False)
+    expected = [{"age": 5} | ({"patient": n} if kept else {}) for n in (10, 12, 14, 16)]
+    assert [json.loads(sample["json"]) for sample in samples(out).values()] == expected
+    assert read_arrow(str(path)).to_pydict().get("Patient") == ([10, 12, 14, 16] if kept else None)

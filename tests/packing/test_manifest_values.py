@@ -64,3 +64,27 @@ def test_a_named_pandas_range_is_a_column(src, out, name, stop, kept):
     expected = [{"age": 5} | ({"patient": n} if kept else {}) for n in (10, 12, 14, 16)]
     assert [json.loads(sample["json"]) for sample in samples(out).values()] == expected
     assert read_arrow(str(path)).to_pydict().get("Patient") == ([10, 12, 14, 16] if kept else None)
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_a_column_that_one_manifest_lacks_is_reported(src, out, kind):
+    for n, name in enumerate(["caption", "text"]):
+        row = json.dumps({"image": IMAGES[n], name: "a dog"})
+        tree(src, {f"p{n}.csv": f"image,{name}\n{IMAGES[n]},a dog\n", f"p{n}.jsonl": row})
+    first, second = pack(src / f"p*.{kind}", out, shuffle=False).notes
+    assert f"caption is missing from {src / 'p1'}" in first
+    assert f"text is missing from {src / 'p0'}" in second
+    assert captions(out) == ["a dog", ""] and values(out, "text") == [None, "a dog"]
+
+
+def test_the_order_of_columns_and_row_numbers_may_differ_between_manifests(src, out):
+    tree(src, {"p0.csv": "image,text\n0.jpg,a\n", "p1.csv": ",Text,image\n0,b,1.jpg\n"})
+    assert pack(src / "p*.csv", out, shuffle=False).notes == []
+    assert captions(out) == ["a", "b"]
+
+
+def test_embedded_files_that_the_first_manifest_lacks_are_reported(src, out):
+    pq.write_table(pa.table({"text": ["a"]}), src / "p0.parquet")
+    pq.write_table(pa.table({"text": ["b"], "mask": [b"x"]}), src / "p1.parquet")
+    (note,) = pack(src / "p*.parquet", out).notes
+    assert "column mask" in note and "left out" in note

@@ -58,7 +58,7 @@ class Grid(Table):
                 if any(cells):
                     self.kind += f", with row numbers in column {column + 1} that are left out"
             elif not name and column == 0:
-                self._names[0] = "column1"
+                self._names[0] = self.titles["column1"] = "column1"
             elif not name:
                 self._unnamed.add(column)
         for line in head[:at]:

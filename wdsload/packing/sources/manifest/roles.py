@@ -72,6 +72,7 @@ def find_columns(
         if fitting and role not in chosen.values():
             fitting[0].role = role
 
+    notes += _unshared_columns(tables, columns)
     # A key is always text, so doubts about its numbers do not matter.
     notes += [note for name, note in doubts.items() if columns[name].role not in ("key", "skip")]
     for column in free.values():
@@ -112,6 +113,25 @@ def _apply_given(columns: dict[str, ManifestColumn], given: Mapping[str, str]) -
         if role == "label" and not _fits(column, role):
             raise UsageError(f"A label is a name or a whole number, and {name!r} holds others.")
     return chosen
+
+
+def _unshared_columns(tables: list[Table], columns: Mapping[str, ManifestColumn]) -> list[str]:
+    """Warnings of columns that only some of the manifests have, perhaps under another name."""
+    notes = []
+    for name, column in columns.items():
+        lacking = [table.path for table in tables if table.titles and name not in table.titles]
+        if lacking and column.role not in ("skip", "optional-file"):
+            more = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+            notes.append(
+                f"The column {name} is missing from {lacking[0]}{more}, and counts as empty there. "
+                "If it has another name there, rename it."
+            )
+    unread = {name: t.path for t in tables for name in t.embedded if name not in columns}
+    return notes + [
+        f"The files in the column {name} of {path} are left out, since {tables[0].path} has no "
+        "such column. Give all the manifests the same columns."
+        for name, path in unread.items()
+    ]
 
 
 def _holds_paths(column: ManifestColumn, root: str) -> bool:

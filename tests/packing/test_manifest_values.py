@@ -88,3 +88,36 @@ def test_embedded_files_that_the_first_manifest_lacks_are_reported(src, out):
     pq.write_table(pa.table({"text": ["b"], "mask": [b"x"]}), src / "p1.parquet")
     (note,) = pack(src / "p*.parquet", out).notes
     assert "column mask" in note and "left out" in note
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "expected", "warning"),
+    [
+        (";", "1.200 950 12.500", [1.2, 950, 12.5], "point in 1.200"),
+        (";", "1.234 2.345", [1.234, 2.345], "point in 1.234"),
+        ("\t", "950 1.200", [950, 1.2], "point in 1.200"),
+        (",", "250.00 250.0 401.9", [250, 250, 401.9], "250.00 loses the zeros"),
+        (",", "NA NA", [None, None], "NA is read as a missing value"),
+        (",", "NA 1", [None, 1], None),
+        (",", "NA EU", ["NA", "EU"], None),
+        (",", "0.5 0.50 -0.125", [0.5, 0.5, -0.125], None),
+        (",", "12.50 13 7.25", [12.5, 13, 7.25], None),
+        (",", "1.250 12.125", [1.25, 12.125], None),
+        ("\t", "1.25 12.125 3", [1.25, 12.125, 3], None),
+        (";", "0.125 1.200", [0.125, 1.2], None),
+    ],
+)
+def test_doubtful_numbers_stay_numbers_with_a_warning(
+    src, out, separator, cells, expected, warning
+):
+    rows = [("image", "x"), *zip(IMAGES, cells.split(), strict=False)]
+    tree(src, {"m.csv": "\n".join(map(separator.join, rows))})
+    notes = pack(src / "m.csv", out, shuffle=False).notes
+    assert values(out, "x") == expected
+    assert [warning in note for note in notes] == [True] if warning else notes == []
+
+
+def test_captions_that_look_like_numbers_are_not_in_doubt(src, out):
+    tree(src, {"m.csv": "image;text\n0.jpg;1.200\n1.jpg;950\n"})
+    assert pack(src / "m.csv", out, shuffle=False).notes == []
+    assert captions(out) == ["1.200", "950"]

@@ -36,8 +36,9 @@ class ColumnType:
     whole_numbers: bool = True
     _may_be_thousands: bool = True
     _may_be_versions: bool = True
-    _decimals: set[int] = field(default_factory=set)  # how many, in cells that may be versions
+    _decimals: set[int] = field(default_factory=set)  # how many, in cells that have some
     _over_one: bool = False
+    _some_whole: bool = False  # some cells have no decimals
     _closing_zero: str = ""  # the first cell such as 3.10, which as a number would be 3.1
     _number_cells: int = 0
     _other_cells: int = 0
@@ -72,6 +73,8 @@ class ColumnType:
                 self.whole_numbers = self.value(cell) % 1 == 0
             if self.forms[:1] in (["point"], ["comma"]) and ("." in cell or "," in cell):
                 self._see_decimals(cell)
+            else:
+                self._some_whole = True
             number = bool(self.forms) or cell.isdigit()
         else:
             number = cell.isdigit() or any(_FORMS[f].fullmatch(cell) for f in ("point", "comma"))
@@ -81,12 +84,11 @@ class ColumnType:
             self._other_cells += 1
             self._first_other = self._first_other or f"{where} has {cell!r:.80}"
 
-    def settle(self, all_text: bool, doubtful_forms: set[str]) -> str | None:
+    def settle(self, all_text: bool, doubtful_forms: set[str], grouping_point: bool) -> str | None:
         """After the last cell. Returns a warning if this is not the type that was likely meant."""
         warning = None
         if self.forms and self.forms[0] in doubtful_forms and self._may_be_thousands:
-            mark = "," if self.forms[0] == "comma" else "."
-            example = next(cell for cell in [*self.examples, f"1{mark}234"] if mark in cell)
+            example = self._example_with("," if self.forms[0] == "comma" else ".")
             self.forms = []
             warning = (
                 f"The column {self.name} is kept as text: the mark in {example} may be for "
@@ -101,10 +103,36 @@ class ColumnType:
         elif 0 < self._other_cells <= self._number_cells and not self.name.endswith("id"):
             result = "is kept as text" if all_text else "mixes numbers with other values"
             warning = f"The column {self.name} {result}: {self._first_other}, which is no number."
+        elif self.forms and self.examples:
+            warning = self._doubt_about_numbers(grouping_point)
         if all_text:
             self.numbers = bool(self.forms)
             self.whole_numbers &= self.numbers
         return warning
+
+    def _doubt_about_numbers(self, grouping_point: bool) -> str | None:
+        """Signs that are too weak to make a column text, since true numbers can show them too."""
+        as_text = "To keep such cells as text, use JSON Lines or Parquet."
+        if not self._number_cells:
+            return (
+                f"The column {self.name} is null in every row, since {self.examples[0]} is read "
+                f"as a missing value. {as_text}"
+            )
+        uneven = self._closing_zero and self._some_whole  # 1.200 beside 950, and not 950.000
+        if self.forms[0] == "point" and self._may_be_thousands and (grouping_point or uneven):
+            return (
+                f"In the column {self.name}, the point in {self._example_with('.')} is read as a "
+                "decimal point. If it groups thousands, write the numbers without it."
+            )
+        if self._zeros_may_matter():
+            return (
+                f"The column {self.name} is read as numbers, so {self._closing_zero} loses the "
+                f"zeros at its end, which would matter in a code. {as_text}"
+            )
+        return None
+
+    def _example_with(self, mark: str) -> str:
+        return next((cell for cell in self.examples if mark in cell), f"1{mark}234")
 
     def _see_decimals(self, cell: str) -> None:
         whole, _, decimals = cell.replace(",", ".").partition(".")
@@ -112,12 +140,16 @@ class ColumnType:
             self._closing_zero = self._closing_zero or cell
         if self._may_be_versions:
             self._may_be_versions = bool(_VERSION.fullmatch(cell.replace(",", ".")))
+        if decimals.isdigit():  # with no exponent
             self._decimals.add(len(decimals))
-            self._over_one |= whole != "0"
+            self._over_one |= bool(whole.strip("-\u22120"))
+
+    def _zeros_may_matter(self) -> bool:
+        """Numbers with zeros at their ends have a fixed count of decimals, unlike 3.9 and 3.10."""
+        return bool(self._closing_zero) and self._over_one and len(self._decimals) > 1
 
     def _holds_versions(self) -> bool:
-        """Numbers with zeros at their ends have a fixed count of decimals, unlike 3.9 and 3.10."""
-        by_cells = self._may_be_versions and self._over_one and len(self._decimals) > 1
+        by_cells = self._may_be_versions and self._zeros_may_matter()
         return bool(self._closing_zero and (by_cells or _NAME_OF_CODES.fullmatch(self.name)))
 
 
@@ -146,9 +178,10 @@ def find_types(
     commas = first.decimal_comma and any(
         _DECIMAL_COMMA.fullmatch(cell) for kind in types.values() for cell in kind.examples
     )
+    doubtful_forms = {"comma", "point"} if commas else set()
     notes = {}
     for name, kind in types.items():
-        if warning := kind.settle(first.all_text, {"comma", "point"} if commas else set()):
+        if warning := kind.settle(first.all_text, doubtful_forms, first.grouping_point):
             notes[name] = warning
         elif not kind.examples:
             notes[name] = f"The column {name} is empty in every row."

@@ -35,6 +35,7 @@ class Delimited(Grid):
         self._quoting = not literal and not self._path_list
         self._well_formed = _row_pattern(separator, f'(?! *")[^{re.escape(separator)}\n]*')
         self.decimal_comma = separator != ","
+        self.grouping_point = separator == ";"
         self.kind = f"text separated by {_SEPARATORS.get(separator, repr(separator))}"
         self.kind += ", in which quotes are part of the text" * literal
         self.find_columns()

@@ -28,6 +28,7 @@ class Table:
     kind = ""  # for a summary, such as "text separated by commas"
     all_text = False  # numbers have to be recognised
     decimal_comma = False  # may occur, since the comma does not separate cells
+    grouping_point = False  # 1.200 may well be 1200, as where semicolons separate cells
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -73,8 +73,7 @@ def find_columns(
             fitting[0].role = role
 
     notes += _unshared_columns(tables, columns)
-    # A key is always text, so doubts about its numbers do not matter.
-    notes += [note for name, note in doubts.items() if columns[name].role not in ("key", "skip")]
+    notes += [note for name, note in doubts.items() if _doubt_matters(columns[name])]
     for column in free.values():
         if column.role == "value" and (name := _file_within(column, root)):
             notes.append(
@@ -113,6 +112,13 @@ def _apply_given(columns: dict[str, ManifestColumn], given: Mapping[str, str]) -
         if role == "label" and not _fits(column, role):
             raise UsageError(f"A label is a name or a whole number, and {name!r} holds others.")
     return chosen
+
+
+def _doubt_matters(column: ManifestColumn) -> bool:
+    """A key or a caption is always text, even if its cells look like numbers."""
+    if column.role == "text" and column.type.examples:
+        return not column.type.numbers
+    return column.role not in ("key", "skip")
 
 
 def _unshared_columns(tables: list[Table], columns: Mapping[str, ManifestColumn]) -> list[str]:

@@ -121,3 +121,18 @@ def test_captions_that_look_like_numbers_are_not_in_doubt(src, out):
     tree(src, {"m.csv": "image;text\n0.jpg;1.200\n1.jpg;950\n"})
     assert pack(src / "m.csv", out, shuffle=False).notes == []
     assert captions(out) == ["1.200", "950"]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("in_list", [False, True])
+def test_an_object_of_columns_is_one_sample_with_a_warning(src, out, indent, in_list):
+    row = {"image": IMAGES, "label": [0, 1, 0, 1]}
+    tree(src, {"m.json": json.dumps([row] if in_list else row, indent=indent)})
+    notes = pack(src / "m.json", out).notes
+    assert ["one row, which holds lists of 4" in note for note in notes] == [True] * (not in_list)
+    assert values(out, "label") == [[0, 1, 0, 1]]
+
+
+def test_a_lone_row_with_a_list_is_not_in_doubt(src, out):
+    tree(src, {"m.json": json.dumps({"images": IMAGES, "text": "a clip"})})
+    assert pack(src / "m.json", out).notes == []

@@ -94,6 +94,12 @@ class JsonRows(Table):
                 )
             lists = usual
         if len(lists) != 1:
+            if length := _column_length(top):  # or a clip's frames and times: only the user knows
+                self.warnings["columns"] = (
+                    f"{self.path} is read as one row, which holds lists of {length}. If those are "
+                    'columns, save them with pandas.DataFrame(...).to_json(path, orient="records").'
+                    " If it is one row, put it in [ ]."
+                )
             return None
         if others := [name for name in top if name != lists[0]]:
             self.warnings["wrapper"] = (
@@ -120,6 +126,13 @@ def _pandas_rows(top: dict[str, Any]) -> list[dict[str, Any]] | None:
     if all(map(str.isdecimal, numbers)) and all(v.keys() == numbers for v in top.values()):
         return [{name: column[number] for name, column in top.items()} for number in numbers]
     return list(top.values()) if list(top) == list(map(str, range(len(top)))) else None
+
+
+def _column_length(top: dict[str, Any]) -> int:
+    """The length of the object's lists, if they could be the columns of a table. Otherwise 0."""
+    lengths = [len(value) for value in top.values() if isinstance(value, list)]
+    alike = len(set(lengths)) == 1 and len(lengths) >= min(2, len(top))
+    return lengths[0] if alike and lengths[0] > 1 else 0
 
 
 def _parse(text: str) -> list[Any]:

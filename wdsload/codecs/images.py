@@ -84,14 +84,33 @@ def decode_stored(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
 
 
 def unstretched(image: "Image", data: bytes) -> "Image":
-    """Pillow stretches a PGM or PPM from its stated largest value to the full range."""
+    """With the file's own values, where Pillow stretches them to the full range or inverts them."""
     from PIL import Image
 
+    if (greys := _greys_shown(image, data)) is not None:
+        value_of = np.zeros(256, np.uint8)
+        value_of[greys] = range(len(greys))
+        indexed = Image.fromarray(value_of[np.asarray(image.convert("L"))])
+        indexed.putpalette(greys.repeat(3).tobytes())  # so that it still looks the same
+        indexed.info = image.info
+        return indexed
     if image.format != "PPM" or image.mode in ("1", "F"):
         return image
     values = np.asarray(image)
     scale = _largest_in_pnm(data) / (255 if values.dtype == np.uint8 else 65535)
     return Image.fromarray(np.rint(values * scale).astype(values.dtype))
+
+
+def _greys_shown(image: Any, data: bytes) -> NDArray[np.uint8] | None:
+    """The grey that Pillow gives for each value of a PNG or TIFF, if that is not the value."""
+    if image.mode not in ("1", "L") or image.format not in ("PNG", "TIFF"):
+        return None
+    is_png = image.format == "PNG"
+    bits = data[24] if is_png else max(image.tag_v2.get(tiff.BITS, (1,)))
+    greys = np.linspace(0, 255, 1 << bits).astype(np.uint8)
+    if not is_png and image.tag_v2.get(tiff.PHOTOMETRIC, tiff.MIN_IS_WHITE) == tiff.MIN_IS_WHITE:
+        return greys[::-1]
+    return greys if bits in (2, 4) else None
 
 
 def check_image(data: bytes) -> None:
@@ -115,7 +134,7 @@ def read_image(data: bytes, max_pixels: int, load: bool = True) -> "Image | tiff
             image: Any = open_image(data, max_pixels, load=False)
         except _UnknownImageError:
             return tiff.TiffStack(data, max_pixels)
-        if not tiff.pillow_reads(image):
+        if not tiff.pillow_reads(image, len(data)):
             return tiff.TiffStack(data, max_pixels)
     return open_image(data, max_pixels, load)
 

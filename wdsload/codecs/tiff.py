@@ -2,8 +2,9 @@
 
 import io
 import math
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +20,19 @@ if TYPE_CHECKING:
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-_SUBFILE_TYPE, BITS, _COMPRESSION, _PHOTOMETRIC, _ORIENTATION = 254, 258, 259, 262, 274
+_SUBFILE_TYPE, BITS, _COMPRESSION, PHOTOMETRIC, _ORIENTATION = 254, 258, 259, 262, 274
 _BANDS, _PLANAR, _NUMBER_TYPE, _DEPTH = 277, 284, 339, 32997
+_DESCRIPTION, _STRIP_OFFSETS, _STRIP_BYTES, _METAMORPH_PLANES = 270, 273, 279, 33629
 _PREVIEW_OR_MASK = 0b101
-_UNSIGNED, _RGB, _PALETTE = 1, 2, 3
+_UNSIGNED = 1
+MIN_IS_WHITE, _RGB, _PALETTE = 0, 2, 3
+_DESCRIBES_STACK = re.compile(r'^ImageJ=.*\nimages=(?!1\n)|"truncated": true', re.DOTALL)
 # None, CCITT, LZW, JPEG, Deflate, PackBits, LZMA and Zstandard.
 _PILLOW_COMPRESSIONS = {1, 2, 3, 4, 5, 6, 7, 8, 32771, 32773, 32946, 34925, 50000}
 _PIXEL_BYTES = 4  # what Pillow takes for a pixel, and so what max_pixels allows for
 
 
-def pillow_reads(image: "TiffImageFile") -> bool:
+def pillow_reads(image: "TiffImageFile", file_size: int) -> bool:
     """Whether Pillow gives this file's own values, and all of them."""
     tags = image.tag_v2
     bits, number_type = max(tags.get(BITS, (1,))), max(tags.get(_NUMBER_TYPE, (_UNSIGNED,)))
@@ -44,7 +48,29 @@ def pillow_reads(image: "TiffImageFile") -> bool:
         # libtiff swaps the bytes, and Pillow swaps them again.
         or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != 1)
     )
+    says_stack = _METAMORPH_PLANES in tags or _DESCRIBES_STACK.search(str(tags.get(_DESCRIPTION)))
+    strips = tags.get(_STRIP_OFFSETS, ()), tags.get(_STRIP_BYTES, ())
+    if says_stack and compression == 1 and _has_room_for_more(*strips, file_size):
+        return False
     return not misread and not _has_more_pages(image)
+
+
+def _has_room_for_more(offsets: Sequence[int], sizes: Sequence[int], file_size: int) -> bool:
+    """Whether a second page could follow. One that was saved from a stack keeps its description."""
+    return bool(offsets and sizes) and offsets[0] + 2 * sum(sizes) <= file_size
+
+
+def _pages_behind_one_header(file: Any, file_size: int) -> int:
+    """MetaMorph's stacks, and ImageJ's large ones, are one page and then bare pixels."""
+    page = file.pages[0]
+    if len(file.pages) > 1 or not page.is_final:
+        return 1
+    if not _has_room_for_more(page.dataoffsets, page.databytecounts, file_size):
+        return 1
+    if file.is_imagej:  # of one that is cut short, tifffile would give the first page
+        return max(1, int(file.imagej_metadata.get("images", 1)))
+    series = file.series[0]
+    return int(series.size // page.size) if series.is_truncated else 1
 
 
 def _has_more_pages(image: "TiffImageFile") -> bool:
@@ -81,18 +107,26 @@ class TiffStack:
                 raise unsupported("this TIFF's number type", "Convert the file, and pack again.")
             _, depth, height, width, _ = first.shaped
             check_pixels(width, height, max_pixels)
+            count = len(self._pages) * _pages_behind_one_header(file, len(data))
             for page in self._pages:
                 # Each tile is decoded whole, and may be larger than the image.
-                values = max(len(self._pages) * math.prod(page.shaped), math.prod(page.chunks))
+                values = max(count * math.prod(page.shaped), math.prod(page.chunks))
                 size = values * page.dtype.itemsize
                 check_claim(size, _PIXEL_BYTES * max_pixels, "bytes of pixels", "max_pixels")
                 if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(
                     data
                 ):
                     raise ValueError("it ends before its pixels do")
+            self._bare_pages = None
+            if count > len(self._pages):
+                if first.dataoffsets[0] + count * first.nbytes > len(data):
+                    raise ValueError("it ends before its last page")
+                dtype = first.dtype.newbyteorder(file.byteorder)
+                bare = np.frombuffer(data, dtype, count * first.size, first.dataoffsets[0])
+                self._bare_pages = bare.reshape(count, *first.shaped)
             tag = first.tags.get(_ORIENTATION)
             self._orientation = int(tag.value) if tag else 1
-        self.pages = len(self._pages) * depth
+        self.pages = count * depth
         self.bands = self.pages * first.samplesperpixel
         self.bits = 8 * first.dtype.itemsize
         self.has_other_pages = len(self._pages) < len(pages)
@@ -111,7 +145,8 @@ class TiffStack:
                 "decoded. Pack the others as fields of their own."
             )
         with _as_sample_error():
-            stack = np.stack([page.asarray(squeeze=False, maxworkers=1) for page in self._pages])
+            if (stack := self._bare_pages) is None:
+                stack = np.stack([p.asarray(squeeze=False, maxworkers=1) for p in self._pages])
             # From page, separate band, depth, row, column, interleaved band.
             values = stack.transpose(3, 4, 0, 2, 1, 5).reshape(*stack.shape[3:5], -1)
         return turned(values, self._orientation)  # as Pillow turns every TIFF

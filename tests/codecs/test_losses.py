@@ -145,3 +145,13 @@ def test_a_resized_pgm_mask_keeps_its_labels(store):
     sample = {"mask.pgm": b"P5 8 8 20\n" + labels.tobytes()}
     packed = stored(store(sample, shorter_side=4, masks="mask"))
     assert packed["mask.png"][:, 0, 0].tolist() == [0, 3, 20, 7]
+
+
+@pytest.mark.parametrize("extension", ["png", "webp"])
+def test_the_colours_under_transparent_pixels_outlast_shrinking(store, extension):
+    values = np.full((32, 48, 4), 200, np.uint8)
+    values[:16, :, 3], values[16:24, :, 3] = 0, 1
+    sample = {"png": saved(Image.fromarray(values), "PNG")}
+    shrunk = stored(store(sample, shorter_side=16, image_format=extension))[extension]
+    assert abs(shrunk[..., :3].astype(int) - 200).max() <= 2
+    assert shrunk[0, 0, 3] == 0 and shrunk[-1, 0, 3] >= 199

@@ -12,7 +12,6 @@ from wdsload.codecs.encode import encode_field
 from wdsload.codecs.facts import facts_of
 from wdsload.codecs.images import orientation
 from wdsload.errors import SampleError
-from wdsload.packing.sources.names import is_image
 
 Fields = dict[str, bytes]
 Floats = NDArray[np.float64]
@@ -22,21 +21,26 @@ BOX_NOTES = {
 }
 
 
-def move_boxes(before: Fields, after: Fields, upright: bool, events: list[str]) -> Fields:
-    """`after`, with `boxes.npy` and COCO's annotations in `json` fitted to its first image."""
-    if "boxes.npy" not in after:
+def fields_that_move(fields: Fields) -> set[str]:
+    if "boxes.npy" not in fields:
+        return set()
+    return {"boxes.npy", "json"} if _coco(fields) else {"boxes.npy"}
+
+
+def move_boxes(after: Fields, old: bytes, field: str, upright: bool, events: list[str]) -> Fields:
+    """`after`, with `boxes.npy` and COCO's `json` moved from the image `old` to that in `field`."""
+    if old is after[field]:
         return after
-    old, new = (next(filter(is_image, fields), "") for fields in (before, after))
-    if not old or before[old] is after[new]:
-        return after
-    size, new_size = _size(old, before[old]), _size(new, after[new])
-    turn = orientation(before[old]) if upright else 1
+    size, new_size = _size(field, old), _size(field, after[field])
+    turn = orientation(old) if upright else 1
     if turn == 1 and size == new_size:
         return after
     boxes, coco = _boxes(after["boxes.npy"]), _coco(after)
-    if turn != 1:
-        # Annotation tools differ on whether they obey the tag. Only a quarter turn shows it.
-        drawn_on = (coco["width"], coco["height"]) if coco else None
+    # Annotation tools differ on whether they obey the tag. Only a quarter turn shows it.
+    drawn_on = (coco["width"], coco["height"]) if coco else None
+    if turn == 1 and drawn_on == size[::-1]:  # a later --upright must still see that
+        size, new_size = size[::-1], new_size[::-1]
+    elif turn != 1:
         if turn < 5 or size[0] == size[1] or drawn_on not in (size, size[::-1]):
             raise SampleError(
                 "--upright would turn its image, and nothing says whether its boxes were drawn on "

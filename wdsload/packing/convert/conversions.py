@@ -9,7 +9,6 @@ from typing import Any
 from wdsload.codecs.failures import in_field
 from wdsload.codecs.images import check_image, orientation
 from wdsload.errors import SampleError, UsageError
-from wdsload.packing.boxes import move_boxes
 from wdsload.packing.convert.image_conversion import ImageOptions, convert_images
 from wdsload.packing.convert.to_npy import convert_to_npy
 from wdsload.packing.samples import encode_sample, legal_key
@@ -88,8 +87,7 @@ def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fiel
     if how.to_npy:
         fields = convert_to_npy(fields, how.allow_pickle)
     if how.images.changes:
-        converted = convert_images(fields, how.images, events)
-        fields = move_boxes(fields, converted, how.images.upright, events)
+        fields = convert_images(fields, how.images, events)
     for name, data in fields.items():
         if not is_image(name):
             continue

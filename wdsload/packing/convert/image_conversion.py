@@ -1,22 +1,21 @@
 """Which images of one sample change, so that they still belong together afterwards."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from wdsload.codecs.arrays import npy_header
-from wdsload.codecs.facts import facts_of
 from wdsload.codecs.failures import in_field
 from wdsload.codecs.images import orientation
 from wdsload.errors import UsageError
+from wdsload.packing.boxes import fields_that_move, move_boxes
+from wdsload.packing.convert.coordinates import follows_pixels
 from wdsload.packing.convert.reencoding import FORMATS as FORMATS
 from wdsload.packing.convert.reencoding import SourceImage, Target, reencode
 from wdsload.packing.convert.tiles import add_tiles
 from wdsload.packing.sources.names import is_image
 
 _MASK_NAME = re.compile(r"mask|(?<![a-z])(seg|label|annot|trimap|panoptic|instance|depth|gt\b)")
-_COORDINATES_NAME = re.compile(r"box|points|joints|landmarks|polygon")
-_COORDINATES_WORDS = (b'"bbox', b'"boxes"', b'"keypoints"', b'"segmentation"', b"<bndbox>")
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,9 @@ def convert_images(
         for name in names:
             with in_field(name):
                 images[name] = SourceImage(fields[name])
-    targets = _targets(images, how, events)
-    moved = [images[name].size for name, target in targets.items() if target.moves(images[name])]
-    # move_boxes() sees to boxes.npy, and to the annotations beside it.
-    others = fields.keys() - names - ({"boxes.npy", "json"} if "boxes.npy" in fields else set())
-    if moved and any(_follows_pixels(name, fields[name], moved) for name in others):
-        events.append("coordinates")
+    masks = _find_masks(images, how.masks)
+    targets = _targets(images, masks, how, events)
+    events += _doubts(fields, images, targets)
 
     converted: dict[str, bytes] = {}
     for name, data in fields.items():
@@ -75,14 +71,36 @@ def convert_images(
                 "mask, name it with --mask."
             )
         converted[name] = data
-    return converted
+    if not targets or "boxes.npy" not in fields:
+        return converted
+    # Boxes belong to a photo rather than a mask, and to `jpg` rather than `thumbnail.jpg`.
+    photo = min(names, key=lambda name: (name in masks, "." in name))
+    new_name = list(converted)[list(fields).index(photo)]
+    return move_boxes(converted, fields[photo], new_name, how.upright, events)
+
+
+def _doubts(
+    fields: dict[str, bytes], images: dict[str, SourceImage], targets: dict[str, Target]
+) -> Iterator[str]:
+    """The events for what may no longer fit together."""
+    moved = [(images[n].size, to.turn) for n, to in targets.items() if to.moves(images[n])]
+    sizes, turned = [size for size, _ in moved], {size for size, turn in moved if turn != 1}
+    others = fields.keys() - images.keys() - fields_that_move(fields) if moved else ()
+    if any(follows_pixels(name, fields[name], sizes, bool(turned)) for name in others):
+        yield "coordinates"
+    for name, image in images.items():
+        target = targets.get(name)
+        if image.size in turned and (not target or target.turn == 1):
+            yield "unturned"
+        is_blended = target and not target.is_mask and not image.traits.palette
+        if is_blended and len(images) > 1 and image.has_few_values():
+            yield "labels"
 
 
 def _targets(
-    images: dict[str, SourceImage], how: ImageOptions, events: list[str]
+    images: dict[str, SourceImage], masks: set[str], how: ImageOptions, events: list[str]
 ) -> dict[str, Target]:
     """For the images that must be encoded again."""
-    masks = _find_masks(images, how.masks)
     targets = {}
     for name, image in images.items():
         turn = image.orientation
@@ -116,22 +134,15 @@ def _find_masks(images: dict[str, SourceImage], named: tuple[str, ...]) -> set[s
     if named:
         return {field for field in images if any(names_field(name, field) for name in named)}
     masks = {field for field in images if _MASK_NAME.search(field.lower())}
-    if masks or len(images) < 2:
+    others = {field: image for field, image in images.items() if field not in masks}
+    if len(others) < 2:
         return masks
-    return {field for field, image in images.items() if image.looks_like_labels()}
+    # Beside a mask that is known by its name, grey images are more often photos than labels.
+    is_mask = SourceImage.has_few_values if masks else SourceImage.looks_like_labels
+    return masks | {field for field, image in others.items() if is_mask(image)}
 
 
 def _shrunk(size: tuple[int, int], how: ImageOptions) -> tuple[int, int]:
     shorter, longer = sorted(size)
     scale = min(1, (how.shorter_side or shorter) / shorter, (how.longer_side or longer) / longer)
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
-
-
-def _follows_pixels(name: str, data: bytes, sizes: list[tuple[int, int]]) -> bool:
-    """Whether a field that is no image seems to refer to the pixels of an image of such a size."""
-    if _COORDINATES_NAME.search(name):
-        return True
-    if name.endswith("npy") and facts_of(name, data):
-        shape = npy_header(data).shape
-        return any(size[::-1] in (shape[:2], shape[-2:]) for size in sizes)
-    return name.endswith(("json", "xml")) and any(word in data for word in _COORDINATES_WORDS)

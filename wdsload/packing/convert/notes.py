@@ -18,6 +18,14 @@ _NOTES = {
         "{}. Pixel coordinates no longer match. Pack these images unchanged, and resize them with "
         "transform()."
     ),
+    "unturned": (
+        "Images with no EXIF turn of their own, left as they were beside a turned image of their "
+        "size: {}. To turn them with it, name their field with --mask."
+    ),
+    "labels": (
+        "Images of only a few values that were converted as pictures: {}. If they hold labels, "
+        "name their field with --mask."
+    ),
     # What an image lost; see `Traits`.
     "depth": "Images reduced to 8 bits a channel: {}. --image-format png keeps 16.",
     "frames": "JPEGs that lost the further pictures behind their first, such as depth maps: {}.",

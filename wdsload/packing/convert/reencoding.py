@@ -20,6 +20,7 @@ FORMATS = {"jpg": "JPEG", "png": "PNG", "webp": "WEBP"}
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tiff"}
 _LOSSY = ("jpg", "webp")
 _QUALITY = 90
+_FEW_VALUES = 64  # even a grey photo has more
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF orientation to Pillow's Transpose
 
 
@@ -68,6 +69,15 @@ class SourceImage:
             return bool(self.image.bands == 1)
         few_values = len(self.image.getbands()) == 1 or self.image.getcolors(256)
         return self.extension != "jpg" and bool(few_values)
+
+    def has_few_values(self) -> bool:
+        if not self.looks_like_labels():
+            return False
+        if isinstance(self.image, TiffStack):
+            return len(np.unique(self.image.read())) <= _FEW_VALUES
+        if images.is_deep_grey(self.image):
+            return len(np.unique(np.asarray(self.image))) <= _FEW_VALUES
+        return bool(self.image.getcolors(_FEW_VALUES))
 
 
 class Target(NamedTuple):
@@ -146,13 +156,15 @@ def _with_pillow(image: "Image", orientation: int, target: Target, extension: st
     elif is_deep:
         image = image.resize(target.size, Image.Resampling.BILINEAR)
     else:
-        image = _blendable(image, extension).resize(target.size, Image.Resampling.LANCZOS)
+        image = _resized_by_band(_blendable(image, extension), target.size)
     if is_deep and extension == "png":
         image = image.convert("I;16")
     if target.turn != 1:
         image = image.transpose(Image.Transpose(_TURNS[target.turn]))
     if extension in _LOSSY:
         options["quality"] = target.quality or _QUALITY
+    if extension == "webp":
+        options["exact"] = True  # keeps the colours of transparent pixels
     if extension == "jpg" and target.tile:
         mcu_width = 8 if image.mode == "L" else 16  # Pillow subsamples colour 4:2:0
         options["restart_marker_blocks"] = restart_interval(image.width, mcu_width)
@@ -178,6 +190,15 @@ def _blendable(image: "Image", extension: str) -> "Image":
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert(mode)
+
+
+def _resized_by_band(image: "Image", size: tuple[int, int]) -> "Image":
+    """Pillow would weigh colours by alpha, and blacken what decode() shows when it drops alpha."""
+    from PIL import Image
+
+    if image.mode not in ("RGBA", "LA"):
+        return image.resize(size, Image.Resampling.LANCZOS)
+    return Image.merge(image.mode, [_resized_by_band(band, size) for band in image.split()])
 
 
 def _moved(values: NDArray[Any], target: Target) -> NDArray[Any]:

@@ -2,7 +2,9 @@
 
 import json
 import math
+import zipfile
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -136,3 +138,60 @@ def test_an_object_of_columns_is_one_sample_with_a_warning(src, out, indent, in_
 def test_a_lone_row_with_a_list_is_not_in_doubt(src, out):
     tree(src, {"m.json": json.dumps({"images": IMAGES, "text": "a clip"})})
     assert pack(src / "m.json", out).notes == []
+
+
+def workbook(*rows):
+    """Its table is on the second sheet."""
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Table")
+    for row in rows:
+        sheet.append(row)
+    return book, sheet
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(src, out):
+    rows = [["A", "0.jpg", 1], [None, "1.jpg"], ["B", "2.jpg", 3], [], [None, "3.jpg", 4]]
+    book, sheet = workbook(["patient", "image", "age"], [], *rows)
+    for cells in ("A1:A2", "A3:A4", "A5:A9", "B5:B6", "F3:F4", "A20:A21"):
+        sheet.merge_cells(cells)
+    book.save(src / "m.xlsx")
+    pack(src / "m.xlsx", out, shuffle=False)
+    assert values(out, "patient") == ["A", "A", "B", "B"]
+    assert values(out, "age") == [1, None, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("number_format", "warns"),
+    [("00000", True), ('"P-"000', True), ("0.000", False), ("0E+00", False), ('0" x100"', False)],
+)
+def test_leading_zeros_that_are_only_shown_are_reported(src, out, number_format, warns):
+    book, sheet = workbook(["image", "patient"], ["0.jpg", 7], ["1.jpg", 8])
+    for cell in (*sheet["A"], *sheet["B"]):
+        cell.number_format = number_format
+    book.save(src / "m.xlsx")
+    notes = pack(src / "m.xlsx", out, shuffle=False).notes
+    assert ["leading zeros, as in B2." in note for note in notes] == [True] * warns
+    assert values(out, "patient") == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("cell", "calculated", "caption"),
+    [
+        ("><f>B2</f><v></v>", False, ""),  # as openpyxl saves it
+        ("><f>B2</f><v/>", False, ""),
+        ("><f>B2</f><v>0</v>", False, "0"),  # and XlsxWriter
+        ("><f>B2</f><v>0</v>", True, "0"),
+        (' t="str"><f>B2</f><v>a</v>', True, "a"),
+        (' t="str"><f>""</f><v></v>', True, ""),
+    ],
+)
+def test_a_formula_with_no_saved_result_is_reported(src, out, tmp_path, cell, calculated, caption):
+    book, _ = workbook(["image", "caption"], ["0.jpg", "a"], ["1.jpg", 123])
+    book.calculation.fullCalcOnLoad = not calculated
+    book.save(tmp_path / "m.xlsx")
+    with zipfile.ZipFile(tmp_path / "m.xlsx") as old, zipfile.ZipFile(src / "m.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b' t="n"><v>123</v>', cell.encode()))
+    notes = pack(src / "m.xlsx", out, shuffle=False).notes
+    assert any("no saved result, as in B3." in note for note in notes) != calculated
+    assert captions(out) == ["a", caption]

@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks. A sheet gives what saving it as CSV would."""
+"""Excel and OpenDocument workbooks. A sheet gives its stored values, read as CSV cells are."""
 
 import datetime
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 from wdsload.errors import UsageError
 from wdsload.tables.grid import Grid, GridRow
+from wdsload.tables.xlsx_markup import markup_warnings
 
 MAX_CELLS = 20 * 10**6  # in a sheet, up to its last filled row and column: it is held as a grid
 MAX_UNPACKED_SIZE = 500 * 10**6
@@ -46,10 +47,23 @@ class Spreadsheet(Grid):
                 f"{', '.join(others)}."
             )
         self.find_columns()
+        self.warnings |= markup_warnings(path, sheets[0].name)
+        # The library knows of merged cells from version 0.4, and only in .xlsx and .xls.
+        for (top, column), (bottom, _) in getattr(sheets[0], "merged_cell_ranges", None) or ():
+            self._fill_down(column, top, bottom)
 
     def lines(self) -> Iterator[GridRow]:
         for number, cells in enumerate(self._rows, 1):
             yield GridRow(number, [_text(cell).strip() for cell in cells])
+
+    def _fill_down(self, column: int, top: int, bottom: int) -> None:
+        """A cell that is merged down several samples belongs to each, but is stored only once."""
+        rows = self._rows[top : bottom + 1]
+        if top < self._first - (self._header is None) or not rows or column >= len(rows[0]):
+            return  # a title, a column's name, or an empty cell outside the table
+        for cells in rows[1:]:
+            if cells[column] == "" and any(_text(cell).strip() for cell in cells):
+                cells[column] = rows[0][column]
 
 
 def _check_size(path: str) -> None:

@@ -308,3 +308,25 @@ def test_librispeech_subsets_are_splits_and_a_gap_is_named(src, out):
         pack(src, out)
     assert pack(src, out, skip_bad=True).skipped == 2
     assert [len(samples(out / name)) for name in ("train-clean-100", "dev-clean")] == [2, 1]
+
+
+@pytest.mark.parametrize("others", [["seg_test"], ["seg_test", "seg_pred"]])
+def test_splits_named_with_a_field_word_are_refused_as_splits(src, out, others):
+    splits = ["seg_train", *others]
+    tree(src, {f"{s}/{s}/{name}/1.jpg": "x" for s in splits for name in ("cat", "dog")})
+    with pytest.raises(WdsloadError, match="Pack each split") as refusal:
+        pack(src, out)
+    pack(re.search(r"starting with (.*)\. If", str(refusal.value))[1], out)
+    assert classes(out) == ["cat", "dog"]
+    assert fields(out) == {key: ["cls", "jpg"] for key in ("cat/1", "dog/1")}
+
+
+def test_masks_in_class_folders_stay_samples_and_say_how_to_join_them(src, out, tmp_path):
+    keys = ["ill/a (1)", "ill/a (1)_mask", "well/b", "well/b_mask", "well/road_segment"]
+    (note,) = pack(tree(src, {f"{key}.png": "x" for key in keys}), out).notes
+    assert fields(out) == {key: ["cls", "png"] for key in keys}
+    assert "ill/a (1)_mask.png" in note and "a (1).mask.png" in note
+    for key in ("ill/a (1)", "well/b"):
+        (src / f"{key}_mask.png").rename(src / f"{key}.mask.png")
+    assert pack(src, tmp_path / "joined").notes == []
+    assert fields(tmp_path / "joined")["ill/a (1)"] == ["cls", "mask.png", "png"]

@@ -9,8 +9,20 @@ from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import USED, Bad, Record, RecordSource, stat_fields
 from wdsload.packing.sources.grouping import stems_and_fields
-from wdsload.packing.sources.names import is_document, is_image, is_paper, split_extension
-from wdsload.packing.sources.subfolders import HELD_OUT, Subfolders, find_splits, find_subfolders
+from wdsload.packing.sources.names import (
+    field_word,
+    is_document,
+    is_image,
+    is_paper,
+    split_extension,
+)
+from wdsload.packing.sources.subfolders import (
+    HELD_OUT,
+    Subfolders,
+    find_splits,
+    find_subfolders,
+    split_stem,
+)
 from wdsload.packing.sources.walking import SURVEY, list_folder, place_in, survey, walk_files
 
 _MANIFESTS = {"csv", "tsv", "jsonl", "parquet", "xlsx"}
@@ -112,6 +124,17 @@ class _Walk:
         table = len(files) == 1 and files[0][0] in _MANIFESTS
         return (is_paper(files[0][1]) or (table and not self._of_tables)) and folder == self._top
 
+    def _warn_of_ending(self, place: str, name: str, base: str, ending: str) -> None:
+        """`a_mask.png` beside `a.png` stays a sample, as in ImageFolder, but is seldom one."""
+        notes = self._source.notes
+        if not any(note.startswith("Files such as") for note in notes):
+            joined = f"{base}.{field_word(ending[1:])}.{split_extension(name)[1]}"
+            notes.append(
+                f"Files such as {place}{name} are samples of their own, though this one looks like "
+                f"a part of {place}{base}. To make it a field of that sample, name it {joined}, or "
+                "list the pairs in a manifest."
+            )
+
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
         source, prefix, place = self._source, os.path.join(folder, ""), place_in(self._top, folder)
         group = place if self._by_folder else None
@@ -121,6 +144,7 @@ class _Walk:
                 f"Numbered files such as {place}{doubt} are a sample each. If they are the frames "
                 f"of one, pack the pattern '{prefix}{{key}}.{{field}}.*'."
             )
+        stems = {stem for stem, _ in parts}
         for stem, members in groupby(sorted(zip(parts, names, strict=True)), lambda m: m[0][0]):
             files = [(field, name) for (_, field), name in members]
             images = [name for field, name in files if is_image(field)]
@@ -128,6 +152,9 @@ class _Walk:
                 self._pass_over(folder, [name for _, name in files])
                 continue
             source.inputs[USED] += len(files)
+            base, ending = split_stem(stem)
+            if ending and base in stems:
+                self._warn_of_ending(place, files[0][1], base, ending)
             samples = [(stem, files)]
             if label is not None and len(images) > 1 and not any("." in f for f, _ in files):
                 # a.jpg and a.png are two photos, as in ImageFolder. Each gets a.txt.

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Set
 from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
@@ -41,7 +42,10 @@ def words_of(name: str) -> list[str]:
 
 def split_suffix(name: str) -> tuple[str, str]:
     """A file's stem as the sample's name, and what tells its files apart: `a` and `_mask`."""
-    stem = split_extension(name)[0]
+    return split_stem(split_extension(name)[0])
+
+
+def split_stem(stem: str) -> tuple[str, str]:
     match = _SUFFIX.search(stem, 1)
     return (stem[: match.start()], match[0]) if match else (stem, "")
 
@@ -56,10 +60,18 @@ def find_splits(root: str, layout: str) -> list[str]:
     named = [found for name in folders if (found := {*words_of(name)} & (TRAINING | HELD_OUT))]
     in_part = set().union(*named) if layout == "auto" and 2 * len(named) > len(folders) else set()
     if any(words & TRAINING and words & HELD_OUT for words in (whole, in_part)):
-        _refuse_fields(root, root, {name: survey(os.path.join(root, name)) for name in folders})
+        held = {name: survey(os.path.join(root, name)) for name in folders}
+        # A word in every name, as in seg_train and seg_test, is the dataset's and not a field's.
+        if _are_fields(held, set.intersection(*(set(words_of(name)) for name in folders))):
+            _refuse_fields(root, root, held)
+        first = next((name for name in folders if "train" in name.lower()), folders[0])
+        example = os.path.join(root, first)
+        if list_folder(example)[1] == [first]:  # as unpacking an archive often leaves it
+            example = os.path.join(example, first)
         raise UsageError(
             f"{root} holds the folders {', '.join(folders[:8])}, which look like splits and not "
-            "like classes. Pack each split by itself, or use --layout classes."
+            f"like classes. Pack each split by itself, starting with {example}. If they are "
+            "classes, use --layout classes."
         )
     return []
 
@@ -125,13 +137,13 @@ def _stems(names: list[str]) -> set[str]:
     return {split_suffix(name)[0].partition(".")[0] for name in names}
 
 
-def _are_fields(held: dict[str, list[str]]) -> bool:
+def _are_fields(held: dict[str, list[str]], ignored: Set[str] = frozenset()) -> bool:
     """Whether these folders, given with some of their files, hold the parts of the same samples."""
     if not 1 < len(held) <= _FEW:
         return False
     if {name.lower() for name in held} <= _FIELDS:
         return True
-    words = {name: set(words_of(name)) for name in held}
+    words = {name: set(words_of(name)) - ignored for name in held}
     for pair in combinations(held, 2):
         a, b = (_stems(held[name]) for name in pair)
         paired = 2 * len(a & b) > min(len(a), len(b)) > 0

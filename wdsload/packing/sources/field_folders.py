@@ -9,8 +9,9 @@ from itertools import groupby
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import USED, Bad, Record, RecordSource, stat_fields
+from wdsload.packing.sources.endings import Endings
 from wdsload.packing.sources.names import field_word, is_document, is_paper, split_extension
-from wdsload.packing.sources.subfolders import HELD_OUT, TRAINING, split_suffix, words_of
+from wdsload.packing.sources.subfolders import HELD_OUT, TRAINING, words_of
 from wdsload.packing.sources.walking import place_in, survey, walk_files
 
 _SPLIT = re.compile(
@@ -24,6 +25,21 @@ _CHANNEL = re.compile(r"_000[0-9]$")
 def open_field_folders(root: str, by_folder: bool) -> RecordSource:
     source = RecordSource([], (), tree=root)
     channels = _has_channels(root)
+    endings = Endings()
+
+    def line_of(split: str, word: str, inner: str, path: str) -> str:
+        stem, extension = split_extension(path.rpartition("/")[2])
+        stem, suffix = endings.split(stem)
+        if channels and word == "images" and (match := _CHANNEL.search(stem)):
+            stem, suffix = stem[: match.start()], match[0]
+        more = [part for part in re.split(r"[\W_]+", suffix.lower()) if part not in word]
+        field = ".".join(filter(None, [word, *more, extension]))
+        return "\0".join((split, inner + stem, word, field, path))
+
+    def stem_of(word: str, path: str) -> str:
+        stem = split_extension(path.rpartition("/")[2])[0]
+        return _CHANNEL.sub("", stem) if channels and word == "images" else stem
+
     lines = []  # sorted text is the leanest way to hold a million
     fields_in: dict[str, set[str]] = defaultdict(set)
     for folder, files in walk_files(root, source.inputs):
@@ -33,14 +49,13 @@ def open_field_folders(root: str, by_folder: bool) -> RecordSource:
             if is_paper(name) or (not word and is_document(name)):
                 source.pass_over("files that are not samples", [place + name])
                 continue
-            stem, suffix = split_suffix(name)
-            if channels and word == "images" and (match := _CHANNEL.search(stem)):
-                stem, suffix = stem[: match.start()], match[0]
-            more = [part for part in re.split(r"[\W_]+", suffix.lower()) if part not in word]
-            field = ".".join(filter(None, [word, *more, split_extension(name)[1]]))
-            lines.append("\0".join((split, inner + stem, word, field, place + name)))
+            lines.append(line_of(split, word, inner, place + name))
             fields_in[split].add(word)
     lines.sort()
+    samples = ([(p[2], stem_of(p[2], p[4])) for p in parts] for _, parts in _by_sample(lines))
+    if endings.learn(samples, source.notes):
+        paths = (line.rpartition("\0")[2] for line in lines)
+        lines = sorted(line_of(*_read_folders(path.split("/")[:-1]), path) for path in paths)
     source.splits = sorted(filter(None, fields_in)) if len(fields_in) > 1 else []
     if source.splits and "" in fields_in:
         raise UsageError(
@@ -50,8 +65,7 @@ def open_field_folders(root: str, by_folder: bool) -> RecordSource:
 
     def records() -> Iterator[Record | Bad]:
         incomplete = []
-        for (split, name), group in groupby((line.split("\0") for line in lines), lambda p: p[:2]):
-            parts = list(group)
+        for (split, name), parts in _by_sample(lines):
             source.inputs[USED] += len(parts)
             origin = os.path.join(root, parts[0][4])
             if len({part[2] for part in parts}) < len(fields_in[split]):
@@ -74,6 +88,11 @@ def open_field_folders(root: str, by_folder: bool) -> RecordSource:
     source.description = [f"{root}: a folder for each field"]
     source.records = records()
     return source
+
+
+def _by_sample(lines: list[str]) -> Iterator[tuple[list[str], list[list[str]]]]:
+    for sample, group in groupby((line.split("\0") for line in lines), lambda p: p[:2]):
+        yield sample, list(group)
 
 
 def _read_folders(folders: list[str]) -> tuple[str, str, str]:

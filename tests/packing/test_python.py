@@ -145,3 +145,38 @@ def test_a_generator_that_reuses_its_buffer(src, out):
     for key, sample in samples(out).items():
         assert (np.load(io.BytesIO(sample.pop("x.npy"))) == int(key)).all()
         assert sample == {"label.cls": key.encode(), "photo.jpg": jpeg(), "score.json": b"0.5"}
+
+
+def test_two_values_for_one_field_are_refused(out):
+    with pytest.raises(WdsloadError, match=r"'caption' and 'caption\.txt' are both the field"):
+        pack([{"caption": "one", "caption.txt": "two"}], out)
+    pack([{"caption": "one", "caption.txt": "one"}], out)
+    assert list(samples(out).values()) == [{"caption.txt": b"one"}]
+
+
+def test_the_writer_adds_no_extension_and_so_keeps_both_values(out):
+    with ShardWriter(out) as writer:
+        writer.write({"caption": "one", "caption.txt": "two"})
+    assert list(samples(out).values()) == [{"caption": b"one", "caption.txt": b"two"}]
+
+
+@pytest.mark.parametrize(
+    ("source", "entry", "fields"),
+    [
+        ([{"score": 1}, {"score": 0.5}, {"score": 2}], "'score'", "score.cls and score.json"),
+        ([("a", 1), ("b", 0.5)], "item 1", "cls and json"),
+    ],
+)
+def test_values_that_are_split_by_type_give_a_warning(out, source, entry, fields):
+    (note,) = pack(source, out).notes
+    assert entry in note and fields in note
+
+
+def test_a_named_extension_and_files_of_two_types_give_no_warning(src, out):
+    tree(src, {"a.jpg": jpeg(), "b.png": "x"})
+    source = [
+        {"score.json": 1, "photo": src / "a.jpg", "note": "x"},
+        {"score.json": 0.5, "photo": src / "b.png", "note": None},
+    ]
+    assert pack(source, out, shuffle=False).notes == []
+    assert [sample["score.json"] for sample in samples(out).values()] == [b"1", b"0.5"]

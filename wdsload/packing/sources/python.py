@@ -1,6 +1,7 @@
 """Python iterables and map-style datasets."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,8 +25,9 @@ def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None)
         raise UsageError("Save a DataFrame with to_csv or to_parquet, and pack that manifest.")
     classes = getattr(source, "classes", None)
     names = [str(name) for name in classes] if isinstance(classes, list | tuple) else None
-    records = _records(source, fields, group_by)
-    return RecordSource([f"samples from a {type(source).__name__}"], records, names)
+    notes: list[str] = []
+    records = _records(source, fields, group_by, notes)
+    return RecordSource([f"samples from a {type(source).__name__}"], records, names, notes=notes)
 
 
 def _is_map_style(source: Any) -> bool:
@@ -36,18 +38,34 @@ def _is_map_style(source: Any) -> bool:
 
 
 def _records(
-    source: Any, names: Sequence[str] | None, group_by: str | None
+    source: Any, names: Sequence[str] | None, group_by: str | None, notes: list[str]
 ) -> Iterator[Record | Bad]:
     # In order and in this thread: the source need not be thread-safe, and may reuse its buffers.
     indexed = _is_map_style(source)
+    stored_as: dict[str, set[str]] = defaultdict(set)  # an entry's fields, over all samples
     for number, item in enumerate(range(len(source)) if indexed else source):
         origin = f"sample {number}"
         try:
-            sample = _named(_fetch(source, number) if indexed else item, names)
-            if not sample.get("__padding__"):
-                yield _record(sample, origin, group_by)
+            item = _fetch(source, number) if indexed else item
+            sample = _named(item, names)
+            if sample.get("__padding__"):
+                continue
+            fields = _field_names(sample)
+            yield _record(sample, fields, origin, group_by)
         except SampleError as error:
             yield Bad(origin, str(error))
+            continue
+        for position, (given, value) in enumerate(sample.items()):
+            if given in fields and not isinstance(value, os.PathLike):  # a file keeps its own type
+                entry = repr(given) if names or isinstance(item, Mapping) else f"item {position}"
+                stored_as[entry].add(fields[given])
+    notes += [
+        f"The values of {entry} differ in type, so they are split between the fields "
+        f"{' and '.join(sorted(found))}. To keep them in one, give them one type, or a name with "
+        "an extension, such as 'score.json'."
+        for entry, found in stored_as.items()
+        if len(found) > 1
+    ]
 
 
 def _fetch(source: Any, number: int) -> Any:
@@ -59,7 +77,7 @@ def _fetch(source: Any, number: int) -> Any:
 
 def _named(item: Any, names: Sequence[str] | None) -> Mapping[str, Any]:
     if isinstance(item, Mapping):
-        return item
+        return dict(item.items())  # a lazy mapping computes each value once
     values = item if isinstance(item, tuple | list) else (item,)
     if names is None:
         names = [extension_for(value) for value in values]
@@ -74,14 +92,19 @@ def _named(item: Any, names: Sequence[str] | None) -> Mapping[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
-def _record(sample: Mapping[str, Any], origin: str, group_by: str | None) -> Record:
+def _record(
+    sample: Mapping[str, Any], names: dict[str, str], origin: str, group_by: str | None
+) -> Record:
     fields: dict[str, bytes | File] = {}
-    for given, value in sample.items():
-        if is_metadata(given) or value is None:
-            continue
-        name = _field_name(str(given), value)
+    for given, name in names.items():
+        value = sample[given]
         is_path = isinstance(value, os.PathLike)
-        fields[name] = stat_file(os.path.abspath(value)) if is_path else encode_field(name, value)
+        data = stat_file(os.path.abspath(value)) if is_path else encode_field(name, value)
+        if fields.setdefault(name, data) != data:
+            first = next(other for other in names if names[other] == name)
+            raise UsageError(
+                f"In {origin}, {first!r} and {given!r} are both the field {name!r}. Rename one."
+            )
     if not fields:
         raise SampleError("it has no fields")
     if group_by is not None and group_by not in sample:
@@ -90,6 +113,15 @@ def _record(sample: Mapping[str, Any], origin: str, group_by: str | None) -> Rec
         )
     key = legal_key(sample["__key__"]) if "__key__" in sample else None
     return Record(key, fields, origin, group=None if group_by is None else str(sample[group_by]))
+
+
+def _field_names(sample: Mapping[str, Any]) -> dict[str, str]:
+    """The field for each entry that is to be stored."""
+    return {
+        given: _field_name(str(given), value)
+        for given, value in sample.items()
+        if not is_metadata(given) and value is not None
+    }
 
 
 def _field_name(name: str, value: Any) -> str:

@@ -1,5 +1,6 @@
 """A planned blend of datasets."""
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,6 +10,8 @@ from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.stream.dataset import Dataset
 from wdsload.stream.recipe import Mix, Recipe, Source
+
+_log = logging.getLogger("wdsload")
 
 
 def mix(
@@ -37,6 +40,7 @@ def mix(
     unused = Mix(tuple((n, source) for n, source in enumerate(listed) if not source.weight))
     rank, world_size, lanes = (_agreed(name, recipes) for name in ("rank", "world_size", "lanes"))
     seed, epoch_size = whole_number("seed", seed, 0), whole_number("epoch_size", epoch_size)
+    _warn_of_classes([recipe for recipe, weight in zip(recipes, weights, strict=True) if weight])
     return Dataset._of(Recipe(sources, seed, epoch_size, rank, world_size, lanes, mix=unused))
 
 
@@ -58,6 +62,13 @@ def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:
         replace(s, stages=s.stages + recipe.sample_stages, weight=share * s.weight / total)
         for s in map(Source.measured, recipe.sources)
     ]
+
+
+def _warn_of_classes(recipes: list[Recipe]) -> None:
+    lists = [{tuple(s.catalog.classes) for s in r.sources if s.catalog.classes} for r in recipes]
+    # A mix within this one has warned of its own lists already.
+    if len(set().union(*lists)) > max(1, *map(len, lists)):
+        _log.warning("The mixed datasets have different class lists, so labels may not agree.")
 
 
 def _agreed(name: str, recipes: list[Recipe]) -> int | None:

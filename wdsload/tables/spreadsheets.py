@@ -48,8 +48,7 @@ class Spreadsheet(Grid):
             )
         self.find_columns()
         self.warnings |= markup_warnings(path, sheets[0].name)
-        # The library knows of merged cells from version 0.4, and only in .xlsx and .xls.
-        for (top, column), (bottom, _) in getattr(sheets[0], "merged_cell_ranges", None) or ():
+        for (top, column), (bottom, _) in sheets[0].merged_cell_ranges or ():  # None in .ods
             self._fill_down(column, top, bottom)
 
     def lines(self) -> Iterator[GridRow]:

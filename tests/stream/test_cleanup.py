@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError
 
 import psutil
 import pytest
+from torch.utils.data import get_worker_info
 
 from tests.stream.data import numbers, seen
 from wdsload import Dataset, Loader, WdsloadError
@@ -33,7 +34,8 @@ def resources():
 
 
 def assert_returns_to(before):
-    for _ in range(100):  # multiprocessing closes its pipes from a thread of its own
+    # multiprocessing closes its pipes from a thread of its own, and DataLoader polls every 5 s.
+    for _ in range(300):
         if resources() == before:
             return
         time.sleep(0.05)
@@ -62,6 +64,23 @@ def test_nothing_is_left_running(source, options, request):
     assert len(seen(loader)) == 90
     del loader, loop
     assert_returns_to(before)
+
+
+def stall_second_worker(sample):
+    time.sleep(600 * get_worker_info().id)
+    return sample
+
+
+def test_the_copying_thread_ends_although_its_batch_never_comes(hundred):
+    before = resources()[0]
+    dataset = numbers(hundred).map(stall_second_worker)
+    with Loader(dataset, 4, num_workers=2, threads=0, device="cpu") as loader:
+        loop = iter(loader)
+        next(loop)
+        time.sleep(0.2)
+        (copying,) = (t for t in threading.enumerate() if "copy" in t.name and t.name not in before)
+    copying.join(15)
+    assert not copying.is_alive()
 
 
 def test_a_reader_opens_no_new_lane_once_its_resources_are_closed(unindexed):

@@ -58,6 +58,7 @@ class Workers:
                 for process in results._workers:
                     process.terminate()
             results._shutdown_workers()
+            results._data_queue.close()  # or a thread that waits for a batch would poll it for ever
 
 
 def _batches(results: Iterator[Any]) -> Generator[BuiltBatch, None, None]:

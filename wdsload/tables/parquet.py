@@ -17,9 +17,9 @@ class Parquet(Table):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        with self._explained():
-            schema = pq.read_schema(path)
-            self._ranges = _named_ranges(schema, pq.read_metadata(path).num_rows)
+        with self._explained(), pq.ParquetFile(path) as file:
+            schema = file.schema_arrow
+            self._ranges = _named_ranges(schema, file.metadata.num_rows)
         unnamed = [name for name in schema.names if name.startswith("__index_level_")]
         titles = [name for name in schema.names if name not in unnamed]
         self._names = dict(zip(titles, self.name_columns(path, titles), strict=True))

@@ -93,7 +93,7 @@ def _doubts(
         if image.size in turned and (not target or target.turn == 1):
             yield "unturned"
         is_blended = target and not target.is_mask and not image.traits.palette
-        if is_blended and len(images) > 1 and image.has_few_values():
+        if is_blended and len(images) > 1 and image.has_few_values:
             yield "labels"
 
 
@@ -137,9 +137,9 @@ def _find_masks(images: dict[str, SourceImage], named: tuple[str, ...]) -> set[s
     others = {field: image for field, image in images.items() if field not in masks}
     if len(others) < 2:
         return masks
-    # Beside a mask that is known by its name, grey images are more often photos than labels.
-    is_mask = SourceImage.has_few_values if masks else SourceImage.looks_like_labels
-    return masks | {field for field, image in others.items() if is_mask(image)}
+    if masks:  # beside one that is known by its name, grey images are more often photos than labels
+        return masks | {field for field, image in others.items() if image.has_few_values}
+    return {field for field, image in others.items() if image.looks_like_labels}
 
 
 def _shrunk(size: tuple[int, int], how: ImageOptions) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Shrinking, turning and encoding one image, and checking what the result has lost."""
 
 import io
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -64,14 +65,16 @@ class SourceImage:
             orientation=self.orientation != 1,
         )
 
+    @cached_property
     def looks_like_labels(self) -> bool:
         if isinstance(self.image, TiffStack):
             return bool(self.image.bands == 1)
         few_values = len(self.image.getbands()) == 1 or self.image.getcolors(256)
         return self.extension != "jpg" and bool(few_values)
 
+    @cached_property
     def has_few_values(self) -> bool:
-        if not self.looks_like_labels():
+        if not self.looks_like_labels:
             return False
         if isinstance(self.image, TiffStack):
             return len(np.unique(self.image.read())) <= _FEW_VALUES

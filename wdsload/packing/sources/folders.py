@@ -126,23 +126,23 @@ class _Walk:
 
     def _warn_of_ending(self, place: str, name: str, base: str, ending: str) -> None:
         """`a_mask.png` beside `a.png` stays a sample, as in ImageFolder, but is seldom one."""
-        notes = self._source.notes
-        if not any(note.startswith("Files such as") for note in notes):
-            joined = f"{base}.{field_word(ending[1:])}.{split_extension(name)[1]}"
-            notes.append(
-                f"Files such as {place}{name} are samples of their own, though this one looks like "
-                f"a part of {place}{base}. To make it a field of that sample, name it {joined}, or "
-                "list the pairs in a manifest."
-            )
+        joined = f"{base}.{field_word(ending[1:])}.{split_extension(name)[1]}"
+        self._source.note_once(
+            "ending",
+            f"Files such as {place}{name} are samples of their own, though this one looks like "
+            f"a part of {place}{base}. To make it a field of that sample, name it {joined}, or "
+            "list the pairs in a manifest.",
+        )
 
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
         source, prefix, place = self._source, os.path.join(folder, ""), place_in(self._top, folder)
         group = place if self._by_folder else None
         parts, doubt = stems_and_fields(names, is_class=label is not None)
-        if doubt and not any(note.startswith("Numbered files") for note in source.notes):
-            source.notes.append(
+        if doubt:
+            source.note_once(
+                "numbered",
                 f"Numbered files such as {place}{doubt} are a sample each. If they are the frames "
-                f"of one, pack the pattern '{prefix}{{key}}.{{field}}.*'."
+                f"of one, pack the pattern '{prefix}{{key}}.{{field}}.*'.",
             )
         stems = {stem for stem, _ in parts}
         for stem, members in groupby(sorted(zip(parts, names, strict=True)), lambda m: m[0][0]):

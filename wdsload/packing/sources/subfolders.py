@@ -40,12 +40,8 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def split_suffix(name: str) -> tuple[str, str]:
-    """A file's stem as the sample's name, and what tells its files apart: `a` and `_mask`."""
-    return split_stem(split_extension(name)[0])
-
-
 def split_stem(stem: str) -> tuple[str, str]:
+    """A file's stem as the sample's name, and what tells its files apart: `a` and `_mask`."""
     match = _SUFFIX.search(stem, 1)
     return (stem[: match.start()], match[0]) if match else (stem, "")
 
@@ -134,7 +130,7 @@ def _holds_only_documents(folder: str) -> bool:
 
 
 def _stems(names: list[str]) -> set[str]:
-    return {split_suffix(name)[0].partition(".")[0] for name in names}
+    return {split_stem(split_extension(name)[0])[0].partition(".")[0] for name in names}
 
 
 def _are_fields(held: dict[str, list[str]], ignored: Set[str] = frozenset()) -> bool:

@@ -9,6 +9,7 @@ import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if imported later, it keeps gloo running, which can abort the exit
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if imported later, it keeps gloo running, which can abort the exit
 from filelock import FileLock
 from torch import nn
 from torch.nn import functional as F

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from unittest.mock import patch
 
 import torch.distributed as dist
@@ -29,7 +30,9 @@ def main(data, out, stop=None, first_launch=False):
         with reporting.training_steps(wait_to_be_killed) as steps:
             ddp.main([*options, "--out", out])
     reporting.write(report | {"steps": steps})
+    group = weakref.ref(dist.group.WORLD)
     dist.destroy_process_group()
+    assert group() is None, "the group's threads live on, and can abort the process as it ends"
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if imported later, it keeps gloo running, which can abort the exit
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 

@@ -1,7 +1,6 @@
 """Builds the C kernel. If that fails, the install goes on without it. See docs/kernel.md."""
 
 import os
-import sys
 import sysconfig
 from glob import glob
 
@@ -9,8 +8,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = "wdsload/codecs/jpeg/c"
-# Buffers joined the stable ABI in Python 3.11, and free-threaded builds have no such ABI.
-STABLE_ABI = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
+# Free-threaded builds have no stable ABI.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 class BuildKernel(build_ext):

@@ -29,8 +29,8 @@ def make_scenes(folder: Path, count: int, width: int = 3840, height: int = 2160)
             Image.fromarray(pixels + 8 * number).save(folder / f"scene{scene}" / name, quality=90)
 
 
-def pack(scenes: Path, shards: Path, tile: bool = False) -> None:
-    wdsload.pack(f"{scenes}/{{key}}/{{field}}.jpg", shards, tile=tile)
+def pack(scenes: Path, shards: Path) -> None:
+    wdsload.pack(f"{scenes}/{{key}}/{{field}}.jpg", shards)
 
 
 def make_loader(

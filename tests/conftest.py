@@ -24,3 +24,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold a timestamp, and xdist's workers must all collect the same names."""
+    if isinstance(val, bytes) or (isinstance(val, str) and len(val) > 100):
+        return argname
+    return None

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from wdsload.packing import ShardWriter, pack
     from wdsload.stream import Dataset, Loader, MapDataset, mix
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dataset",
     "Loader",

@@ -83,8 +83,7 @@ def decoded_sizes(monkeypatch):
     ("options", "size"),
     [
         ({}, (180, 512)),
-        ({"restart_marker_blocks": 8}, (56, 64)),
-        ({"restart_marker_rows": 1}, (56, 512)),
+        ({"restart_marker_rows": 1}, (512, 512)),
         ({"progressive": True}, (512, 512)),
     ],
 )
@@ -93,15 +92,6 @@ def test_only_what_the_box_needs_is_decoded(options, size, decoded_sizes):
     pixels = decode_jpeg(file, read_header(file), (130, 200, 180, 250))
     assert np.array_equal(pixels, np.asarray(pillow(file))[130:180, 200:250])
     assert decoded_sizes == [size]
-
-
-def test_fill_bytes_before_a_marker_fall_back_to_the_whole_image(decoded_sizes):
-    file = encoded(picture(128, 128), restart_marker_blocks=2)
-    at = file.index(b"\xff\xd1", read_header(file).scan_offset)
-    odd = file[:at] + b"\xff" + file[at:]
-    pixels = decode_jpeg(odd, read_header(odd), (70, 70, 100, 100))
-    assert np.array_equal(pixels, np.asarray(pillow(file))[70:100, 70:100])
-    assert decoded_sizes == [(128, 128)]
 
 
 def test_a_lossless_frame_is_never_given_to_simplejpeg():

@@ -1,6 +1,5 @@
 import io
 import pickle
-import shutil
 
 import numpy as np
 import pytest
@@ -10,11 +9,7 @@ from PIL import Image, ImageOps
 from tests.packing.files import encoded, index, jpeg, opened, picture, samples, tree
 from wdsload import WdsloadError, pack
 from wdsload.codecs.images import orientation
-from wdsload.codecs.jpeg.markers import read_header
-from wdsload.packing.convert.tiles import restart_interval
 from wdsload.packing.user_code import load_function
-
-needs_jpegtran = pytest.mark.skipif(not shutil.which("jpegtran"), reason="needs jpegtran")
 
 
 def exif(turn):
@@ -105,7 +100,7 @@ def test_upright(convert, turn):
 
 @pytest.mark.parametrize(
     "options",
-    [{"check_images": True}, {"quality": 80}, pytest.param({"tile": True}, marks=needs_jpegtran)],
+    [{"check_images": True}, {"quality": 80}],
 )
 def test_a_truncated_image_is_named_or_skipped(pets, out, options):
     tree(pets, {"cat/cut.jpg": jpeg(0, 200, 200)[:1500], "cat/empty.jpg": b""})
@@ -119,45 +114,6 @@ def test_shards_are_sized_after_conversion(src, out):
     tree(src, {f"{n}.bmp": encoded(picture(200, 200, n), "BMP") for n in range(20)})
     pack(src, out, image_format="jpg", shorter_side=32, shard_size="25kB")
     assert [entry["nsamples"] for entry in index(out)["shardlist"]] == [10, 10]
-
-
-@needs_jpegtran
-@pytest.mark.parametrize(
-    "options", [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"progressive": True}]
-)
-def test_tiling_is_lossless(convert, options):
-    data = jpeg(0, 250, 70, exif=exif(3), comment=b"mine", **options)
-    tiled = convert({"jpg": data}, tile=True)["jpg"]
-    header = read_header(tiled)
-    assert header.baseline and header.restart_interval * header.mcu_width == 64
-    assert (pixels(tiled) == pixels(data)).all()
-    assert orientation(tiled) == 3 and opened(tiled).info["comment"] == b"mine"
-
-
-@pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_without_jpegtran(convert, monkeypatch, mode):
-    monkeypatch.setenv("PATH", "")
-    files = {"jpg": encoded(picture(256, 40).convert(mode))}
-    with pytest.raises(WdsloadError, match="apt install"):
-        convert(files, tile=True, skip_bad=True)
-    header = read_header(convert(files, tile=True, quality=90)["jpg"])
-    assert header.restart_interval * header.mcu_width == 64
-
-
-@pytest.mark.parametrize(
-    ("width", "mcu", "expected"),
-    [
-        (500, 16, 4),
-        (500, 8, 9),
-        (375, 8, 47),
-        (5, 16, 1),
-        (3840, 16, 8),
-        (3856, 16, 1),
-        (8192, 16, 16),
-    ],
-)
-def test_tile_widths(width, mcu, expected):
-    assert restart_interval(width, mcu) == expected
 
 
 def saved(value):

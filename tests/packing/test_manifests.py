@@ -265,7 +265,7 @@ def test_a_sheet_with_a_stray_cell_in_the_far_corner_is_refused(manifest, out):
 
 
 def test_times_in_nanoseconds(manifest, out):
-    noon = int(datetime.datetime(2024, 5, 1, 12, tzinfo=datetime.timezone.utc).timestamp()) * 10**9
+    noon = int(datetime.datetime(2024, 5, 1, 12, tzinfo=datetime.UTC).timestamp()) * 10**9
     times = {
         "at": pa.array([noon + 7], pa.timestamp("ns")),
         "day": pa.array([noon], "timestamp[ns]"),

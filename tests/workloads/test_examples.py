@@ -20,7 +20,6 @@ from examples import (
     volume_patches,
 )
 
-needs_jpegtran = pytest.mark.skipif(not shutil.which("jpegtran"), reason="needs jpegtran")
 needs_counters = pytest.mark.skipif(not psutil.LINUX, reason="needs Linux's counters")
 
 
@@ -124,25 +123,19 @@ def test_colourisation_example_runs(capsys):
     assert "2 batches of (16, 1, 16, 16) and (16, 2, 16, 16)" in capsys.readouterr().out
 
 
-@needs_jpegtran
 @pytest.mark.parametrize("shorter_sides", [(), (130, 144)])
-def test_frames_stay_aligned_and_tiles_change_no_pixel(tmp_path, shorter_sides):
+def test_frames_stay_aligned(tmp_path, shorter_sides):
     aligned_4k_frames.make_scenes(tmp_path / "scenes", 2, 512, 288)
-    batches = []
-    for tile in (True, False):
-        aligned_4k_frames.pack(tmp_path / "scenes", tmp_path / str(tile), tile)
-        stored = next(iter(wdsload.Dataset(tmp_path / str(tile))))["frame0.jpg"]
-        assert (b"\xff\xdd\x00\x04" in stored) == tile
-        (frames,) = aligned_4k_frames.make_loader(tmp_path / str(tile), 64, shorter_sides)
-        batches.append(torch.stack(frames))
+    aligned_4k_frames.pack(tmp_path / "scenes", tmp_path / "shards")
+    batches = list(
+        map(torch.stack, aligned_4k_frames.make_loader(tmp_path / "shards", 64, shorter_sides))
+    )
     assert batches[0].shape == (7, 2, 3, 64, 64)
-    assert torch.equal(*batches)
     # Each frame is the last one plus 8. A shift of one pixel would be off by more than this.
     steps = batches[0].float().diff(dim=0)
     assert (steps - 8).abs().mean() < 0.5 < batches[0].float().diff(dim=-1).abs().mean()
 
 
-@needs_jpegtran
 def test_frames_example_runs(capsys):
     aligned_4k_frames.main(2, shrink=16)
     assert capsys.readouterr().out == "7 frames of (2, 3, 32, 32)\n"

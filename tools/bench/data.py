@@ -50,12 +50,12 @@ def packed_photos(setup: Setup, kind: str, **options: Any) -> Path:
     )
 
 
-def photo_shards(setup: Setup, tile: bool = False, entry_points: bool = True) -> Path:
+def photo_shards(setup: Setup, entry_points: bool = True) -> Path:
     """In as many shards as split evenly over each worker count that webdataset is tried with."""
     shards = min(60, 2 * cores() * (cores() + 1))
-    kind = f"{shards}-{'tiled' if tile else 'untiled'}-{'with' if entry_points else 'no'}-points"
+    kind = f"{shards}-{'with' if entry_points else 'no'}-points"
     samples = -(-photo_count(setup) // shards)
-    return packed_photos(setup, kind, shard_samples=samples, tile=tile, entry_points=entry_points)
+    return packed_photos(setup, kind, shard_samples=samples, entry_points=entry_points)
 
 
 def tenfold(setup: Setup, source: Path) -> Path:

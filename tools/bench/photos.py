@@ -1,6 +1,5 @@
 """Random resized crop to 224 and flip, on all cores, beside every installed peer."""
 
-import shutil
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +11,6 @@ from tools.bench.race import OURS, PILLOW, RATE, Entrant, photo_loader, race, wo
 NO_POINTS = "wdsload, no entry points"
 PORTABLE = "wdsload, portable C"
 NO_KERNEL = "wdsload, no C kernel"
-TILED = "wdsload, --tile"
 WORKERS = "wdsload, num_workers=2"
 BY_HAND = "webdataset + simplejpeg"
 DALI = "DALI (CPU)"
@@ -30,7 +28,7 @@ def run(setup: Setup) -> list[Row]:
     def ratio(name: str, ours: str, theirs: str, least: float | None = None) -> Row:
         target = at_least(least) if least else None
         if ours not in rates or theirs not in rates:
-            return skipped(name, "needs jpegtran" if ours == TILED else _INSTALL, target)
+            return skipped(name, _INSTALL, target)
         return compare(name, rates[ours], rates[theirs], RATE, target)
 
     rows = [
@@ -39,7 +37,6 @@ def run(setup: Setup) -> list[Row]:
         ratio(f"Photos, against the fastest peer, {best}", OURS, best, 1.5),
         ratio(f"Photos with no entry points, against {PILLOW}", NO_POINTS, PILLOW, 4),
         ratio("Photos, portable C against no C kernel", PORTABLE, NO_KERNEL, 1),
-        ratio(f"Photos with --tile, against {best}", TILED, best, 1.8),
         ratio("Photos, num_workers=2 against threads", WORKERS, OURS, 0.9),
         ratio(f"{CEILING}, against {PILLOW}", CEILING, PILLOW),
         _size_of_entry_points(setup),
@@ -69,8 +66,6 @@ def _entrants(setup: Setup) -> dict[str, Entrant]:
         BY_HAND: Entrant(photo_loader("wds:with_simplejpeg", urls=urls), shards, counts),
         CEILING: Entrant(photo_loader("ceiling:Epochs", source=shards), shards),
     }
-    if shutil.which("jpegtran"):
-        entrants[TILED] = ours(data.photo_shards(setup, tile=True))
     for name, peer in _PEER_NAMED.items():
         if peers.version_of(peer, setup.scratch):
             entrants[name] = Entrant(*_peer(setup, peer, shards), counts)

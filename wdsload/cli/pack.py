@@ -106,7 +106,6 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     help="A field of label values, kept exact and lossless.",
 )
 @_flag("--upright", "Turn images as their EXIF orientation says.")
-@_flag("--tile", "Add JPEG restart markers, so that a crop decodes faster. Lossless.")
 @_flag("--check-images", "Check that every image decodes.")
 @_flag("--to-npy", "Convert .pt, .pth and NIfTI files, and pickles if allowed, to .npy.")
 @_flag("--allow-pickle", "Load pickles, which can run code, and convert them to .npy.")

@@ -48,7 +48,6 @@ def pack(
     quality: int | None = None,
     masks: str | Iterable[str] = (),
     upright: bool = False,
-    tile: bool = False,
     check_images: bool = False,
     entry_points: bool = True,
     skip_bad: bool = False,
@@ -94,7 +93,6 @@ def pack(
         quality=options.check_quality(quality),
         masks=options.check_names(masks),
         upright=bool(upright),
-        tile=bool(tile),
     )
     settings = options.PackOptions(
         seed=whole_number("seed", seed, 0) % 2**64,

@@ -2,7 +2,6 @@
 
 import io
 import random
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +55,6 @@ def write_mosaic(photos: list[Image.Image], size: tuple[int, int], path: Path) -
 def run(setup: Setup) -> list[Row]:
     count, shrink = setup.sized((4, 1), (1, 10))
     packings = {"untouched": {}, "no entry points": {"entry_points": False}}
-    if shutil.which("jpegtran"):
-        packings["tiled"] = {"tile": True}
 
     def make(folder: Path) -> None:
         files = (
@@ -97,8 +94,6 @@ def run(setup: Setup) -> list[Row]:
         for what, a, b, target in (
             ("512 px crop", "untouched", "plain", at_least(20)),
             ("512 px crop, no entry points", "no entry points", "plain", at_least(3.5)),
-            ("512 px crop, tiled", "tiled", "plain", at_least(20)),
             ("resized to about 1080", "resized", "plain resized", at_least(12)),
         )
-        if a in rates
     ]

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from wdsload.codecs.jpeg.damage import UNUSED_DATA
 from wdsload.codecs.jpeg.markers import JpegHeader
-from wdsload.codecs.jpeg.restarts import Box, cut_tiles
+
+Box = tuple[int, int, int, int]  # top, left, bottom, right
 
 _SMALLEST_SCALED = 32  # on smaller images, several scales round to the same size
 _SHRINK_LEFT = 2  # the resize that follows must be at least this strong, to hide the scaling
@@ -49,12 +50,14 @@ def part_for(data: bytes, header: JpegHeader, box: Box | None, reduction: int) -
     top, left, bottom, right = 0, 0, header.height, header.width
     stops_early = False
     # A file without its end marker is decoded whole, so that truncation is always an error.
-    if box and header.baseline and data.rfind(b"\xff\xd9", header.scan_offset) > 0:
+    if (
+        box
+        and header.baseline
+        and not header.restart_interval
+        and data.rfind(b"\xff\xd9", header.scan_offset) > 0
+    ):
         needed = _with_margin(header, box, reduction)
-        if header.restart_interval:
-            if tiles := cut_tiles(data, header, needed):
-                part, (top, left, bottom, right) = tiles
-        elif stops_early := needed[2] <= header.height - header.mcu_height:
+        if stops_early := needed[2] <= header.height - header.mcu_height:
             bottom = needed[2]
             part = bytearray(data)
             part[header.size_offset : header.size_offset + 2] = bottom.to_bytes(2, "big")

@@ -33,7 +33,7 @@ class Conversions:
 
     @property
     def computes(self) -> bool:
-        return self.changes_sizes or self.images.changes or self.check_images
+        return self.changes_sizes or self.check_images
 
     def function(self) -> Callable[[dict[str, Any]], Any] | None:
         return _load_once(self.map) if isinstance(self.map, str) else self.map
@@ -86,7 +86,7 @@ def _apply(function: Callable[..., Any], key: str, fields: Fields) -> list[tuple
 def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fields:
     if how.to_npy:
         fields = convert_to_npy(fields, how.allow_pickle)
-    if how.images.changes:
+    if how.images.reencodes:
         fields = convert_images(fields, how.images, events)
     for name, data in fields.items():
         if not is_image(name):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from wdsload.codecs.failures import in_field
 from wdsload.codecs.images import orientation
@@ -12,7 +11,6 @@ from wdsload.packing.boxes import fields_that_move, move_boxes
 from wdsload.packing.convert.coordinates import follows_pixels
 from wdsload.packing.convert.reencoding import FORMATS as FORMATS
 from wdsload.packing.convert.reencoding import SourceImage, Target, reencode
-from wdsload.packing.convert.tiles import add_tiles
 from wdsload.packing.sources.names import is_image
 
 _MASK_NAME = re.compile(r"mask|(?<![a-z])(seg|label|annot|trimap|panoptic|instance|depth|gt\b)")
@@ -26,11 +24,6 @@ class ImageOptions:
     quality: int | None
     masks: tuple[str, ...]
     upright: bool
-    tile: bool
-
-    @cached_property
-    def changes(self) -> bool:
-        return self.reencodes or self.tile
 
     @property
     def reencodes(self) -> bool:
@@ -50,7 +43,7 @@ def convert_images(
     names = list(filter(is_image, fields))
     only_upright = not (how.shorter_side or how.longer_side or how.image_format or how.quality)
     images = {}
-    if how.reencodes and not (only_upright and all(orientation(fields[n]) == 1 for n in names)):
+    if not (only_upright and all(orientation(fields[n]) == 1 for n in names)):
         for name in names:
             with in_field(name):
                 images[name] = SourceImage(fields[name])
@@ -63,8 +56,6 @@ def convert_images(
         with in_field(name):
             if name in targets:
                 name, data = reencode(name, images[name], targets[name], events)
-            elif how.tile and name in names and data[:2] == b"\xff\xd8":
-                data = add_tiles(data, events)
         if name in converted:
             raise UsageError(
                 f"Two of the fields {', '.join(names)} would both become {name!r}. If one is a "
@@ -114,7 +105,6 @@ def _targets(
             extension=how.image_format,
             quality=how.quality,
             is_mask=name in masks,
-            tile=how.tile,
         )
         if target.differs_from(image):
             targets[name] = target

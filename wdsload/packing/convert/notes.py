@@ -4,7 +4,6 @@ from collections import Counter
 
 _NOTES = {
     "dropped": "Samples that the map function left out: {}.",
-    "untiled": "JPEGs that jpegtran does not take, stored untiled: {}.",
     "oriented": (
         "Images that an EXIF tag says to turn or mirror: {}. They load as stored; pack with "
         "--upright to turn them."

@@ -12,7 +12,6 @@ from wdsload.codecs.failures import unsupported
 from wdsload.codecs.image_encoding import encode_deep_png, is_transparent, orientation_exif
 from wdsload.codecs.limits import MAX_PIXELS
 from wdsload.codecs.tiff import TiffStack, encode_tiff, turned
-from wdsload.packing.convert.tiles import restart_interval
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -89,7 +88,6 @@ class Target(NamedTuple):
     extension: str | None
     quality: int | None
     is_mask: bool
-    tile: bool
 
     def moves(self, source: SourceImage) -> bool:
         return self.size != source.size or self.turn != 1
@@ -168,9 +166,6 @@ def _with_pillow(image: "Image", orientation: int, target: Target, extension: st
         options["quality"] = target.quality or _QUALITY
     if extension == "webp":
         options["exact"] = True  # keeps the colours of transparent pixels
-    if extension == "jpg" and target.tile:
-        mcu_width = 8 if image.mode == "L" else 16  # Pillow subsamples colour 4:2:0
-        options["restart_marker_blocks"] = restart_interval(image.width, mcu_width)
     image.info = {}  # Pillow would write some of it again, XMP's copy of the orientation too
     stream = io.BytesIO()
     try:

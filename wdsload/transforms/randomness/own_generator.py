@@ -57,7 +57,8 @@ class OwnGenerator(TorchFunctionMode):
         if func in _FILL_AN_EMPTY_TENSOR:
             return _filled(_FILL_AN_EMPTY_TENSOR[func], self.generator, *args, **kwargs)
         # Entering the mode would also set flags that all threads share.
-        torch._C._push_on_torch_dispatch_stack(_InOperators(self.generator))
+        mode = _InOperators(self.generator)  # torch 2.3 keeps no reference of its own
+        torch._C._push_on_torch_dispatch_stack(mode)
         try:
             return func(*args, **kwargs)
         finally:

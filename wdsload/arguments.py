@@ -9,13 +9,16 @@ from wdsload.errors import UsageError
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: Any, minimum: int = 1, most: int | None = None) -> int:
     try:
-        if not isinstance(value, bool) and operator.index(value) >= minimum:
-            return operator.index(value)
+        number = minimum - 1 if isinstance(value, bool) else operator.index(value)
     except TypeError:
-        pass
-    raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+        number = minimum - 1
+    if number < minimum:
+        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    if most is not None and number > most:
+        raise UsageError(f"{name} can be at most {most:,}, not {number:,}.")
+    return number
 
 
 def parse_size(name: str, value: int | float | str) -> int:

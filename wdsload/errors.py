@@ -13,6 +13,10 @@ class UsageError(WdsloadError, ValueError):
     """A bad argument, or a request that the data cannot meet. Never skipped."""
 
 
+class UnknownArgumentError(UsageError, TypeError):
+    """A keyword that another library takes. Python raises a TypeError for that."""
+
+
 class UncountedError(WdsloadError, TypeError):
     """The length of an uncounted stream was asked for. `list()` and trainers expect a TypeError."""
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -21,6 +22,9 @@ from wdsload.threads import Pool
 T = TypeVar("T")
 R = TypeVar("R")
 H = TypeVar("H")
+
+# True while pack() draws samples from a Python object, which must not be one rank's share.
+IS_PACKING = ContextVar("is_packing", default=False)
 
 Backend = Literal["threads", "processes", "ray"]
 Tick = Callable[[int], None]

@@ -7,7 +7,8 @@ import tarfile
 import numpy as np
 
 from wdsload.errors import DamageError
-from wdsload.format import ShardReader, TarShardWriter, open_catalog, write_index
+from wdsload.format import Catalog, ShardReader, TarShardWriter, open_catalog
+from wdsload.format.index_writing import IndexFile, update_sizes
 from wdsload.format.shard import fields_of
 from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage
@@ -68,8 +69,9 @@ def write_dataset(folder, *sample_lists, classes=None, shuffled=False, extra=Non
         write_shard(folder / f"part-{i}.tar", s, builders) for i, s in enumerate(sample_lists)
     ]
     fields = dict.fromkeys(f for samples in sample_lists for _, fields in samples for f in fields)
-    facts = {"fields": fields, "classes": classes, "shuffled": shuffled, "extra": extra}
-    write_index(Storage(), str(folder), shards, builders=builders, **facts)
+    facts = {"fields": list(fields), "classes": classes, "shuffled": shuffled, "extra": extra}
+    IndexFile(Storage(), str(folder)).replace_by(Catalog.of(shards, **facts))
+    update_sizes(Storage(), str(folder))
     return shards
 
 

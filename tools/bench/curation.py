@@ -20,6 +20,7 @@ import numpy as np
 import wdsload
 from tools.bench import data
 from tools.bench.contender import Contender
+from tools.bench.data import write_index
 from tools.bench.harness import Row, Setup, at_least, at_most, compare, interleave, rate_of
 from tools.bench.loaders import BATCH, SIDE
 from tools.bench.usage import MB, PeakMemory, resident_bytes
@@ -27,7 +28,7 @@ from tools.bucket import Bucket
 from tools.proxy import Proxy
 from wdsload import Dataset, Loader, mix
 from wdsload import transforms as T
-from wdsload.format import open_catalog, write_index
+from wdsload.format import open_catalog
 from wdsload.storage import Storage
 
 _CLASSES, _RANKS = 1000, 1024
@@ -125,9 +126,7 @@ def _linked(setup: Setup, copies: int) -> Path:
             )
             for copy in range(copies)
         ]
-        write_index(
-            Storage(), str(folder), shards, fields=catalog.fields, classes=None, shuffled=True
-        )
+        write_index(folder, shards, fields=catalog.fields, classes=None, shuffled=True)
 
     return setup.cached(f"scored-{copies}-links", make)
 
@@ -148,9 +147,7 @@ def _view_row(setup: Setup, shard_samples: int) -> Row:
         shutil.copytree(_one_shard(setup, shard_samples), folder / "data")
         catalog = open_catalog(folder / "data", Storage())
         entries = [catalog.shards[0]] * shards
-        write_index(
-            Storage(), str(folder / "data"), entries, fields=None, classes=None, shuffled=True
-        )
+        write_index(folder / "data", entries, fields=None, classes=None, shuffled=True)
         kept = np.tile(np.random.default_rng(0).random(shards * shard_samples // 100) < 0.2, 100)
         Dataset(folder / "data").where(kept).save(folder / "view")
 

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ import wdsload
 from tools.bench.harness import Setup
 from tools.bench.usage import cores
 from tools.photos import jpegs_in, write_corpus
-from wdsload.format import open_catalog, write_index
+from wdsload.format import Catalog, open_catalog
+from wdsload.format.index_writing import IndexFile
 from wdsload.format.shard import Shard, SidecarRef
 from wdsload.storage import Storage
 
@@ -78,7 +79,7 @@ def tenfold(setup: Setup, source: Path) -> Path:
                         link(attachment.url, copy)
                 shards.append(replace(shard, url=link(shard.url, copy), sidecar=sidecar))
         facts: dict[str, Any] = {"fields": catalog.fields, "classes": catalog.classes}
-        write_index(Storage(), str(folder), shards, shuffled=catalog.shuffled, **facts)
+        write_index(folder, shards, shuffled=catalog.shuffled, **facts)
 
     return setup.cached(f"{source.name}-tenfold", make)
 
@@ -130,7 +131,7 @@ def synthetic_index(setup: Setup, samples: int, shards: int, shuffled: bool) -> 
 
     def make(folder: Path) -> None:
         entries = (shard(folder, number) for number in range(shards))
-        write_index(Storage(), str(folder), entries, fields=None, classes=None, shuffled=shuffled)
+        write_index(folder, entries, fields=None, classes=None, shuffled=shuffled)
 
     return setup.cached(f"index-{samples}-{shards}-{'shuffled' if shuffled else 'sorted'}", make)
 
@@ -147,3 +148,7 @@ def warmed(folder: Path) -> Path:
                 while file.read(1 << 20):
                     pass
     return folder
+
+
+def write_index(folder: Path, shards: Iterable[Shard], **facts: Any) -> None:
+    IndexFile(Storage(), str(folder)).replace_by(Catalog.of(list(shards), **facts))

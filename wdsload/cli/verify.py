@@ -10,7 +10,7 @@ import click
 
 from wdsload.cli.shard_options import counted, jobs_option, json_option, open_source, reads_shards
 from wdsload.cli.terminal import clean, console, progress
-from wdsload.commands.verification import Verdict, check_attachments, verify_shards
+from wdsload.commands.verification import Verdict, verify_shards
 from wdsload.errors import WdsloadError
 
 
@@ -28,34 +28,31 @@ def verify(jobs: int | None, as_json: bool, **source: Any) -> None:
         catalog, reader = browser.catalog, browser.reader
         with progress("Verifying", len(catalog.shards)) as advance:
             verdicts = verify_shards(catalog, reader, jobs, advance)
-        problems = check_attachments(reader.storage, catalog.attachments)
         if browser.is_view and not any(verdict.problems for verdict in verdicts):
             deque(browser.samples(), maxlen=0)  # raises if the view's own files are damaged
     except WdsloadError as error:
         if as_json:
             click.echo(json.dumps({"ok": False, "error": str(error)}, indent=2))
         raise
-    ok = not problems and not any(verdict.problems for verdict in verdicts)
+    ok = not any(verdict.problems for verdict in verdicts)
     if as_json:
         samples = sum(verdict.samples for verdict in verdicts)
         shards = list(map(asdict, verdicts))
-        report = {"ok": ok, "samples": samples, "problems": problems, "shards": shards}
+        report = {"ok": ok, "samples": samples, "shards": shards}
         click.echo(json.dumps(report, indent=2))
     else:
-        _print(verdicts, problems)
+        _print(verdicts)
     if not ok:
         sys.stdout.flush()
         sys.exit(1)
 
 
-def _print(verdicts: list[Verdict], problems: list[str]) -> None:
+def _print(verdicts: list[Verdict]) -> None:
     shards = counted(len(verdicts), "shard")
-    for problem in [*(text for verdict in verdicts for text in verdict.problems), *problems]:
+    for problem in (text for verdict in verdicts for text in verdict.problems):
         console.print(clean(problem))
     if bad := [verdict for verdict in verdicts if verdict.problems]:
         console.print(f"FAILED: problems in {len(bad):,} of {shards}.", style="red")
-    elif problems:
-        console.print("FAILED: the shards are sound, but a file beside them is not.", style="red")
     else:
         samples = counted(sum(verdict.samples for verdict in verdicts), "sample")
         console.print(f"OK: {samples} in {shards}.", style="green")

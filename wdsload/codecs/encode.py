@@ -9,7 +9,6 @@ import numpy as np
 from wdsload.codecs.arrays import is_tensor
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.image_encoding import is_pillow_image
-from wdsload.codecs.text import encode_text
 from wdsload.errors import SampleError, UsageError
 
 
@@ -27,13 +26,13 @@ def encode_field(field: str, value: Any) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     encoder = codec_of(field).encode
-    if encoder is None and not isinstance(value, str):
+    if encoder is None:
         raise UsageError(
             f"The field {field!r} holds a {type(value).__name__}, and its name does not say how to "
             f"store that. Name it {field + '.' + extension_for(value)!r}, or pass bytes."
         )
     try:
-        return (encoder or encode_text)(value)
+        return encoder(value)
     except UsageError:
         raise
     except ImportError as error:

@@ -12,7 +12,7 @@ from wdsload.codecs.limits import Limits, check_depth
 
 class Codec(NamedTuple):
     decode: Callable[[bytes, Limits], Any] | None = None  # None: decode() leaves the bytes
-    encode: Callable[[Any], bytes] | None = None  # None: only bytes and text can be written
+    encode: Callable[[Any], bytes] | None = None  # None: only bytes can be written
     raster: Literal["image", "array", "volume", "audio", "video"] | None = None  # for transform()
 
 
@@ -58,18 +58,15 @@ _ROWS = {
     "cls cls2 index inx": Codec(text.decode_integer, text.encode_integer),
     "class count": Codec(text.decode_integer_or_bytes, text.encode_integer),
     "id": Codec(text.decode_identifier, text.encode_identifier),
-    "txt text transcript": Codec(text.decode_text, text.encode_text),
-    "html htm": Codec(None, text.encode_text),
+    "txt text transcript html htm": Codec(text.decode_text, text.encode_text),
     "json jsn": Codec(text.decode_json, text.encode_json),
     "npy": Codec(arrays.decode_npy, arrays.encode_npy, "array"),
     "nii": Codec(nifti.decode_nifti, None, "volume"),
     "npz": Codec(arrays.decode_npz, arrays.encode_npz),
     "pt pth": Codec(pickles.decode_torch, pickles.encode_torch),
     "pkl pickle pyd": Codec(pickles.decode_pickle, pickles.encode_pickle),
-    "ten tb": _as_webdataset("ten"),
-    "tenbin": _as_webdataset("ten")._replace(decode=None),
-    "mp msg": _as_webdataset("mp"),
-    "msgpack": _as_webdataset("mp")._replace(decode=None),
+    "ten tb tenbin": _as_webdataset("ten"),
+    "mp msg msgpack": _as_webdataset("mp"),
     "cbor": _as_webdataset("cbor"),
     "jpg jpeg img image": _image("JPEG", quality=95),
     "png": _image("PNG"),

@@ -95,7 +95,7 @@ def encode_text(value: Any) -> bytes:
 
 def encode_json(value: Any) -> bytes:
     data = None
-    if isinstance(value, str):
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         with suppress(ValueError):
             json.loads(value)
             data = encode_text(value)  # JSON already, which is how webdataset takes text

@@ -1,20 +1,24 @@
 """Adds columns from a table to a stored dataset, by key. No file that exists is changed."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count, zip_longest
 from typing import Any
 
 import numpy as np
 
 from wdsload.columns import files
-from wdsload.columns.arrow import Table, from_numbers
+from wdsload.columns.arrow import Table, from_numbers, from_texts
 from wdsload.columns.matching import ABSENT, describe_table, match, read_keyed_table, some_keys
 from wdsload.columns.views import View
-from wdsload.errors import UsageError
-from wdsload.format import Builder, Shard, write_index
-from wdsload.format.attachments import attach
-from wdsload.format.folder import Folder
-from wdsload.storage import Storage, redact
+from wdsload.errors import DamageError, NotFoundError, UsageError
+from wdsload.format import Attachment, Catalog, Shard, ShardReader
+from wdsload.format.attachments import with_file
+from wdsload.format.claims import Claim
+from wdsload.format.index_writing import IndexFile
+from wdsload.storage import FOLDER, Storage, join, redact
 from wdsload.threads import Pool
 
 _WRITERS = 8
@@ -37,8 +41,8 @@ def add_columns(
     advance: Callable[..., None] = lambda *_: None,
 ) -> Addition:
     """A sample that the table lacks gets nulls."""
-    described = Folder(folder, storage)
-    catalog = described.index
+    index = IndexFile(storage, folder)
+    catalog = index.catalog
     if catalog is None or not all(catalog.digests):
         raise UsageError(
             f"{redact(folder)} is not a folder with an index of wdsload's. Name the dataset's "
@@ -61,49 +65,91 @@ def add_columns(
             f"{some_keys(own, missing)}. Name the column that holds the keys with --on."
         )
 
-    names = {file.name for shard in catalog.shards for file in shard.attachments}
-    numbers = [int(found[1]) for found in map(files.ADDED.fullmatch, names) if found]
-
-    class Added(Builder):
-        name = f"added-{max(numbers, default=0) + 1}.parquet"
-        version = files.VERSION
-
-        def __init__(self, span: slice) -> None:
-            self._span = span
-
-        def add(self, key: str, fields: Mapping[str, bytes]) -> None:
-            """Its values come from the table."""
-
-        def finish(self, storage: Storage, shard: Shard) -> bytes:
-            rows = matched.rows[self._span]
-            part = table.take(from_numbers(rows, rows != ABSENT))
-            return files.to_parquet(part.add_column(0, files.KEY, own[self._span]), shard)
+    name, claim = _claim_name(storage, folder, catalog)
 
     def store(number: int) -> Shard:
-        span = slice(*view.selection.starts[number : number + 2].tolist())
-        return attach(storage, catalog.shards[number], [Added(span)])
+        shard, span = (
+            catalog.shards[number],
+            slice(*view.selection.starts[number : number + 2].tolist()),
+        )
+        rows = matched.rows[span]
+        part = table.take(from_numbers(rows, rows != ABSENT)).add_column(0, files.KEY, own[span])
+        return with_file(storage, shard, name, files.VERSION, files.to_parquet(part, shard))
 
-    shards = []
-    with Pool(_WRITERS, "columns") as pool:
-        for shard in pool.map(store, range(len(catalog.shards)), ahead=_WRITERS):
-            shards.append(shard)
-            advance(1, len(catalog.shards))
-    write_index(
-        *(storage, folder, shards),
-        fields=catalog.fields,
-        classes=catalog.classes,
-        shuffled=catalog.shuffled,
-        extra=catalog.extra,
-        other_sizes=described.stated_sizes,
-        attachments=catalog.attachments,
-        has_splits=catalog.has_splits,
-    )
+    def with_added(now: Catalog | None) -> Catalog:
+        assert now
+        if now is not catalog:  # another writer may have added a column of the same name
+            _check_columns(View((folder,), now, storage), table, place, replace)
+        pairs = zip_longest(now.shards, added)
+        shards = [shard.with_attachments([file]) if file else shard for shard, file in pairs]
+        return dataclasses.replace(now, shards=shards)
+
+    added: list[Attachment] = []
+    try:
+        with storage.together(folder), Pool(_WRITERS, "columns") as pool:
+            for shard in pool.map(store, range(len(catalog.shards)), ahead=_WRITERS):
+                added.append(shard.attachments[-1])
+                advance(1, len(catalog.shards))
+        storage.sync(file.url for file in added)
+        index.change(with_added)
+    except UsageError:
+        for file in added:
+            storage.delete(file.url)
+        raise
+    finally:
+        claim.delete()
     return Addition(
         table.column_names,
         len(own) - len(missing),
         some_keys(own, missing) if len(missing) else None,
         some_keys(keys, matched.unused) if len(matched.unused) else None,
     )
+
+
+def _claim_name(storage: Storage, folder: str, catalog: Catalog) -> tuple[str, Claim]:
+    """A name for the new files that no other writer has, or will have."""
+    for number in count(_last_addition(catalog) + 1):
+        claim = Claim(storage, join(join(folder, FOLDER), f"added-{number}.journal"))
+        if claim.has_stopped and claim.take({}):
+            now = IndexFile(storage, folder).catalog
+            if not now or _last_addition(now) < number:
+                break
+            claim.delete()
+    return f"added-{number}.parquet", claim
+
+
+def _last_addition(catalog: Catalog) -> int:
+    names = {file.name for shard in catalog.shards for file in shard.attachments}
+    return max((int(found[1]) for found in map(files.ADDED.fullmatch, names) if found), default=0)
+
+
+def restore_added(storage: Storage, old: Shard, new: Shard, others: Sequence[Shard]) -> Shard:
+    """`new`, with the added columns of `old`, which it replaces. They are matched by key.
+
+    A lost file becomes nulls, since leaving it out would bring back the values that it replaced.
+    """
+    import pyarrow as pa
+
+    keys = from_texts(ShardReader(storage).keys(new))
+    for file in files.files_of(old):
+        if not files.ADDED.fullmatch(file.name):
+            continue
+        tables = (_table_in(storage, shard, file.name) for shard in (old, *others))
+        found = next(((n, table) for n, table in enumerate(tables) if table is not None), None)
+        if found is None:  # what it replaced is not known, so all before it go too
+            break
+        table = found[1].slice(0, 0) if found[0] else found[1]
+        rows = match(keys, table[files.KEY].combine_chunks().cast(pa.large_string())).rows
+        table = table.take(from_numbers(rows, rows != ABSENT)).set_column(0, files.KEY, keys)
+        new = with_file(storage, new, file.name, files.VERSION, files.to_parquet(table, new))
+    return new
+
+
+def _table_in(storage: Storage, shard: Shard, name: str) -> Table | None:
+    if file := shard.attachment(name):
+        with suppress(NotFoundError, DamageError):
+            return files.ColumnFile(storage, shard, file).table()
+    return None
 
 
 def _check_columns(view: View, table: Table, place: str, replace: bool) -> None:

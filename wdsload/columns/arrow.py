@@ -15,6 +15,7 @@ Values = NDArray[Any]
 Table = Any  # pyarrow has no type annotations
 
 _EXACT_IN_FLOAT = 1 << 53
+_NUMPY_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _MIXED = {b"wdsload": b"json"}  # marks a column of several types, each value stored as JSON text
 
 
@@ -27,7 +28,9 @@ def table_of(columns: dict[str, Sequence[Any]]) -> Table:
         array = _of_one_type(values)
         metadata = _MIXED if array is None else None
         if array is None:
-            array = from_texts([None if value is None else json.dumps(value) for value in values])
+            array = from_texts(
+                [None if value is None else json.dumps(value, default=str) for value in values]
+            )
         fields.append(pa.field(name, array.type, metadata=metadata))
         arrays.append(array)
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
@@ -41,6 +44,10 @@ def _of_one_type(values: Sequence[Any]) -> Any:
     filled = [0 if value is None else value for value in values]
     if kinds == {bool}:
         return from_numbers(np.array(filled, bool), valid)
+    if not kinds <= {int, float, str, bool}:  # dates and their like, from a table
+        import pyarrow as pa
+
+        return pa.array(values) if len(kinds) == 1 else None
     if not kinds <= {int, float}:
         return None
     whole = [value for value in filled if type(value) is int]
@@ -111,7 +118,7 @@ def to_numpy(column: Any) -> Values:
 
 
 def raw_numbers(array: Any) -> Values:
-    dtype = np.dtype(array.type.to_pandas_dtype())
+    dtype = np.dtype(_NUMPY_NAMES.get(str(array.type), str(array.type)))
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -169,6 +176,10 @@ def field_values(column: Any) -> list[Any]:
 
     array, depth = column.combine_chunks(), 0
     kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        axes = kind.permutation or None
+        rows = (_as_array(row, 1) for row in array.storage)
+        return [r.reshape(kind.shape).transpose(axes) if hasattr(r, "shape") else r for r in rows]
     while hasattr(kind, "value_type") and "list" in str(kind).partition("<")[0]:
         kind, depth = kind.value_type, depth + 1
     if not depth or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):

@@ -1,6 +1,5 @@
 """Builds a join, and raises for all that would go wrong with it before a sample is read."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +22,7 @@ from wdsload.columns.views import View
 from wdsload.errors import UsageError
 from wdsload.format import ShardReader
 from wdsload.plan.hashing import Ints
-from wdsload.storage import redact
+from wdsload.storage import quoted, redact
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,9 @@ def join_table(view: View, source: Any, on: str | None, rules: JoinRules) -> tup
     """The joined view, and which of its samples have a partner."""
     keys, table = read_keyed_table(source, on, view.storage)
     place = describe_table(source)
-    fields = _without_clashes(view, table.column_names, place, rules)
-    _warn_of_hidden_columns(view, fields, place)
+    fields = _without_clashes(
+        table.column_names, _fields_of(view) + _stored_columns(view), place, rules
+    )
     rows = _partner_rows(view, view.key_array(), keys, place, rules)
     found = rows != ABSENT
     table = table.select(fields).take(from_numbers(rows, found))
@@ -72,7 +72,7 @@ def join_dataset(
         raise UsageError(
             f"This view of {place} has joins of its own. Join each of its parts in turn."
         )
-    fields = _without_clashes(view, _fields_of(other), place, rules)
+    fields = _without_clashes(_fields_of(other), _fields_of(view), place, rules)
     own_keys, other_keys = view.key_array(), other.key_array()
     numbers = view.selection.numbers()
     in_step = other.kept is None and len(other.selection) == view.selection.stored_starts[-1]
@@ -114,29 +114,24 @@ def _fields_of(view: View) -> list[str]:
     return replace(view, catalog=replace(view.catalog, fields=stored)).field_names or []
 
 
-def _without_clashes(view: View, fields: list[str], place: str, rules: JoinRules) -> list[str]:
+def _stored_columns(view: View) -> list[str]:
+    files = [(shard, file) for shard in view.catalog.shards[:1] for file in files_of(shard)]
+    return [name for shard, file in files for name in ColumnFile(view.storage, shard, file).names]
+
+
+def _without_clashes(
+    fields: list[str], existing: list[str], place: str, rules: JoinRules
+) -> list[str]:
     if reserved := [name for name in fields if name.startswith("__") and name.endswith("__")]:
         raise UsageError(f"{place} has the column {reserved[0]!r}, a reserved name. Rename it.")
-    taken = [name for name in fields if name in _fields_of(view)]
+    taken = [name for name in fields if name in existing]
     if taken and rules.clash == "error":
         raise UsageError(
-            f"{place} has {', '.join(map(repr, taken))}, which the samples have already. Pass "
-            'clash="replace" to use the new values, or clash="keep" to use the old ones.'
+            f"{place} has {', '.join(map(repr, taken))}, which the samples have already, as fields "
+            'or columns. Pass clash="replace" to use the new values, or '
+            'clash="keep" to use the old ones.'
         )
     return [name for name in fields if name not in taken or rules.clash == "replace"]
-
-
-def _warn_of_hidden_columns(view: View, fields: list[str], place: str) -> None:
-    for shard in view.catalog.shards[:1]:
-        stored = {
-            n for file in files_of(shard) for n in ColumnFile(view.storage, shard, file).names
-        }
-        if hidden := [name for name in fields if name in stored - {*_fields_of(view)}]:
-            warnings.warn(
-                f"{place} has {', '.join(map(repr, hidden))}, which the dataset has as columns "
-                "too. From here on, where() and `columns` see the table's values.",
-                stacklevel=5,
-            )
 
 
 def _partner_rows(view: View, own: Keys, other: Keys, place: str, rules: JoinRules) -> Ints:
@@ -178,6 +173,6 @@ def _check_order(view: View, other: View, partners: Ints, place: str) -> None:
     if jumps >= len(view.catalog.shards) + len(other.catalog.shards):
         raise UsageError(
             f"{place} holds its samples in another order, so it cannot be read in step with the "
-            f"dataset. Write it in the dataset's order: wds-pack {place} out/ --like "
-            f"{redact(view.location[0])}"
+            f"dataset. Write it in the dataset's order: wds-pack {quoted(place)} out/ --like "
+            f"{quoted(view.location[0])}"
         )

@@ -7,13 +7,15 @@ from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from wdsload.columns.arrow import Values, common_type, converted, with_nulls
-from wdsload.columns.files import ADDED, ColumnFile, files_of
+from wdsload.columns.files import ADDED, CARRIED, ColumnFile, files_of
 from wdsload.columns.joins import TableJoin
 from wdsload.columns.selection import Selection
 from wdsload.errors import NoSuchKeyError, UsageError
 from wdsload.format import Catalog
+from wdsload.format.classes import renumbered
 from wdsload.format.fetch_cache import FetchCache
 from wdsload.storage import Storage, is_local, parent, redact
 from wdsload.threads import Pool
@@ -86,6 +88,13 @@ class Columns(Mapping[str, Values]):
     def __repr__(self) -> str:
         return f"Columns({', '.join(self)})"
 
+    @property
+    def revision(self) -> str:
+        """Changes when columns are added or replaced. Empty if none ever was."""
+        files = (file for shard in self._catalog.shards for file in files_of(shard))
+        digests = "".join(file.digest for file in files if ADDED.fullmatch(file.name))
+        return digests and xxh3_64_hexdigest(digests.encode())
+
     @cached_property
     def _names(self) -> dict[str, None]:
         def names_in(number: int) -> list[str]:
@@ -102,15 +111,18 @@ class Columns(Mapping[str, Values]):
         (shard,) = self._shards.get("", [number], lambda _: [self._catalog.shards[number]])
         attachments = files_of(shard)
         for attachment in attachments:
-            is_added = ADDED.fullmatch(attachment.name)
+            is_added = ADDED.fullmatch(attachment.name) and attachment.name != CARRIED
             kind = (parent(attachment.url) if is_added else "", attachment.name)
             if name not in self._added_names.get(kind, [name]):
                 continue
             file = ColumnFile(self._storage, shard, attachment)
             if is_added:
                 self._added_names[kind] = file.names
-            if name in file.names:
-                return file.read(name)
+            if name in file:
+                values = file.read(name)
+                if name == "cls" and shard.class_numbers and values.dtype.kind in "if":
+                    return renumbered(values, shard.class_numbers)
+                return values
         if all(ADDED.fullmatch(attachment.name) for attachment in attachments):
             raise UsageError(
                 f"There is no column {name!r}, because no columns were recorded for "

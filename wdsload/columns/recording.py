@@ -1,95 +1,114 @@
 """Records the columns of a shard while it is written or indexed."""
 
 import json
-import logging
 import re
-from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from wdsload.codecs.facts import facts_of
 from wdsload.columns import files
 from wdsload.columns.arrow import table_of
-from wdsload.errors import StorageError
+from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.format.attachments import Builder
 from wdsload.format.shard import Shard
-from wdsload.storage import Storage, basename, join, parent, redact
+from wdsload.storage import RejectedError, Storage, basename, join, parent, redact
 
-MAX_COLUMNS = 256  # a shard; JSON whose names differ from sample to sample would have no end
+MAX_COLUMNS = 256  # in a file; JSON whose names differ from sample to sample would have no end
 MAX_TEXT = 4096  # characters in a value; a longer text is a document, and stays in the shard
 MAX_JSON_BYTES = 4 << 20
 
 _LABEL = re.compile(rb"\s*[-+]?\d{1,30}\s*")
-_log = logging.getLogger("wdsload")
+
+Sparse = dict[int, Any]  # a column's values, by row
+ByField = dict[str, dict[str, Sparse]]  # by a column's plain name, then by the field that gives it
 
 
 class ColumnsBuilder(Builder):
+    """`jpg.width` always names the width of `jpg`. Whether `width` does too is settled at the end,
+    for the whole shard, so that a sample's other fields never rename its columns.
+    """
+
     name = files.RECORDED
     version = files.VERSION
 
     def __init__(self) -> None:
-        self._samples = 0
-        self._columns: dict[str, list[Any]] = {files.KEY: []}
+        self._keys: list[str] = []
+        self._own: dict[str, Sparse] = {"bytes": {}}
+        self._measured: ByField = {}
+        self._entries: ByField = {}  # of JSON fields
 
     def add(self, key: str, fields: Mapping[str, bytes]) -> None:
-        for name, value in _row_of(key, fields).items():
-            if (column := self._columns.get(name) or self._column(name)) is not None:
-                if len(column) < self._samples:
-                    column += [None] * (self._samples - len(column))
-                column.append(value)
-        self._samples += 1
+        row = len(self._keys)
+        self._keys.append(key)
+        self._own["bytes"][row] = sum(map(len, fields.values()))
+        for field, data in fields.items():
+            if (extension := _extension(field)) == "cls":
+                label = int(data) if _LABEL.fullmatch(data) else _short(data)
+                self._own.setdefault(field, {})[row] = label
+                continue
+            if extension == "json":
+                columns, values = self._entries, _json_entries(field, data, key)
+            else:
+                columns, values = self._measured, facts_of(field, data)
+            for name, value in values.items():
+                columns.setdefault(name, {}).setdefault(field, {})[row] = value
 
     def finish(self, storage: Storage, shard: Shard) -> bytes:
-        for column in self._columns.values():
-            column += [None] * (self._samples - len(column))
-        for name, values in _img2dataset_columns(storage, shard, self._columns[files.KEY]).items():
-            if name not in self._columns and self._column(name) is not None:
-                self._columns[name] = values
-        return files.to_parquet(table_of(dict(self._columns)), shard)
+        columns, aliases = self.named()
+        for name, values in _img2dataset_columns(storage, shard, self._keys).items():
+            if name != files.KEY:
+                columns.setdefault(name, dict(enumerate(values)))
+        rows, names = range(len(self._keys)), [name for name in columns if name.isprintable()]
+        stored = {name: list(map(columns[name].get, rows)) for name in names[:MAX_COLUMNS]}
+        more: dict[int, dict[str, Any]] = {}
+        for name in names[MAX_COLUMNS:]:
+            for row, value in columns[name].items():
+                more.setdefault(row, {})[name] = value
+        if more:
+            stored[files.MORE] = [json.dumps(more.get(row, {})) for row in rows]
+        return files.to_parquet(table_of({files.KEY: self._keys, **stored}), shard, aliases)
 
-    def _column(self, name: str) -> list[Any] | None:
-        if name not in self._columns and len(self._columns) < MAX_COLUMNS and name.isprintable():
-            self._columns[name] = []
-        return self._columns.get(name)
-
-
-def _row_of(key: str, fields: Mapping[str, bytes]) -> dict[str, Any]:
-    row: dict[str, Any] = {files.KEY: key, "bytes": sum(map(len, fields.values()))}
-    facts, json_fields = {}, []
-    for field, data in fields.items():
-        if (extension := _extension(field)) == "cls":
-            row[field] = int(data) if _LABEL.fullmatch(data) else _short(data)
-        elif extension == "json":
-            json_fields.append(field)
-        elif found := facts_of(field, data):
-            facts[field] = found
-    if len(facts) > 1:
-        givers = Counter(name for found in facts.values() for name in found)
-        for field, found in facts.items():
-            facts[field] = {n if givers[n] == 1 else f"{field}.{n}": v for n, v in found.items()}
-    for found in facts.values():
-        row.update(found)
-    for name, value in _json_entries(fields, json_fields) if json_fields else ():
-        if name != files.KEY or value != key:
-            row[f"json.{name}" if name in row else name] = value
-    return row
+    def named(self) -> tuple[dict[str, Sparse], dict[str, str]]:
+        """The columns that the samples give, and their other names."""
+        columns, aliases = dict(self._own), {}
+        for by_name in (self._measured, self._entries):
+            for name, by_field in by_name.items():
+                is_free = name not in columns and name != files.KEY
+                if is_free and (plain := _unambiguous(by_field)):
+                    columns[name] = plain
+                for field, values in by_field.items():
+                    if is_free and len(by_field) == 1:
+                        aliases[f"{field}.{name}"] = name
+                    else:
+                        columns[f"{field}.{name}"] = values
+        return columns, dict(islice(aliases.items(), MAX_COLUMNS))
 
 
-def _json_entries(fields: Mapping[str, bytes], found: list[str]) -> list[tuple[str, Any]]:
-    """The scalars at the top of each JSON object. Of several fields, `json` keeps plain names."""
-    entries = []
-    for field in found:
-        try:
-            value = json.loads(fields[field]) if len(fields[field]) <= MAX_JSON_BYTES else None
-        except (ValueError, RecursionError):
-            continue  # reported when the sample is decoded
-        prefix = "" if field == "json" or len(found) == 1 else f"{field}."
-        if _is_small(value) and field != "json":  # as `wds-pack VIEW` stores a table's numbers
-            entries.append((field.rpartition(".")[0], value))
-        elif isinstance(value, dict):
-            entries += [(prefix + name, v) for name, v in value.items() if name and _is_small(v)]
-    return entries
+def _unambiguous(by_field: dict[str, Sparse]) -> Sparse:
+    """For each row, the value that its fields agree on; or else that of `jpg`, not `mask.png`."""
+    if len(by_field) == 1:
+        return next(iter(by_field.values()))
+    plain = {}
+    for row in set().union(*by_field.values()):
+        given = {field: values[row] for field, values in by_field.items() if row in values}
+        main = {value for field, value in given.items() if "." not in field}
+        if len(candidates := main or set(given.values())) == 1:
+            plain[row] = candidates.pop()
+    return plain
+
+
+def _json_entries(field: str, data: bytes, key: str) -> dict[str, Any]:
+    """The scalars at the top of a JSON object."""
+    try:
+        value = json.loads(data) if len(data) <= MAX_JSON_BYTES else None
+    except (ValueError, RecursionError):
+        return {}  # reported when the sample is decoded
+    if _is_small(value) and field != "json":  # as `wds-pack VIEW` stores a table's numbers
+        return {field.rpartition(".")[0]: value}
+    entries = value.items() if isinstance(value, dict) else ()
+    return {n: v for n, v in entries if n and _is_small(v) and (n, v) != (files.KEY, key)}
 
 
 def _img2dataset_columns(storage: Storage, shard: Shard, keys: list[str]) -> dict[str, list[Any]]:
@@ -105,13 +124,13 @@ def _img2dataset_columns(storage: Storage, shard: Shard, keys: list[str]) -> dic
         table = pq.ParquetFile(pa.BufferReader(storage.read_all(url))).read(use_threads=False)
         given = {name: table[name].to_pylist() for name in table.column_names}
         rows = {key: row for row, key in enumerate(given[files.KEY])}
-    except StorageError:
+    except (NotFoundError, DeniedError, RejectedError, KeyError):  # no table, or none with keys
         return {}
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-        _log.warning("%s is no Parquet table with a column 'key' (%s).", redact(url), error)
-        return {}
-    if absent := [key for key in keys if key not in rows]:
-        _log.warning("%s lacks %d of its shard's keys, as %r.", redact(url), len(absent), absent[0])
+    except (pa.ArrowException, OSError, ValueError, TypeError) as error:
+        raise UsageError(
+            f"{redact(url)} should hold its shard's columns, but is no Parquet table ({error}). "
+            "Copy it again, or move it away."
+        ) from None
     columns = {
         name: [values[rows[k]] if k in rows and _is_small(values[rows[k]]) else None for k in keys]
         for name, values in given.items()

@@ -4,8 +4,11 @@ import io
 import json
 import os
 import posixpath
-from collections.abc import Iterable, Mapping
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,14 +19,33 @@ from wdsload.columns.pages import Pages, write_pages
 from wdsload.columns.sample_tables import TableInPages, parse_table_page
 from wdsload.columns.selection import PagedSelection, parse_selection_page, starts_of
 from wdsload.columns.views import View
-from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
-from wdsload.format import INDEX_NAME, MAX_MEMBER_SIZE, Catalog, ViewFound, open_catalog, read_index
-from wdsload.format.attachments import FOLDER
+from wdsload.errors import DamageError, NotFoundError, UsageError
+from wdsload.format import (
+    MAX_MEMBER_SIZE,
+    Catalog,
+    Shard,
+    ViewFound,
+    open_catalog,
+)
+from wdsload.format.claims import Claim
+from wdsload.format.index_writing import IndexFile
+from wdsload.format.shard_index import check_reachable_from
 from wdsload.plan.hashing import Ints
-from wdsload.storage import Storage, basename, expand, is_local, join, local_path, parent, redact
+from wdsload.storage import (
+    FOLDER,
+    Storage,
+    expand,
+    is_local,
+    join,
+    local_path,
+    parent,
+    redact,
+)
+from wdsload.storage.expansion import parts_of
 from wdsload.storage.urls import origin
 
 VERSION = 1
+_PART = re.compile(r"[0-9a-f]{16}\.(npz|selection|join-\d+)")
 _INDEX_VERSION = 2  # so that a wdsload that knows no views asks for an upgrade
 
 
@@ -49,9 +71,43 @@ def open_view(source: Any, storage: Storage, max_member_size: int = MAX_MEMBER_S
 
 def save_view(view: View, folder: str, arrays: Mapping[str, Ints], overwrite: bool) -> None:
     """`arrays` come back as `view.arrays`. The index is written last, so a crash loses nothing."""
+    storage, folder = view.storage, _absolute(folder)
+    _check_destination(view, IndexFile(storage, folder), folder, overwrite)
+    data = _describe(view.location, view.catalog, folder)
+    joins = [_describe_join(each, folder) for each in view.joins]
+    url = join(join(folder, FOLDER), "view.journal")
+    while (claim := Claim(storage, url)).is_running or not claim.take({}):
+        time.sleep(0.05)  # as when every rank saves the same view
+    try:
+        index = IndexFile(storage, folder)
+        _check_destination(view, index, folder, overwrite)
+        with storage.together(folder):
+            arrays_digest = _write_parts(view, folder, arrays)
+        facts = {
+            "version": VERSION,
+            "digest": view.digest,
+            "samples": len(view.selection),
+            "data": data,
+            "fields": view.fields,
+            "selection": view.selection.digest,
+            "joins": joins,
+            "arrays": arrays_digest,
+        }
+        facts["checksum"] = _checksum(facts)
+        document = {"wdsload": {"version": _INDEX_VERSION, "view": facts}, "shardlist": []}
+        files = storage.names(join(folder, FOLDER))
+        claim.save({})  # raises if a writer on another machine has taken over
+        index.replace(json.dumps(document, indent=1).encode("ascii") + b"\n")
+        for name in filter(_PART.fullmatch, files):
+            if not name.startswith((view.digest, arrays_digest)):
+                storage.delete(join(join(folder, FOLDER), name))
+    finally:
+        claim.delete()
+
+
+def _write_parts(view: View, folder: str, arrays: Mapping[str, Ints]) -> str:
+    """Returns the digest of the file that says where the pages of the others lie."""
     storage = view.storage
-    folder = _absolute(folder)
-    _check_destination(view, folder, overwrite)
     stored = {f"named/{name}": array for name, array in arrays.items()}
 
     def store(part: str, pages: Iterable[tuple[int, bytes]]) -> None:
@@ -65,41 +121,22 @@ def save_view(view: View, folder: str, arrays: Mapping[str, Ints], overwrite: bo
         store(f"join-{number}", each.table.to_pages(numbers, each.stored_columns))
     file = io.BytesIO()
     np.savez_compressed(file, **stored)  # type: ignore[arg-type]
-    arrays_digest = xxh3_64_hexdigest(file.getvalue())
-    with storage.create(_url(folder, arrays_digest, "npz")) as writer:
+    digest = xxh3_64_hexdigest(file.getvalue())
+    with storage.create(_url(folder, digest, "npz")) as writer:
         writer.write(file.getvalue())
-
-    facts = {
-        "version": VERSION,
-        "digest": view.digest,
-        "samples": len(view.selection),
-        "data": _describe(view.location, view.catalog, folder),
-        "fields": view.fields,
-        "selection": view.selection.digest,
-        "joins": [_describe_join(each, folder) for each in view.joins],
-        "arrays": arrays_digest,
-    }
-    facts["checksum"] = _checksum(facts)
-    index = {"wdsload": {"version": _INDEX_VERSION, "view": facts}, "shardlist": []}
-    with storage.create(join(folder, INDEX_NAME)) as writer:
-        writer.write(json.dumps(index, indent=1).encode("ascii") + b"\n")
-    for entry in storage.list(join(folder, FOLDER)):
-        if not basename(entry.url).startswith((view.digest, arrays_digest)):
-            storage.delete(entry.url)
+    return digest
 
 
-def _check_destination(view: View, folder: str, overwrite: bool) -> None:
+def _check_destination(view: View, index: IndexFile, folder: str, overwrite: bool) -> None:
     try:
-        read_index(view.storage, join(folder, INDEX_NAME))
+        if index.catalog is None and not view.storage.list(folder):
+            return
     except ViewFound as found:
         if overwrite or found.facts["view"].get("digest") == view.digest:
             return
         raise UsageError(
             f"{redact(folder)} holds another view. Pass overwrite=True to replace it."
         ) from None
-    except (NotFoundError, DeniedError):
-        if not view.storage.list(folder):
-            return
     raise UsageError(f"{redact(folder)} holds other files. Save the view to a new folder.")
 
 
@@ -143,12 +180,16 @@ def _describe_join(each: Join, folder: str) -> dict[str, Any]:
 def _describe(location: tuple[str, ...], catalog: Catalog, folder: str) -> dict[str, Any]:
     """Both ways to the data, so that the view can move with it or without it."""
     absolute = [redact(url) for url in location]
+    for url in absolute:
+        check_reachable_from(folder, url)
+    runs = _runs(catalog)
     return {
         "relative": [_relative(url, redact(folder)) for url in absolute],
         "absolute": absolute,
         "shards": len(catalog.shards),
         "fingerprint": catalog.fingerprint,
         "shuffled": catalog.shuffled,
+        **({"folders": list(map(len, runs))} if len(runs) > 1 else {}),
     }
 
 
@@ -159,15 +200,16 @@ def _find(facts: dict[str, Any], folder: str, storage: Storage) -> tuple[tuple[s
     for location in dict.fromkeys([beside, tuple(facts["absolute"])]):
         if any("pipe:" in url for url in location):  # a stored file never runs a command
             continue
+        for url in location:
+            for part in parts_of(url):
+                check_reachable_from(folder, part)
         try:
-            catalog = open_catalog(location, storage)
+            catalog = open_catalog(location, storage, stored=True)
         except NotFoundError:
             continue
-        if len(catalog.shards) > facts["shards"]:  # samples have been appended since
-            shards = catalog.shards[: facts["shards"]]
-            catalog = Catalog.of(shards, classes=catalog.classes, fields=catalog.fields)
-        if catalog.fingerprint == facts["fingerprint"]:
-            return location, replace(catalog, shuffled=facts["shuffled"])
+        for before in _before_appends(catalog, facts):
+            if before.fingerprint == facts["fingerprint"]:
+                return location, replace(before, shuffled=facts["shuffled"])
         problem = "has changed since the view was saved"
     raise UsageError(
         f"{redact(folder)} is a view of {redact(beside[0])}, which {problem}. Put the dataset "
@@ -175,9 +217,26 @@ def _find(facts: dict[str, Any], folder: str, storage: Storage) -> tuple[tuple[s
     )
 
 
+def _before_appends(catalog: Catalog, facts: dict[str, Any]) -> Iterator[Catalog]:
+    """What the data may have been when the view was saved."""
+    if (more := len(catalog.shards) - facts["shards"]) <= 0:
+        yield catalog
+        return
+    runs = _runs(catalog)
+    one_grew = ([len(run) - more * (run is grown) for run in runs] for grown in runs)
+    for lengths in [facts["folders"]] if "folders" in facts else one_grew:
+        shards = [shard for run, n in zip(runs, lengths, strict=False) for shard in run[:n]]
+        yield Catalog.of(shards, classes=catalog.classes, fields=catalog.fields)
+
+
+def _runs(catalog: Catalog) -> list[list[Shard]]:
+    """Its shards, folder by folder."""
+    return [list(run) for _, run in groupby(catalog.shards, lambda shard: parent(shard.url))]
+
+
 def _listed(source: Any) -> tuple[Any, ...]:
     if isinstance(source, str | os.PathLike):
-        return (os.fsdecode(source),)
+        return tuple(parts_of(os.fsdecode(source)))
     if not isinstance(source, Iterable) or isinstance(source, bytes | dict):
         return (source,)  # refused when it is opened
     items = sorted(source, key=str) if isinstance(source, set | frozenset) else source
@@ -186,14 +245,12 @@ def _listed(source: Any) -> tuple[Any, ...]:
 
 def _absolute(text: str) -> str:
     """A pattern stays a pattern, but no longer depends on the working folder."""
-    if "::" in text or not is_local(text):
+    if not is_local(text):
         return text
     return os.path.abspath(os.path.expanduser(local_path(text)))
 
 
 def _relative(url: str, folder: str) -> str | None:
-    if "::" in url:
-        return None
     if is_local(url) and is_local(folder):
         same_drive = os.path.splitdrive(url)[0] == os.path.splitdrive(folder)[0]
         return os.path.relpath(url, folder).replace(os.sep, "/") if same_drive else None

@@ -1,8 +1,7 @@
 """A view: stored shards, which of their samples are kept, and what is joined to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 from threading import Event
 
@@ -15,6 +14,7 @@ from wdsload.columns.matching import Keys
 from wdsload.columns.reading import Columns
 from wdsload.columns.selection import Selection, starts_of
 from wdsload.format import MAX_MEMBER_SIZE, Catalog, ShardReader
+from wdsload.format.fields import matching
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES
 from wdsload.storage import Storage, is_local
@@ -115,9 +115,3 @@ class View:
         remote = len(shards) > 1 and not is_local(shards[0].url)
         with Pool(_REQUESTS if remote else 0, "keys") as pool:
             yield from pool.map(keys_in, selection.spans(0, len(selection)), ahead=_REQUESTS)
-
-
-def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    """The field names that fit a name or a glob, in any letter case."""
-    lower = [pattern.lower() for pattern in patterns]
-    return [n for n in names if any(n.lower() == p or fnmatchcase(n.lower(), p) for p in lower)]

@@ -1,39 +1,37 @@
 """Adds an index, sidecars and attachments to shards that exist. No shard is ever rewritten."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from wdsload.commands.index_journal import IndexJournal
+from wdsload.columns.adding import restore_added
+from wdsload.columns.files import ADDED
 from wdsload.commands.index_sources import (
     find_shards,
     index_elsewhere,
     missing_shards,
     old_index,
     output_folder,
+    refuse_mixed_splits,
     sidecar_urls,
-    warn_of_mixed_splits,
 )
-from wdsload.commands.index_task import IndexTask, ReadOnlyError, index_shard
-from wdsload.errors import DamageError, DeniedError, NotFoundError, UsageError
-from wdsload.format import INDEX_NAME, Attachment, Builder, Catalog, Shard, read_index
-from wdsload.format.attachments import FOLDER
+from wdsload.commands.index_task import IndexTask, index_shard
+from wdsload.errors import DamageError, DeniedError, UsageError
+from wdsload.format import Attachment, Builder, Catalog, Shard
 from wdsload.format.discovery import open_catalog
 from wdsload.format.folder import Folder
-from wdsload.format.index_writing import write_counts, write_index
+from wdsload.format.index_writing import ConflictError, IndexFile, update_sizes
 from wdsload.format.shard import MAX_MEMBER_SIZE
-from wdsload.format.shard_index import (
-    shard_to_entry,
-)
+from wdsload.format.shard_index import COUNTS_ONLY, relative
+from wdsload.packing.destination import extra_of
+from wdsload.packing.journal import Journal
 from wdsload.processes import backend_for_parsing, connect_to_ray, run_tasks, usable_cores
-from wdsload.storage import Storage, basename, join, parent, redact
+from wdsload.storage import FOLDER, Storage, basename, join, parent, redact
 from wdsload.storage.urls import is_http
 
 _MAX_FIELDS = 1000  # more than this, and they are not worth listing
-_log = logging.getLogger("wdsload")
 
 Advance = Callable[[int, int], None]  # bytes just read, and bytes to read in all
 
@@ -62,14 +60,19 @@ def build_index(
     """Shards that an index in the same place lists stay in it; `force` reads named ones again."""
     urls, homes = find_shards(source, storage)
     folder = Folder(output_folder(output, homes, storage), storage)
-    warn_of_mixed_splits(homes - {folder.url}, urls, storage)
-    old = old_index(folder, force)
+    refuse_mixed_splits(homes - {folder.url}, urls, storage)
+    for url in urls:
+        relative(url, folder.url)  # raises if an index cannot name it
+    index = IndexFile(storage, folder.url)
+    old = old_index(index, folder.url, force)
     known = {shard.url: shard for shard in old.shards} if old else {}
     sizes = Folder(parent(urls[0]), storage).sizes(urls)
     gone = missing_shards(known, sizes, storage, force)
     stored = _StoredAttachments(storage, folder.url)
     shards = {url: stored.without_lost(s) for url, s in known.items() if url not in gone}
 
+    if not force:
+        stored.require_added(known.values())
     fresh = [url for url in urls if force or url not in known]
     sidecars = sidecar_urls(fresh, known, folder.url)
     tasks = []
@@ -78,51 +81,42 @@ def build_index(
         needed = [b for b in builders if force or not shard or _lacks(shard, b)]
         if force or not shard or needed:
             tasks.append(IndexTask(url, sizes[url], sidecars[url], needed, shard, force))
-    journal = IndexJournal(storage, folder.url, force)
-    to_run = [task for task in tasks if not _was_finished(task, journal, stored)]
-    try:
-        _run(to_run, journal, storage, jobs, ray, max_member_size, advance)
-    except ReadOnlyError as error:
-        if fresh:
-            raise
-        _log.warning("The index is complete, but no entry points or columns were added. %s", error)
+    if not tasks and shards == known:
         return Indexed(folder.url, list(known.values()), kept=len(known), extended=0, resumed=0)
-    if old and tasks and _has_changed(old, folder.url, storage):
-        journal.save()
-        raise UsageError(
-            f"Another program changed the index in {redact(folder.url)} meanwhile. Run this "
-            "command again; it will not read the finished shards again."
-        )
-
-    fields = dict.fromkeys(old.fields or [] if old and set(shards) - set(fresh) else [])
-    for task in tasks:
-        shard, names = journal.finished[task.url]
-        shards[task.url] = _with_attachments_of(task.known, shard)
-        fields.update(dict.fromkeys(names))
-    attachments = [each for each in old.attachments if stored.has(each)] if old else []
-    if tasks or shards != known or (old and len(attachments) < len(old.attachments)):
-        entries = (shard_to_entry(shard, folder.url)["url"] for shard in shards.values())
-        if any(redact(url) != url for url in entries):
-            _log.warning("The index holds shard URLs with their queries or passwords. Guard it.")
-        dropped = set(map(basename, gone))
-        listable = len(fields) <= _MAX_FIELDS and not (old and old.fields is None and not force)
+    journal = _take_journal(storage, folder.url, force)
+    try:
+        to_run = [task for task in tasks if not _was_finished(task, journal, stored)]
+        with storage.together(folder.url):
+            _run(to_run, journal, storage, jobs, ray, max_member_size, advance)
+        names: dict[str, Any] = {}
+        for task in tasks:
+            outcome = journal.done[redact(task.url)]
+            assert outcome.shard
+            shards[task.url] = _with_attachments_of(task.known, outcome.shard)
+            names.update(outcome.fields)
+        for url, before in known.items():
+            if url in shards and not set(_added(before)) <= set(shards[url].attachments):
+                shards[url] = restore_added(storage, before, _bare(shards[url]), [*known.values()])
         facts = old or index_elsewhere(homes, folder.url, urls, storage)
-        same_order = bool(facts and shards.keys() <= {shard.url for shard in facts.shards})
-        write_index(
-            storage,
-            folder.url,
-            shards.values(),
-            fields=fields if listable else None,
-            classes=facts.classes if facts else None,
-            shuffled=bool(facts and facts.shuffled and same_order),
-            extra=old.extra if old else None,
-            other_sizes={k: n for k, n in folder.stated_sizes.items() if k not in dropped},
-            attachments=attachments,
-            builders=builders,
-            has_splits=_has_splits(folder, list(shards)),
-        )
-        _report_dropped(known, shards, builders, storage)
-    journal.delete()
+
+        def indexed(now: Catalog | None) -> Catalog:
+            listed = _merged(now, known, shards)
+            fields = dict.fromkeys(now.fields or [] if now and set(listed) - set(fresh) else [])
+            fields |= names
+            listable = len(fields) <= _MAX_FIELDS and not (old and old.fields is None and not force)
+            return _described(folder, listed, list(fields) if listable else None, now or facts)
+
+        journal.save()
+        if old or index.data is None:
+            index.change(indexed)
+        else:
+            index.replace_by(indexed(None))
+    except BaseException:
+        journal.pause()
+        raise
+    update_sizes(storage, folder.url)
+    _delete_dropped(known, shards, storage)
+    journal.claim.delete()
     return Indexed(
         folder.url,
         list(shards.values()),
@@ -136,7 +130,9 @@ def index_counts(source: Any, storage: Storage, output: str | None, force: bool)
     """Gathers another tool's counts, and the shards' sizes, into one file. No shard is read."""
     urls, homes = find_shards(source, storage)
     folder = Folder(output_folder(output, homes, storage), storage)
-    if old_index(folder, force):
+    index = IndexFile(storage, folder.url)
+    refuse_mixed_splits(homes - {folder.url}, urls, storage)
+    if old_index(index, folder.url, force):
         raise UsageError(f"{redact(folder.url)} has a full index already, with the counts in it.")
     if folder.index and not force:  # an earlier run's, perhaps for other shards
         urls = list(dict.fromkeys([*(shard.url for shard in folder.index.shards), *urls]))
@@ -146,17 +142,62 @@ def index_counts(source: Any, storage: Storage, output: str | None, force: bool)
             f"No file beside {redact(uncounted[0])} gives its number of samples. Run `wdsload "
             "index` without --counts-only, which reads the shards."
         )
-    write_counts(storage, folder.url, catalog.shards, _has_splits(folder, urls))
+    index.replace_by(replace(catalog, extra=COUNTS_ONLY, has_splits=_has_splits(folder, urls)))
     return Indexed(folder.url, list(catalog.shards), kept=0, extended=0, resumed=0)
 
 
-def _has_changed(old: Catalog, folder: str, storage: Storage) -> bool:
-    """Adding attachments takes long, and must not undo an append or added columns."""
+def _take_journal(storage: Storage, folder: str, force: bool) -> Journal:
+    """It only saves time, so one of another kind of run starts anew."""
+    journal = Journal(storage, folder, join(join(folder, FOLDER), "index.journal"))
+    if journal.identity != (identity := {"force": str(force)}):
+        journal.start_anew(identity, "", appends=False)
     try:
-        now = read_index(storage, join(folder, INDEX_NAME))
-    except NotFoundError:
-        return True
-    return (list(now.shards), now.attachments) != (list(old.shards), old.attachments)
+        if journal.claim.is_running or not journal.take():
+            raise journal.claim.lost()
+    except ConflictError:
+        raise
+    except (DeniedError, UsageError) as error:
+        raise UsageError(f"{error} For a read-only source, add --output FOLDER.") from None
+    return journal
+
+
+def _merged(
+    now: Catalog | None, known: dict[str, Shard], ours: dict[str, Shard]
+) -> dict[str, Shard]:
+    """Our shards, with the shards and attachments that other writers have added since `known`."""
+    listed = {}
+    for shard in now.shards if now else ():
+        before = known.get(shard.url)
+        if own := ours.get(shard.url):
+            added = set(shard.attachments) - set(before.attachments if before else ())
+            if added and own.digest != shard.digest:
+                raise ConflictError(f"Another program changed {redact(shard.url)} meanwhile.")
+            listed[shard.url] = own.with_attachments(sorted(added))
+        elif not before:
+            listed[shard.url] = shard
+    return listed | {url: shard for url, shard in ours.items() if url not in listed}
+
+
+def _described(
+    folder: Folder,
+    shards: dict[str, Shard],
+    fields: list[str] | None,
+    facts: Catalog | None,
+) -> Catalog:
+    catalog = Catalog.of(list(shards.values()), fields=fields)
+    catalog.has_splits = _has_splits(folder, list(shards))
+    beside = set(map(basename, folder.shard_urls()))
+    catalog.unlisted = sorted(beside - set(catalog.names))
+    if facts:
+        catalog.classes, catalog.extra = facts.classes, facts.extra
+        catalog.shuffled = facts.shuffled and set(catalog.names) <= set(facts.names)
+        if (
+            facts.shuffled
+            and not catalog.shuffled
+            and catalog.names[: len(facts.names)] == facts.names
+        ):
+            catalog.extra = extra_of(facts) | {"shuffled": facts.shuffled_runs}
+    return catalog
 
 
 def _has_splits(folder: Folder, urls: list[str]) -> bool:
@@ -170,7 +211,7 @@ def _has_splits(folder: Folder, urls: list[str]) -> bool:
 
 def _run(
     tasks: list[IndexTask],
-    journal: IndexJournal,
+    journal: Journal,
     storage: Storage,
     jobs: int | None,
     ray: bool,
@@ -184,19 +225,15 @@ def _run(
     work = partial(index_shard, storage, max_member_size)
     backend = "ray" if ray else backend_for_parsing(total, jobs)
     problems: dict[int, list[str]] = {}
-    try:
-        with closing(run_tasks(work, tasks, backend, jobs, lambda n: advance(n, total))) as results:
-            for number, result in results:
-                if isinstance(result, list):
-                    problems[number] = result
-                else:
-                    journal.record(result)
-        if problems:
-            lines = (line for number in sorted(problems) for line in problems[number])
-            raise DamageError("\n".join(["No index was written, because of these shards:", *lines]))
-    except BaseException:
-        journal.save()
-        raise
+    with closing(run_tasks(work, tasks, backend, jobs, lambda n: advance(n, total))) as results:
+        for number, result in results:
+            if isinstance(result, list):
+                problems[number] = result
+            else:
+                journal.record(redact(tasks[number].url), result)
+    if problems:
+        lines = (line for number in sorted(problems) for line in problems[number])
+        raise DamageError("\n".join(["No index was written, because of these shards:", *lines]))
 
 
 class _StoredAttachments:
@@ -214,15 +251,30 @@ class _StoredAttachments:
             return True
         return self._sizes.get(basename(attachment.url)) == attachment.size
 
+    def require_added(self, shards: Iterable[Shard]) -> None:
+        if lost := [file for shard in shards for file in _added(shard) if not self.has(file)]:
+            raise DamageError(
+                f"{len(lost):,} file(s) of added columns are missing or cut short, such as "
+                f"{redact(lost[0].url)}. The shards cannot give them again. Copy them back, or add "
+                "--force to make their values null."
+            )
+
     def without_lost(self, shard: Shard) -> Shard:
         return replace(shard, attachments=tuple(filter(self.has, shard.attachments)))
+
+
+def _added(shard: Shard) -> list[Attachment]:
+    return [file for file in shard.attachments if ADDED.fullmatch(file.name)]
+
+
+def _bare(shard: Shard) -> Shard:
+    return replace(shard, attachments=tuple(f for f in shard.attachments if f not in _added(shard)))
 
 
 def _with_attachments_of(known: Shard | None, shard: Shard) -> Shard:
     """Those that were not made anew stay, unless the shard has changed."""
     kept = known.attachments if known and known.digest == shard.digest else ()
-    by_name = {each.name: each for each in (*kept, *shard.attachments)}
-    return replace(shard, attachments=tuple(by_name.values()))
+    return replace(shard, attachments=kept).with_attachments(shard.attachments)
 
 
 def _lacks(shard: Shard, builder: type[Builder]) -> bool:
@@ -230,10 +282,10 @@ def _lacks(shard: Shard, builder: type[Builder]) -> bool:
     return attachment is None or attachment.version < builder.version
 
 
-def _was_finished(task: IndexTask, journal: IndexJournal, stored: _StoredAttachments) -> bool:
-    if task.url not in journal.finished:
+def _was_finished(task: IndexTask, journal: Journal, stored: _StoredAttachments) -> bool:
+    outcome = journal.done.get(redact(task.url))
+    if not (shard := outcome and outcome.shard):
         return False
-    shard = journal.finished[task.url].shard
     return (
         shard.size == task.size
         and bool(shard.sidecar and shard.sidecar.url == task.sidecar_url)
@@ -243,22 +295,10 @@ def _was_finished(task: IndexTask, journal: IndexJournal, stored: _StoredAttachm
     )
 
 
-def _report_dropped(
-    before: dict[str, Shard],
-    after: dict[str, Shard],
-    builders: Sequence[type[Builder]],
-    storage: Storage,
-) -> None:
-    """Deletes the stale files that can be made again. Others may hold a user's own work."""
+def _delete_dropped(before: dict[str, Shard], after: dict[str, Shard], storage: Storage) -> None:
+    """Deletes the stale files that can be made again. Added columns are a user's own work."""
     listed = {each.url for shard in after.values() for each in shard.attachments if each.size}
-    remade = {builder.name for builder in builders}
-    dropped = [a for s in before.values() for a in s.attachments if a.size and a.url not in listed]
-    for attachment in dropped:
-        if attachment.name in remade:
-            storage.delete(attachment.url)
-    if others := [attachment.url for attachment in dropped if attachment.name not in remade]:
-        _log.warning(
-            "The index no longer lists %d file(s) that are missing or whose shard has changed, "
-            "such as %s.",
-            *(len(others), redact(others[0])),
-        )
+    for shard in before.values():
+        for file in _bare(shard).attachments:
+            if file.size and file.url not in listed:
+                storage.delete(file.url)

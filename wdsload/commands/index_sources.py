@@ -8,6 +8,7 @@ from wdsload.errors import DamageError, NotFoundError, UsageError
 from wdsload.format import Catalog, Shard
 from wdsload.format.discovery import is_index_file, may_be_folder, source_urls
 from wdsload.format.folder import Folder
+from wdsload.format.index_writing import IndexFile
 from wdsload.format.shard_index import (
     COUNTS_ONLY,
     INDEX_NAME,
@@ -29,8 +30,8 @@ def find_shards(source: Any, storage: Storage) -> tuple[list[str], set[str]]:
             raise UsageError("A pipe: command cannot be indexed. Name the shards by path or URL.")
         folder = Folder(url, storage)
         if may_be_folder(url) and not is_index_file(url):
-            folder.refuse_unfinished()
             found = folder.shard_urls() or [s.url for s in _listed_shards(folder)]
+            folder.refuse_unfinished()
             homes.add(url)
         else:
             found = (
@@ -58,9 +59,10 @@ def output_folder(output: str | None, homes: set[str], storage: Storage) -> str:
     return next(iter(places))
 
 
-def old_index(folder: Folder, force: bool) -> Catalog | None:
+def old_index(index: IndexFile, folder: str, force: bool) -> Catalog | None:
+    """Our own full index, if the folder has one that is to be kept."""
     try:
-        old = folder.index
+        old = index.catalog
     except DamageError:
         if force:
             return None
@@ -69,7 +71,7 @@ def old_index(folder: Folder, force: bool) -> Catalog | None:
         if force or old.extra == COUNTS_ONLY:
             return None
         raise UsageError(
-            f"{redact(join(folder.url, INDEX_NAME))} is another tool's index. Replace it with "
+            f"{redact(join(folder, INDEX_NAME))} is another tool's index. Replace it with "
             "--force (wids reads ours too), or put ours elsewhere with --output."
         )
     return old
@@ -131,12 +133,8 @@ def index_elsewhere(
     return None
 
 
-def warn_of_mixed_splits(homes: set[str], urls: list[str], storage: Storage) -> None:
+def refuse_mixed_splits(homes: set[str], urls: list[str], storage: Storage) -> None:
     """An index in another folder leaves behind the file that keeps the splits apart."""
     for home in homes:
-        if (splits := Folder(home, storage).splits) and len(names := splits.among(urls)) > 1:
-            _log.warning(
-                "This index will mix the splits %s of %s. To keep them apart, index the shards of "
-                "each into a folder of its own.",
-                *(", ".join(names), redact(home)),
-            )
+        if splits := Folder(home, storage).splits:
+            splits._replace(complete=False).choose(urls, home)

@@ -1,23 +1,20 @@
 """Reads one existing shard, and writes its sidecar and attachments."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from wdsload.commands.index_journal import Finished
 from wdsload.commands.split_keys import SplitKeys
-from wdsload.errors import DamageError, DeniedError, UsageError
+from wdsload.errors import DamageError
 from wdsload.format import Builder, Shard
 from wdsload.format.attachments import attach
 from wdsload.format.shard import fields_of
 from wdsload.format.sidecar import SidecarBuilder
 from wdsload.format.tar.parser import TarReader
+from wdsload.packing.records import Outcome
 from wdsload.processes import Tick
 from wdsload.storage import Storage, redact
-
-
-class ReadOnlyError(UsageError):
-    """The index's folder cannot be written to."""
 
 
 class IndexTask(NamedTuple):
@@ -31,12 +28,12 @@ class IndexTask(NamedTuple):
 
 def index_shard(
     storage: Storage, max_member_size: int, task: IndexTask, tick: Tick
-) -> Finished | list[str]:
+) -> Outcome | list[str]:
     """The shard as it is to be listed, or what is wrong with it."""
     where = redact(task.url)
     sidecar, split = SidecarBuilder(), SplitKeys()
     builders = [builder() for builder in task.builders]
-    names: dict[str, None] = {}
+    names: dict[str, int] = {}
     places: list[tuple[int, bytes]] = []
     try:
         with closing(storage.stream(task.url, size=task.size)) as chunks:
@@ -47,7 +44,7 @@ def index_shard(
                 sidecar.add_sample(key)
                 for (field, data), place in zip(fields.items(), places, strict=True):
                     sidecar.add_member(field, *place, data)
-                    names[field] = None
+                    names[field] = 1
                 for builder in builders:
                     builder.add(key, fields)
     except DamageError as error:
@@ -62,13 +59,10 @@ def index_shard(
             f"{where} has changed since it was indexed; `wdsload verify` shows where. Copy it "
             "again or, if it was changed on purpose, add --force."
         ]
-    try:
-        if task.force or not task.known:
-            with storage.create(ref.url) as file:
-                file.write(data)
-        return Finished(attach(storage, shard, builders), list(names))
-    except (DeniedError, UsageError) as error:
-        raise ReadOnlyError(f"{error} For a read-only source, add --output FOLDER.") from None
+    if task.force or not task.known:
+        with storage.create(ref.url) as file:
+            file.write(data)
+    return Outcome(attach(storage, shard, builders), Counter(names))
 
 
 def _reporting(chunks: Iterator[bytes], tick: Tick) -> Iterator[bytes]:

@@ -109,9 +109,7 @@ def _attachments(catalog: Catalog) -> dict[str, Attached]:
         for attachment in shard.attachments:
             shards[attachment.name] += 1
             sizes[attachment.name] += attachment.size
-    for attachment in catalog.attachments:
-        sizes[attachment.name] += attachment.size
-    return {name: Attached(shards.get(name), size) for name, size in sizes.items()}
+    return {name: Attached(shards[name], size) for name, size in sizes.items()}
 
 
 def _measure(sample: Sample, fields: dict[str, FieldSizes]) -> None:

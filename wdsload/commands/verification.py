@@ -63,7 +63,7 @@ def _verify_shard(reader: ShardReader, shard: Shard, tick: Tick) -> Verdict:
 
 
 def check_attachments(
-    storage: Storage, attachments: Iterable[Attachment], shard: Shard | None = None
+    storage: Storage, attachments: Iterable[Attachment], shard: Shard
 ) -> list[str]:
     problems = []
     for attachment in attachments:

@@ -1,11 +1,10 @@
 """Tar shards, their sidecars and their index. Nothing here imports torch."""
 
-from wdsload.format.attachments import Builder, read_attachment, write_attachment
+from wdsload.format.attachments import Builder, read_attachment
 from wdsload.format.catalog import Catalog
 from wdsload.format.discovery import open_catalog
 from wdsload.format.entry_points_file import ENTRY_POINTS
 from wdsload.format.folder import JOURNAL_NAME
-from wdsload.format.index_writing import delete_unlisted_attachments, set_attachments, write_index
 from wdsload.format.naming import escape_key, is_shard_name, split_name, unescape_key
 from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Member, Sample, Shard, SidecarRef
 from wdsload.format.shard_index import (
@@ -37,19 +36,15 @@ __all__ = [
     "SidecarRef",
     "TarShardWriter",
     "ViewFound",
-    "delete_unlisted_attachments",
     "escape_key",
     "is_shard_name",
     "open_catalog",
     "read_attachment",
     "read_index",
     "sample_size",
-    "set_attachments",
     "shard_from_entry",
     "shard_to_entry",
     "sidecar_name",
     "split_name",
     "unescape_key",
-    "write_attachment",
-    "write_index",
 ]

@@ -1,14 +1,13 @@
-"""Attachments: optional files in a dataset's `.wdsload/` folder, which the index lists.
+"""Attachments: files in a dataset's `.wdsload/` folder, each of which belongs to one shard.
 
-One belongs either to a shard or to the whole dataset. Neither kind is part of the index's checksum
-or of the dataset's fingerprint, so adding one keeps older readers and saved states working.
+The index lists them, but they are no part of its checksum or of the dataset's fingerprint. So
+adding one keeps older readers and saved states working.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
@@ -16,9 +15,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
 from wdsload.errors import DamageError, NotFoundError
 from wdsload.format.shard import Attachment, Shard
 from wdsload.format.sidecar import SUFFIX
-from wdsload.storage import Storage, basename, join, parent, redact
-
-FOLDER = ".wdsload"
+from wdsload.storage import FOLDER, Storage, basename, join, parent, redact
 
 _NAME = re.compile(r"[\w.-]+")
 _DIGEST = re.compile(r"[0-9a-f]{16}")
@@ -38,50 +35,26 @@ class Builder(ABC):
     def finish(self, storage: Storage, shard: Shard) -> bytes:
         """The file's contents. If they are empty, the index notes that, and no file is written."""
 
-    @classmethod
-    def gather(
-        cls,
-        storage: Storage,
-        folder: str,
-        shards: Sequence[Shard],
-        attachments: Sequence[Attachment],
-    ) -> list[Attachment]:
-        """The whole dataset's attachments, with any that this kind makes from those of the shards.
-
-        Called once, just before the index is written.
-        """
-        return list(attachments)
-
 
 def attach(storage: Storage, shard: Shard, builders: Iterable[Builder]) -> Shard:
     """Stores what the builders made, and returns the shard with those attachments."""
-    assert shard.sidecar
-    found = {attachment.name: attachment for attachment in shard.attachments}
     for builder in builders:
         data = builder.finish(storage, shard)
-        url = _shard_url(shard.sidecar.url, builder.name)
-        digest = _digest(data, shard)
-        found[builder.name] = Attachment(builder.name, url, builder.version, len(data), digest)
-        if data:
-            with storage.create(url) as file:
-                file.write(data)
-    return replace(shard, attachments=tuple(found.values()))
+        shard = with_file(storage, shard, builder.name, builder.version, data)
+    return shard
 
 
-def write_attachment(
-    storage: Storage, folder: str, name: str, version: int, data: bytes
-) -> Attachment:
-    """Stores an attachment of the whole dataset. It counts once an index lists it."""
-    assert _NAME.fullmatch(name)
-    digest = _digest(data, None)
-    url = _dataset_url(folder, name, digest)
-    with storage.create(url) as file:
-        file.write(data)
-    return Attachment(name, url, version, len(data), digest)
+def with_file(storage: Storage, shard: Shard, name: str, version: int, data: bytes) -> Shard:
+    assert shard.sidecar
+    url = _shard_url(shard.sidecar.url, name)
+    if data:
+        with storage.create(url) as file:
+            file.write(data)
+    return shard.with_attachments([Attachment(name, url, version, len(data), _digest(data, shard))])
 
 
-def read_attachment(storage: Storage, attachment: Attachment, shard: Shard | None = None) -> bytes:
-    """All of it, checked against the index. Give `shard` for an attachment of one shard."""
+def read_attachment(storage: Storage, attachment: Attachment, shard: Shard) -> bytes:
+    """All of it, checked against the index."""
     url, size = attachment.url, attachment.size
     with _explained(attachment):
         data = storage.read(url, 0, size, size=size, digest=attachment.digest) if size else b""
@@ -90,7 +63,7 @@ def read_attachment(storage: Storage, attachment: Attachment, shard: Shard | Non
     return data
 
 
-def check_attachment(storage: Storage, attachment: Attachment, shard: Shard | None = None) -> None:
+def check_attachment(storage: Storage, attachment: Attachment, shard: Shard) -> None:
     """Raises what `read_attachment` would, without holding the file in memory."""
     digest = xxh3_64(seed=seed_of(shard))
     with _explained(attachment):
@@ -110,7 +83,7 @@ def _explained(attachment: Attachment) -> Iterator[None]:
     except NotFoundError:
         raise NotFoundError(
             f"{where} is in the index, but missing. Copy the hidden folder {FOLDER} with the "
-            "shards, or run `wdsload index` to make the file again."
+            "shards, or run `wdsload index`."
         ) from None
     except DamageError:
         raise DamageError(
@@ -131,13 +104,6 @@ def of_shard(listing: Any, sidecar_url: str) -> tuple[Attachment, ...]:
     )
 
 
-def of_dataset(listing: Any, folder: str) -> tuple[Attachment, ...]:
-    return tuple(
-        Attachment(name, _dataset_url(folder, name, digest), version, size, digest)
-        for name, version, size, digest in _rows(listing)
-    )
-
-
 def _rows(listing: Any) -> Iterable[tuple[str, int, int, str]]:
     """Leaves out what it does not understand, as readers do with all that a later version adds."""
     for name, row in listing.items() if isinstance(listing, dict) else ():
@@ -153,15 +119,10 @@ def _shard_url(sidecar_url: str, name: str) -> str:
     return join(join(parent(sidecar_url), FOLDER), f"{stem}.{name}")
 
 
-def _dataset_url(folder: str, name: str, digest: str) -> str:
-    """Named by content, so that the file which the current index lists is never overwritten."""
-    return join(join(folder, FOLDER), f"{digest}.{name}")
-
-
-def seed_of(shard: Shard | None) -> int:
+def seed_of(shard: Shard) -> int:
     """Checksums are seeded with the shard's digest, so a stale file fails like a damaged one."""
-    return xxh3_64_intdigest(shard.digest.encode()) if shard and shard.digest else 0
+    return xxh3_64_intdigest(shard.digest.encode()) if shard.digest else 0
 
 
-def _digest(data: bytes, shard: Shard | None) -> str:
+def _digest(data: bytes, shard: Shard) -> str:
     return xxh3_64_hexdigest(data, seed_of(shard))

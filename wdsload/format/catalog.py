@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64
 
-from wdsload.format.shard import Attachment, Shard
+from wdsload.format.shard import Shard
 from wdsload.storage import basename
 
 
@@ -25,8 +25,8 @@ class Catalog:
     fields: list[str] | None = None
     extra: Any = None
     counted_by: str | None = None  # the names of the files that gave the counts
-    attachments: tuple[Attachment, ...] = ()  # of whole datasets; shards have their own
     has_splits: bool = False  # its index spans splits that timm or Energon defines
+    unlisted: Sequence[str] = ()  # shards beside the index that it leaves out on purpose
     # Set only if `sizes` are estimates: the true sizes of the shards with these numbers.
     measure: Callable[[NDArray[np.int64]], NDArray[np.int64]] | None = None
 
@@ -44,8 +44,23 @@ class Catalog:
 
     def named(self, names: Container[str]) -> list[Shard]:
         """The shards that have one of these base names."""
-        found = (i for i, text in enumerate(self.identities) if text.rpartition(":")[0] in names)
-        return [self.shards[i] for i in found]
+        return [self.shards[n] for n, name in enumerate(self.names) if name in names]
+
+    @property
+    def shuffled_runs(self) -> list[list[int]]:
+        """Each run of shards that was shuffled as a whole, as its start and stop."""
+        if self.shuffled:
+            return [[0, len(self.shards)]]
+        return list(self.extra.get("shuffled", ())) if isinstance(self.extra, dict) else []
+
+    def were_shuffled_together(self, names: Container[str]) -> bool:
+        numbers = [n for n, name in enumerate(self.names) if name in names]
+        runs = self.shuffled_runs if numbers else []
+        return any(start <= numbers[0] and numbers[-1] < stop for start, stop in runs)
+
+    @property
+    def names(self) -> list[str]:
+        return [text.rpartition(":")[0] for text in self.identities]
 
     def true_sizes(self, numbers: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
         """Of these shards, or of all. Where `sizes` are estimates, each takes one request."""

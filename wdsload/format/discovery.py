@@ -3,11 +3,12 @@
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError
-from wdsload.format.attachments import FOLDER
+from wdsload.format import classes
 from wdsload.format.catalog import Catalog
 from wdsload.format.folder import JOURNAL_NAME, Folder
 from wdsload.format.naming import is_shard_name
@@ -15,24 +16,40 @@ from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, read_index
 from wdsload.format.shard_sizes import for_each_url, with_sizes
 from wdsload.format.sidecar import SUFFIX
-from wdsload.storage import Storage, basename, expand, is_local, is_pipe, parent, redact
+from wdsload.format.splits import refuse_named_splits
+from wdsload.storage import FOLDER, Storage, basename, expand, is_local, is_pipe, parent, redact
 
 _log = logging.getLogger("wdsload")
 
 
 def open_catalog(
-    source: Any, storage: Storage, *, all_splits: bool = False, lazy_sizes: bool = False
+    source: Any,
+    storage: Storage,
+    *,
+    all_splits: bool = False,
+    lazy_sizes: bool = False,
+    stored: bool = False,
 ) -> Catalog:
-    """A folder that timm or Energon divides into splits is refused, unless `all_splits`.
+    """A folder that holds several splits, or shards that its index lacks, is refused.
 
-    With `lazy_sizes`, sizes that would take a request each are estimated: see `Catalog.measure`.
+    With `all_splits` it is not. With `lazy_sizes`, sizes that would take a request each are
+    estimated: see `Catalog.measure`. A `stored` source is a view's, which knows its shards.
     """
-    return with_sizes(_open(source_urls(source, storage), storage, all_splits), storage, lazy_sizes)
+    catalog = _open(source_urls(source, storage, stored), storage, all_splits, stored)
+    return with_sizes(catalog, storage, lazy_sizes)
 
 
-def _open(urls: list[str], storage: Storage, all_splits: bool) -> Catalog:
+def _open(urls: list[str], storage: Storage, all_splits: bool, stored: bool) -> Catalog:
+    def open_checked(url: str) -> Catalog | None:
+        dataset = _open_dataset(url, storage, all_splits)
+        if dataset and not (all_splits or stored or is_index_file(url)):
+            refuse_named_splits(dataset, url)
+            if dataset.counted_by == INDEX_NAME and not dataset.has_splits:
+                Folder(url, storage).refuse_unlisted(dataset)
+        return dataset
+
     candidates = [url for url in dict.fromkeys(urls) if is_index_file(url) or may_be_folder(url)]
-    opened = for_each_url(lambda url: _open_dataset(url, storage, all_splits), candidates)
+    opened = for_each_url(open_checked, candidates)
     datasets = {url: dataset for url, dataset in zip(candidates, opened, strict=True) if dataset}
     if len(urls) == 1 and datasets:
         return datasets[urls[0]]
@@ -43,16 +60,30 @@ def _open(urls: list[str], storage: Storage, all_splits: bool) -> Catalog:
             by_folder[redact(parent(url))].append(url)  # each may have a signature of its own
     groups = {parent(members[0]): members for members in by_folder.values()}
     parts = for_each_url(lambda url: _describe(Folder(url, storage), groups[url]), [*groups])
-    described = {shard.url: shard for part in parts for shard in part.shards}
+    catalogs = [*datasets.values(), *parts]
+    lists = [catalog.classes for catalog in catalogs if catalog.classes]
+    names = classes.merged(lists) if lists else None
+    described = {shard.url: shard for part in parts for shard in _renumbered(part, names)}
     shards: list[Shard] = []
     for url in urls:
-        shards += datasets[url].shards if url in datasets else [described.get(url) or Shard(url)]
-    return _combine(shards, [*datasets.values(), *parts])
+        if url in datasets:
+            shards += _renumbered(datasets[url], names)
+        else:
+            shards.append(described.get(url) or Shard(url))
+    return _combine(shards, catalogs, names)
 
 
-def source_urls(source: Any, storage: Storage) -> list[str]:
+def _renumbered(catalog: Catalog, names: list[str] | None) -> Sequence[Shard]:
+    if not (names and catalog.classes) or classes.agree([catalog.classes, names]):
+        return catalog.shards
+    number_of = {name: number for number, name in enumerate(names)}
+    numbers = tuple(number_of[name] for name in catalog.classes)
+    return [replace(shard, class_numbers=numbers) for shard in catalog.shards]
+
+
+def source_urls(source: Any, storage: Storage, stored: bool = False) -> list[str]:
     """Expands patterns, and drops the metadata that a wide one such as `train/*` matches."""
-    urls = expand(source, storage)
+    urls = expand(source, storage, stored)
     if not urls:
         raise UsageError("The source is empty. Name a folder, an index file or some shards.")
     if metadata := set(filter(_is_metadata, urls)):
@@ -96,7 +127,8 @@ def _open_dataset(url: str, storage: Storage, all_splits: bool) -> Catalog | Non
         urls = folder.shard_urls()
     if urls:
         splits = None if all_splits else folder.splits
-        return _describe(folder, splits.choose(urls, url) if splits else urls)
+        described = _describe(folder, splits.choose(urls, url) if splits else urls)
+        return replace(described, has_splits=bool(index))
     if not is_local(url) and not url.endswith("/"):
         try:
             storage.size(url)
@@ -120,10 +152,10 @@ def _describe(folder: Folder, urls: list[str]) -> Catalog:
     catalog = Catalog.of(
         shards,
         counted_by=", ".join(sorted(folder.counted_by)) or None,
-        attachments=index.attachments if index else (),
     )
     if index and indexed == len(shards):
-        return replace(catalog, shuffled=index.shuffled, classes=index.classes, fields=index.fields)
+        shuffled = index.were_shuffled_together(set(map(basename, urls)))
+        return replace(catalog, shuffled=shuffled, classes=index.classes, fields=index.fields)
     return catalog
 
 
@@ -136,13 +168,10 @@ def _with_listed_sizes(catalog: Catalog, storage: Storage) -> Catalog:
         return catalog
     sizes = Folder(parent(unknown[0]), storage).sizes(unknown, every=False)
     shards = [replace(shard, size=sizes.get(shard.url, shard.size)) for shard in catalog.shards]
-    return Catalog.of(shards, counted_by=catalog.counted_by, attachments=catalog.attachments)
+    return Catalog.of(shards, counted_by=catalog.counted_by, unlisted=catalog.unlisted)
 
 
-def _combine(shards: list[Shard], parts: list[Catalog]) -> Catalog:
-    class_lists = {tuple(part.classes) for part in parts if part.classes}
-    if len(class_lists) > 1:
-        _log.warning("The sources have different class lists, so their labels may not agree.")
+def _combine(shards: list[Shard], parts: list[Catalog], class_names: list[str] | None) -> Catalog:
     whole = not any(is_pipe(shard.url) for shard in shards)
     fields = None
     if whole and all(part.fields is not None for part in parts):
@@ -152,8 +181,7 @@ def _combine(shards: list[Shard], parts: list[Catalog]) -> Catalog:
         shards,
         # Datasets shuffled one by one are not shuffled among each other.
         shuffled=whole and len(parts) == 1 and parts[0].shuffled,
-        classes=list(class_lists.pop()) if len(class_lists) == 1 else None,
+        classes=class_names,
         fields=fields,
         counted_by=", ".join(names) or None,
-        attachments=tuple(dict.fromkeys(each for part in parts for each in part.attachments)),
     )

@@ -19,7 +19,7 @@ from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import Builder, seed_of
 from wdsload.format.fetch_cache import FetchCache
 from wdsload.format.shard import Attachment, Sample, Shard
-from wdsload.storage import Storage, is_local, parent, redact
+from wdsload.storage import Storage, parent, redact
 
 ENTRY_POINTS = "__entry_points__"  # in a sample: a list of (a field's bytes, its entry points)
 NAME = "entry_points.bin"
@@ -107,7 +107,9 @@ class EntryPointsReader:
         self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
     ) -> list[bytes]:
         first, last = int(rows[0]), int(rows[-1])
-        read = functools.partial(self._read, file, cancel, first == last and is_local(file.url))
+        read = functools.partial(
+            self._read, file, cancel, first == last and self._storage.reads_directly(file.url)
+        )
         offsets = np.frombuffer(read(_offset_of(first), _offset_of(last + 2)), "<u8")
         if (offsets[1:] < offsets[:-1]).any():
             raise DamageError(f"{redact(file.url)} is damaged or out of date")

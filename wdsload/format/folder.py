@@ -1,7 +1,7 @@
 """What one folder or bucket prefix says about its shards, found with few requests."""
 
 import codecs
-import logging
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -10,14 +10,27 @@ from wdsload.format.catalog import Catalog
 from wdsload.format.naming import is_shard_name
 from wdsload.format.other_counts import COUNT_FILES, ENERGON_NAME, parse_counts, stats_name
 from wdsload.format.shard import Shard
-from wdsload.format.shard_index import INDEX_NAME, SIZES_NAME, parse_index, resolve
+from wdsload.format.shard_index import INDEX_NAME, parse_index, resolve
 from wdsload.format.shard_sizes import REQUESTS_AT_ONCE, advise_counting_once, for_each_url
 from wdsload.format.splits import SPLIT_FILES, Splits, parse_splits
-from wdsload.storage import RejectedError, Storage, basename, expand, is_local, join, parent, redact
+from wdsload.storage import (
+    RejectedError,
+    Storage,
+    UnreachableError,
+    basename,
+    expand,
+    is_local,
+    join,
+    parent,
+    quoted,
+    redact,
+)
 
 JOURNAL_NAME = "wds-pack.journal"
-
-_log = logging.getLogger("wdsload")
+# Further writers of one folder each have a journal, which is named for the stem of their shards.
+JOURNAL = re.compile(r"wds-pack(?:\.(shard\d+))?\.journal")
+NUMBERED = re.compile(r"(shard\d*)-(\d{6,})\.")  # how the name of a packed file starts
+_MOST_LISTED = 5000  # shards in a bucket; listing more would hold up every rank's start
 
 
 class Folder:
@@ -33,12 +46,6 @@ class Folder:
         data = self._read(url)
         return None if data is None else parse_index(data, url)
 
-    @property
-    def stated_sizes(self) -> dict[str, int]:
-        data = self._metadata[SIZES_NAME]
-        url = join(self.url, SIZES_NAME)
-        return parse_counts(data, url, COUNT_FILES[SIZES_NAME]) if data else {}
-
     def shard_urls(self) -> list[str]:
         """The shards that are there, whatever an index says."""
         urls = [url for url in self._listing if is_shard_name(basename(url))]
@@ -51,11 +58,37 @@ class Folder:
 
     def refuse_unfinished(self) -> None:
         journal = self._metadata[JOURNAL_NAME]
-        # Some servers answer every path with a message of their own.
-        if journal is not None and (is_local(self.url) or b'"identity"' in journal):
+        if journal is not None and not is_local(self.url) and b'"identity"' not in journal:
+            journal = None  # some servers answer every path with a message of their own
+        if journal and b'"identity": {}' in journal:
+            raise UsageError(
+                f"{redact(self.url)} is only partly written: a ShardWriter is still running there, "
+                "or was stopped. ShardWriter(..., append=True) goes on after its whole shards."
+            )
+        if journal is not None or any(JOURNAL.fullmatch(basename(url)) for url in self._listing):
             raise UsageError(
                 f"{redact(self.url)} is only partly packed: wds-pack is still running there, or "
                 "was stopped. Run the same wds-pack command with --resume to finish it."
+            )
+
+    def refuse_unlisted(self, index: Catalog) -> None:
+        """A shard that was copied into an indexed folder must not be passed over in silence."""
+        if not is_local(self.url) and len(index.shards) > _MOST_LISTED:
+            return
+        try:
+            names = self._storage.names(self.url)
+        except (DeniedError, UsageError, RejectedError, UnreachableError):
+            return
+        known = {*index.names, *index.unlisted}
+        extra = sorted(name for name in names if name not in known and is_shard_name(name))
+        if any(map(JOURNAL.fullmatch, names)):  # a writer's new shards are not yet listed
+            extra = [name for name in extra if not NUMBERED.match(name)]
+        url = join(self.url, INDEX_NAME)
+        if extra and parse_index(self._storage.read_all(url), url).names == index.names:
+            raise UsageError(
+                f"{redact(self.url)} has {len(extra):,} shard(s) that its index does not list, "
+                f"such as {extra[0]}. Add them with `wdsload index {quoted(self.url)}`, or name "
+                f"{redact(url)} as the source to leave them out."
             )
 
     @cached_property
@@ -64,11 +97,7 @@ class Folder:
         places = [(self.url, name) for name in SPLIT_FILES]
         if self._above:
             places += [(self._above, name) for name in SPLIT_FILES if "/" in name]
-        try:
-            files = for_each_url(self._read, [resolve(name, folder) for folder, name in places])
-        except DeniedError as error:
-            _log.warning("%s So the folder's splits, if it has any, are not kept apart.", error)
-            return None
+        files = for_each_url(self._read, [resolve(name, folder) for folder, name in places])
         found = (parse_splits(data, *at) for at, data in zip(places, files, strict=True) if data)
         return next(filter(None, found), None)
 

@@ -1,121 +1,128 @@
-"""Writes and changes `shardindex.json`. shard_index.py reads it."""
+"""The one way to change `shardindex.json`, safe against a second writer."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from wdsload.errors import UsageError
-from wdsload.format.attachments import FOLDER, Builder, to_listing
-from wdsload.format.shard import Attachment, Shard
+from wdsload.errors import UsageError, WdsloadError
+from wdsload.format.catalog import Catalog
+from wdsload.format.other_counts import COUNT_FILES, parse_counts
 from wdsload.format.shard_index import (
+    COUNTS_ONLY,
     INDEX_NAME,
     SIZES_NAME,
     VERSION,
     checksum_of,
     columns_of,
     parse_index,
-    read_index,
     relative,
     shard_to_entry,
 )
-from wdsload.storage import Storage, basename, join, redact
+from wdsload.storage import Storage, join, redact
 
 
-def write_index(
-    storage: Storage,
-    folder: str,
-    shards: Iterable[Shard],
-    *,
-    fields: Iterable[str] | None,
-    classes: Iterable[str] | None,
-    shuffled: bool,
-    extra: Any = None,
-    other_sizes: Mapping[str, int] | None = None,
-    attachments: Iterable[Attachment] = (),
-    builders: Iterable[type[Builder]] = (),
-    has_splits: bool = False,
-) -> None:
-    """Writes sizes.json, and last the index, whose presence says that the dataset is whole.
+class ConflictError(UsageError):
+    """Another writer came first, and the two changes cannot be merged."""
 
-    `other_sizes` are entries that sizes.json must keep, for shards outside the index.
-    `attachments` are those of the whole dataset that it keeps; `builders` may add or replace some.
-    """
-    shards = list(shards)
-    before = after = list(attachments)
-    for builder in builders:
-        after = builder.gather(storage, folder, shards, after)
-    entries = [shard_to_entry(shard, folder) for shard in shards]
+
+class IndexFile:
+    """A folder's index, as it was when a writer read it."""
+
+    def __init__(self, storage: Storage, folder: str) -> None:
+        self._storage = storage
+        self._folder = folder
+        self._url = join(folder, INDEX_NAME)
+        self.data = storage.read_if_there(self._url)
+
+    @cached_property
+    def catalog(self) -> Catalog | None:
+        return None if self.data is None else parse_index(self.data, self._url)
+
+    def replace(self, data: bytes) -> None:
+        """Stores `data`, unless anything has changed since the index was read."""
+        if not self._swap(data):
+            raise self._conflict()
+
+    def replace_by(self, catalog: Catalog) -> Catalog:
+        self.replace(serialised(catalog, self._folder))
+        return catalog
+
+    def change(self, make: Callable[[Catalog | None], Catalog]) -> Catalog:
+        """Stores what `make` makes of the index.
+
+        If another writer has added shards or attachments meanwhile, `make` is called again on the
+        result, and may raise ConflictError. Any other change is a conflict.
+        """
+        base = self.catalog.identities if self.catalog else []
+        while not self._swap(serialised(new := make(self.catalog), self._folder)):
+            self._set(self._storage.read_if_there(self._url))
+            now = None
+            with suppress(WdsloadError):
+                now = self.catalog
+            if not (now and all(now.digests) and now.identities[: len(base)] == base):
+                raise self._conflict()
+        return new
+
+    def _swap(self, data: bytes) -> bool:
+        if swapped := self._storage.swap(self._url, self.data, data):
+            self._set(data)
+        return swapped
+
+    def _set(self, data: bytes | None) -> None:
+        self.data = data
+        vars(self).pop("catalog", None)
+
+    def _conflict(self) -> ConflictError:
+        return ConflictError(
+            f"Another program changed the index in {redact(self._folder)} meanwhile, so this "
+            "change was not made. Check the dataset, and run this again."
+        )
+
+
+def serialised(catalog: Catalog, folder: str) -> bytes:
+    if catalog.extra == COUNTS_ONLY:  # a plain wids index: just each shard's count and size
+        entries = [
+            {"url": relative(shard.url, folder), "nsamples": shard.samples, "filesize": shard.size}
+            for shard in catalog.shards
+        ]
+        return _document("wdsload_counts", {"has_splits": catalog.has_splits}, entries)
+    entries = [shard_to_entry(shard, folder) for shard in catalog.shards]
     facts = {
         "version": VERSION,
-        "fields": None if fields is None else list(fields),
-        "classes": None if classes is None else list(classes),
-        "shuffled": bool(shuffled),
-        "extra": json.loads(json.dumps(extra)),  # as it will be read back
+        "fields": catalog.fields,
+        "classes": catalog.classes,
+        "shuffled": bool(catalog.shuffled),
+        "extra": json.loads(json.dumps(catalog.extra)),  # as it will be read back
     }
     facts["checksum"] = checksum_of(facts, columns_of(entries))
-    if has_splits:
+    if catalog.has_splits:
         facts["has_splits"] = True
-    counts = {**(other_sizes or {}), **{basename(shard.url): shard.samples for shard in shards}}
-    with storage.create(join(folder, SIZES_NAME)) as file:
-        file.write(json.dumps(counts, indent=0).encode("ascii") + b"\n")
-    _store(storage, folder, facts, entries, before, after)
+    if catalog.unlisted:
+        facts["unlisted"] = sorted(catalog.unlisted)
+    return _document("wdsload", facts, entries)
 
 
-def write_counts(storage: Storage, folder: str, shards: Iterable[Shard], has_splits: bool) -> None:
-    """Writes a plain wids index: just each shard's count and size."""
-    entries = [
-        {"url": relative(shard.url, folder), "nsamples": shard.samples, "filesize": shard.size}
-        for shard in shards
-    ]
-    facts = json.dumps({"has_splits": has_splits})
-    _write(storage, folder, f'"wdsload_counts": {facts}', entries)
+def update_sizes(storage: Storage, folder: str) -> None:
+    """Brings open_clip's sizes.json into line with the index, whoever wrote that last."""
+    url = join(folder, SIZES_NAME)
+
+    def counts(old: bytes | None) -> bytes:
+        index = IndexFile(storage, folder).catalog
+        if index is None or index.counts is None:
+            return old or b"{}"
+        stated = parse_counts(old, url, COUNT_FILES[SIZES_NAME]) if old and index.unlisted else {}
+        kept = {name: stated[name] for name in index.unlisted if name in stated}
+        listed = dict(zip(index.names, index.counts.tolist(), strict=True))
+        return json.dumps(kept | listed, indent=0).encode("ascii") + b"\n"
+
+    storage.update(url, counts)
 
 
-def set_attachments(storage: Storage, folder: str, attachments: Iterable[Attachment]) -> None:
-    """Makes these the attachments of the whole dataset, and deletes those that they replace."""
-    url = join(folder, INDEX_NAME)
-    data = storage.read_all(url)
-    before = parse_index(data, url).attachments
-    document = json.loads(data)
-    if "wdsload" not in document:
-        raise UsageError(f"{redact(url)} is another tool's index. Run `wdsload index` first.")
-    _store(storage, folder, document["wdsload"], document["shardlist"], before, list(attachments))
-
-
-def delete_unlisted_attachments(storage: Storage, folder: str) -> None:
-    """Deletes the files in `.wdsload/` that the folder's index does not list."""
-    if files := storage.list(join(folder, FOLDER)):
-        catalog = read_index(storage, join(folder, INDEX_NAME))
-        listed = [*catalog.attachments, *(a for s in catalog.shards for a in s.attachments)]
-        names = {basename(attachment.url) for attachment in listed if attachment.size}
-        for file in files:
-            if basename(file.url) not in names:
-                storage.delete(file.url)
-
-
-def _store(
-    storage: Storage,
-    folder: str,
-    facts: dict[str, Any],
-    entries: list[dict[str, Any]],
-    before: Sequence[Attachment],
-    after: Sequence[Attachment],
-) -> None:
-    facts.pop("attachments", None)
-    if after:
-        facts["attachments"] = to_listing(after)
-    _write(storage, folder, f'"wdsload": {json.dumps(facts)}', entries)
-    listed = {basename(attachment.url) for attachment in after}
-    for attachment in before:
-        if basename(attachment.url) not in listed:
-            storage.delete(attachment.url)
-
-
-def _write(storage: Storage, folder: str, ours: str, entries: list[dict[str, Any]]) -> None:
-    index = (
+def _document(name: str, ours: dict[str, Any], entries: list[dict[str, Any]]) -> bytes:
+    return (
         '{"__kind__": "wids-shard-index-v1", "wids_version": 1,\n'
-        f"{ours},\n"
+        f'"{name}": {json.dumps(ours)},\n'
         '"shardlist": [\n' + ",\n".join(map(json.dumps, entries)) + "\n]}\n"
-    )
-    with storage.create(join(folder, INDEX_NAME)) as file:
-        file.write(index.encode("ascii"))
+    ).encode("ascii")

@@ -1,6 +1,7 @@
 """The values that describe a shard and its contents."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from wdsload.arguments import format_size
@@ -38,6 +39,13 @@ class Shard:
     sidecar: SidecarRef | None = None
     inflated_size: int | None = None  # only if our index knows it to be compressed or sparse
     attachments: tuple[Attachment, ...] = ()
+    # In a list of datasets with other class lists: the new number of each of its own classes.
+    class_numbers: tuple[int, ...] | None = None
+
+    def with_attachments(self, more: Iterable[Attachment]) -> "Shard":
+        """They take the place of any that have their names."""
+        by_name = {each.name: each for each in (*self.attachments, *more)}
+        return replace(self, attachments=tuple(by_name.values()))
 
     def attachment(self, name: str) -> Attachment | None:
         return next((each for each in self.attachments if each.name == name), None)

@@ -11,10 +11,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.attachments import of_dataset, of_shard, to_listing
+from wdsload.format.attachments import of_shard, to_listing
 from wdsload.format.catalog import Catalog
 from wdsload.format.shard import Shard, SidecarRef
-from wdsload.storage import Storage, basename, is_local, is_pipe, join, parent, redact
+from wdsload.storage import Storage, basename, is_local, is_pipe, join, parent, quoted, redact
+from wdsload.storage.urls import scheme
 
 INDEX_NAME = "shardindex.json"
 SIZES_NAME = "sizes.json"
@@ -34,6 +35,7 @@ _ENTRY_TYPES: dict[str, set[type]] = {
 }
 _FACTS = ("version", "fields", "classes", "shuffled", "extra")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[A-Za-z][\w+.-]+://")
+_REMOTE_SCHEMES = ("http", "https", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf")
 _MAX_NUMBER = 1 << 56
 _MIN_SAMPLE_BYTES = 512
 
@@ -117,7 +119,17 @@ def resolve(name: str, folder: str) -> str:
             f"The metadata in {redact(folder)} names {redact(name)!r} as a shard. Only files are "
             "taken from there; pass a pipe: command yourself if you trust it."
         )
+    check_reachable_from(folder, url)
     return url
+
+
+def check_reachable_from(folder: str, url: str) -> None:
+    """Whoever controls a remote index must not be able to read this machine's files through it."""
+    if not is_local(folder) and scheme(url) not in (*_REMOTE_SCHEMES, scheme(folder)):
+        raise UsageError(
+            f"An index or view in {redact(folder)} cannot name {redact(url)}, which may be a file "
+            "on this machine. Keep it in a local folder, or put the shards beside it."
+        )
 
 
 class _Shards(Sequence[Shard]):
@@ -147,7 +159,7 @@ def _refuse_view(document: Any, url: str) -> None:
             folder = redact(parent(url))
             error = ViewFound(
                 f"{folder} is a view of another dataset, and holds no shards itself. Name the "
-                f"dataset, or make shards of the view with `wds-pack {folder} out/`."
+                f"dataset, or make shards of the view with `wds-pack {quoted(folder)} out/`."
             )
             error.url, error.facts = url, facts
             raise error
@@ -182,7 +194,7 @@ def _our_catalog(facts: Any, entries: list[dict[str, Any]], url: str) -> Catalog
         _check_column(name, facts.get(name) or [], {str})
     folder = parent(url)
     for name in columns["url"] + columns["sidecar"]:
-        if ":" in name or "\0" in name or not name:
+        if ":" in name or "\0" in name or name[:1] in ("", "/", "\\"):
             resolve(name, folder)  # refuse a command now, not when its turn comes
     compressed = any(size is not None for size in columns["inflated_size"])
     counts = np.array(columns["nsamples"], np.int64)
@@ -209,7 +221,7 @@ def _our_catalog(facts: Any, entries: list[dict[str, Any]], url: str) -> Catalog
         extra=facts.get("extra"),
         counted_by=basename(url),
         has_splits=bool(facts.get("has_splits")),
-        attachments=of_dataset(facts.get("attachments"), folder),
+        unlisted=unlisted if isinstance(unlisted := facts.get("unlisted"), list) else (),
     )
 
 
@@ -242,6 +254,7 @@ def _check_column(name: str, values: list[Any], types: set[type]) -> None:
 
 
 def relative(url: str, folder: str) -> str:
+    """How an index in `folder` names a file. It never holds a password or a signature."""
     name = basename(url)
     if join(folder, name) == url:
         return name
@@ -250,5 +263,14 @@ def relative(url: str, folder: str) -> str:
         if url.startswith(folder + os.sep):
             return url[len(folder) + 1 :].replace(os.sep, "/")
     elif url.startswith(prefix := folder.rstrip("/") + "/"):
-        return url[len(prefix) :]
+        url = url[len(prefix) :]
+        if "?" not in url:
+            return url
+        url = prefix + url
+    if redact(url) != url:
+        raise UsageError(
+            f"The URL of {redact(url)} has a login or a query, and an index never stores those. "
+            "Leave them out, and pass the storage option `headers`; or copy the shards."
+        )
+    check_reachable_from(folder, url)
     return url

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from wdsload.errors import DamageError, UsageError
+from wdsload.format.classes import renumber
 from wdsload.format.entry_points_file import EntryPointsReader
+from wdsload.format.fields import matches
 from wdsload.format.members import ChosenMembers, only_fields, read_members, select
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
@@ -27,7 +28,7 @@ from wdsload.format.shard import (
 from wdsload.format.sidecar_cache import SidecarCache
 from wdsload.format.tar.header import BLOCK
 from wdsload.format.tar.parser import TarReader
-from wdsload.storage import Storage, is_local, redact
+from wdsload.storage import Storage, redact
 
 # A local member of this size has a read to itself. The lower size is for the kernel's pipeline,
 # where cutting photos out of a block would be much of the time that the GIL is held.
@@ -38,23 +39,7 @@ _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
 _FIRST_SCAN_BYTES = 16 << 10
 _SCAN_BYTES = 2 << 20
 _SIDECAR_CACHE, _ENTRY_POINT_CACHE, _LEAST_CACHE = 32 << 20, 16 << 20, 1 << 20  # bytes
-_MOST_FIELDS = 10_000
 _STALE = f"{REMEDY} If it was changed on purpose, run `wdsload index --force` on the dataset."
-
-
-class _Wanted(dict[str, bool]):
-    """Whether a field matches one of some patterns, worked out once for each field."""
-
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self.patterns = [part.lower() for pattern in patterns for part in pattern.split(";")]
-
-    def __missing__(self, field: str) -> bool:
-        wanted = field in META_FIELDS or any(
-            field == pattern or fnmatchcase(field, pattern) for pattern in self.patterns
-        )
-        if len(self) < _MOST_FIELDS:
-            self[field] = wanted
-        return wanted
 
 
 class ShardReader:
@@ -77,7 +62,7 @@ class ShardReader:
         self.storage = storage
         self.max_member_size = max_member_size
         self._sidecars = SidecarCache(storage, max(_LEAST_CACHE, int(_SIDECAR_CACHE * cache_share)))
-        self._wanted = None if fields is None else _Wanted(fields)
+        self._fields = None if fields is None else tuple(n for f in fields for n in f.split(";"))
         capacity = max(_LEAST_CACHE, int(_ENTRY_POINT_CACHE * cache_share))
         self._entry_points = EntryPointsReader(storage, capacity) if entry_points else None
 
@@ -92,15 +77,15 @@ class ShardReader:
             self.storage.read_ranges, shard.url, size=shard.size, digest=shard.digest, cancel=cancel
         )
         limit = self.max_member_size
-        local = is_local(shard.url)
+        local = self.storage.reads_directly(shard.url)
         alone_from = _READ_PHOTO_ALONE if self._entry_points else _READ_ALONE
         alone_from = alone_from if local else limit + 1
         gap = _LOCAL_GAP if local else _REMOTE_GAP
         rows = np.asarray(rows, np.int64)
         try:
             chosen = self._select(shard, rows, cancel)
-            if self._wanted is not None:
-                chosen = only_fields(chosen, self._wanted.__getitem__)
+            if self._fields is not None:
+                chosen = only_fields(chosen, self._is_wanted)
             values, header_sums = read_members(read, chosen, alone_from, limit, gap)
         except DamageError as error:
             return [error.with_traceback(None)] * len(rows)
@@ -116,6 +101,7 @@ class ShardReader:
         bad_header = header_sums != chosen.header_sums
         for member in np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist():
             samples[owners[member]] = self._damage(url, chosen, member, bad_header[member])
+        _renumber(samples, shard)
         if self._entry_points:
             self._entry_points.add_to(samples, shard, rows, cancel)
         return samples
@@ -125,8 +111,9 @@ class ShardReader:
         row = 0
         with closing(self._scan(shard)) as groups:
             for group in groups:
-                if (wanted := self._wanted) is not None:
-                    group = [{f: v for f, v in sample.items() if wanted[f]} for sample in group]
+                if self._fields is not None:
+                    group = [{f: v for f, v in s.items() if self._is_wanted(f)} for s in group]
+                _renumber(group, shard)
                 if self._entry_points:
                     self._entry_points.add_to(group, shard, np.arange(row, row + len(group)))
                 row += len(group)
@@ -136,6 +123,15 @@ class ShardReader:
         if shard.sidecar:
             return [key for page in self._sidecars.all_pages(shard) for key in page.keys]
         return [sample["__key__"] for group in self.scan(shard) for sample in group]
+
+    def bytes_of(self, shard: Shard, rows: NDArray[np.int64]) -> int:
+        """Of the samples at these sorted rows, by the sidecar. A damaged one is reported later."""
+        distinct, times = np.unique(rows, return_counts=True)
+        try:
+            chosen = self._select(shard, distinct, None)
+        except DamageError:
+            return 0
+        return int(np.dot(chosen.sizes + BLOCK, times[chosen.owners]))
 
     def members(self, shard: Shard, row: int) -> tuple[str, list[Member]]:
         _check_rows(shard, row, row)
@@ -150,6 +146,9 @@ class ShardReader:
         for page in self._sidecars.all_pages(shard):
             for row, key in enumerate(page.keys):
                 yield key, page.members(row)
+
+    def _is_wanted(self, field: str) -> bool:
+        return field in META_FIELDS or matches(field, self._fields)
 
     def _scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
         with closing(
@@ -218,6 +217,13 @@ class ShardReader:
                 if xxh3_64_intdigest(fields[member.field]) != member.checksum:
                     raise _bad_checksum(tar.where, member.offset, key, member.field)
             yield sample
+
+
+def _renumber(samples: list[Any], shard: Shard) -> None:
+    if shard.class_numbers:
+        for sample in samples:
+            if type(sample) is dict:
+                renumber(sample, shard.class_numbers)
 
 
 def _counted(samples: Iterator[Sample], stated: int, tar: TarReader) -> Iterator[Sample]:

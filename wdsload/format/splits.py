@@ -11,11 +11,18 @@ from typing import Any, NamedTuple
 from braceexpand import braceexpand
 
 from wdsload.errors import UsageError
+from wdsload.format.catalog import Catalog
 from wdsload.format.shard_index import resolve
-from wdsload.storage import join, redact
+from wdsload.storage import basename, join, redact
 
 _MOST_NAMES = 5_000_000
 _MOST_PATTERNS = 8  # in a message
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_DIGITS = re.compile(r"\d+")
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*\.[a-z0-9.]+)", re.IGNORECASE)
 
 _log = logging.getLogger("wdsload")
@@ -58,6 +65,21 @@ class Splits(NamedTuple):
             if (present := [url for url in urls if url in part]) and present not in found.values():
                 found[name] = present
         return found
+
+
+def split_named(name: str) -> str | None:
+    """The split that a word of this name stands for, as in imagenet-val-000.tar."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+
+
+def refuse_named_splits(catalog: Catalog, where: str) -> None:
+    shapes = {_DIGITS.sub("0", name) for name in catalog.names} if len(catalog.shards) > 1 else ()
+    if len({*map(split_named, shapes)} - {None}) > 1:
+        parts: dict[str, set[str]] = {}
+        for shard in catalog.shards:
+            parts.setdefault(split_named(basename(shard.url)) or "other", set()).add(shard.url)
+        Splits("the shards' names", parts, False, {}).choose([s.url for s in catalog.shards], where)
 
 
 def _timm(data: bytes, folder: str, file: str) -> Splits:
@@ -105,7 +127,10 @@ def parse_splits(data: bytes, folder: str, name: str) -> Splits | None:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         if name.startswith(".nv-meta"):
-            _log.warning("%s cannot be read, so its splits are not kept apart.", redact(file))
+            raise UsageError(
+                f"{redact(file)} cannot be read, so the folder's splits cannot be kept apart. "
+                "Correct that file, or name the shards of one split with a pattern."
+            ) from None
         return None
 
 

@@ -1,43 +1,31 @@
 """The folder or bucket prefix that receives one dataset.
 
-New shards never take the name of one that the index lists. So writing the index is the one step
-that changes what readers see, and a job that stops before it leaves the old dataset whole.
+New shards never take the name of one that the index lists, or that another writer's journal
+claims. So writing the index is the one step that changes what readers see, and a job that stops
+before it leaves the old dataset whole.
 """
 
-import csv
-import glob
-import io
 import logging
 import os
-import re
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
-from wdsload.errors import DamageError, UsageError, WdsloadError
+from wdsload.errors import DamageError, UsageError
 from wdsload.format import (
     INDEX_NAME,
-    JOURNAL_NAME,
-    Builder,
+    SIZES_NAME,
     Catalog,
     Shard,
-    delete_unlisted_attachments,
     is_shard_name,
-    read_index,
-    sidecar_name,
-    write_index,
 )
-from wdsload.format.attachments import FOLDER
-from wdsload.packing.hugging_face import write_config
-from wdsload.packing.journal import Journal, load_journal
-from wdsload.packing.records import Bad, Outcome
-from wdsload.storage import Storage, basename, is_local, is_pipe, join, local_path, parent, redact
-
-REPORT_NAME = "wds-pack.skipped.csv"
-_OUR_NAME = re.compile(r"(shard\d*)-(\d{6,})\.tar")
-_SAVE_EVERY = 1.0  # seconds; Google Cloud Storage takes no more writes to one object
+from wdsload.format import classes as class_lists
+from wdsload.format.index_writing import ConflictError, IndexFile, update_sizes
+from wdsload.packing.folder_files import FolderFiles, files_of
+from wdsload.packing.hugging_face import CONFIG_NAME, write_config
+from wdsload.packing.journal import Journal
+from wdsload.packing.records import Outcome
+from wdsload.storage import Storage, basename, is_local, is_pipe, join, local_path, redact
 
 log = logging.getLogger("wdsload")
 
@@ -70,50 +58,51 @@ class Destination:
         self.where = redact(url)
         self._storage = storage
         self._append, self._overwrite = append, overwrite
-        self._files = {basename(entry.url): entry.size for entry in storage.list(url)}
-        self._saved_at = -_SAVE_EVERY
+        self._files = FolderFiles(storage, url)
+        self._index = IndexFile(storage, url)
         self.old: Catalog | None = None
-        self.unfinished: Journal | None = None
         with suppress(*([DamageError] if overwrite else [])):
-            if INDEX_NAME in self._files:
-                self.old = read_index(storage, join(url, INDEX_NAME))
-        with suppress(*([DamageError] if overwrite else [])):
-            if JOURNAL_NAME in self._files:
-                self.unfinished = load_journal(storage, url)
-        old_shards = self.old.shards if self.old else []
-        self._listed = {name for shard in old_shards for name in self._names_of(shard)}
-        # Killed between writing the index and tidying up.
-        self._committed = bool(self.unfinished and self._listed & self.unfinished.done.keys())
+            self.old = self._index.catalog
+        self._listed = self._files.names_in(self.old)
+        # A job that was killed between writing the index and tidying up is not unfinished.
+        self._committed = [j for j in self._files.journals if self._listed & j.done.keys()]
+        self.unfinished = [j for j in self._files.journals if j not in self._committed]
+        for journal in self.unfinished:
+            if journal.is_damaged and not overwrite:
+                raise DamageError(
+                    f"{redact(journal.claim.url)} is damaged. Pack again with --overwrite."
+                )
 
     @property
     def holds_shards(self) -> bool:
-        return INDEX_NAME in self._files or any(map(is_shard_name, self._files))
+        return self._index.data is not None or any(map(is_shard_name, self._files.sizes))
 
     @property
     def kept(self) -> Catalog | None:
         """The dataset that the new shards are added to."""
-        resumes_append = self.unfinished and self.unfinished.appends and not self._overwrite
-        return self.old if self._append or resumes_append else None
+        return self.old if self.appends else None
 
-    def inner_datasets(self) -> list[str]:
-        folder = glob.escape(self.url) if is_local(self.url) else self.url
-        indexes = self._storage.glob(join(join(folder, "*"), INDEX_NAME))
-        return [basename(parent(url)) for url in indexes]
+    @property
+    def appends(self) -> bool:
+        stopped = [j for j in self.unfinished if j.identity and not j.claim.is_running]
+        return self._append or (not self._overwrite and any(j.appends for j in stopped))
 
     def refuse_if_taken(self) -> None:
         """The check that needs no listing of the source."""
-        if self._overwrite or not self.holds_shards:
+        if self._overwrite:
             return
-        if self._append and self.old and all(shard.sidecar for shard in self.old.shards):
+        if not self._append and any(j.claim.is_running for j in self.unfinished):
+            raise self.unfinished[0].claim.lost()
+        if not self.holds_shards or (self._append and self._can_be_added_to()):
             return
-        if self.unfinished and not self._committed:
-            if self.unfinished.identity:
-                return
-            if not self.old:
-                raise UsageError(
-                    f"{self.where} holds the shards of a ShardWriter that has not finished. Start "
-                    "again with --overwrite (overwrite=True), or choose another folder."
-                )
+        if any(journal.identity for journal in self.unfinished):
+            return
+        if self.unfinished and not self.old:
+            raise UsageError(
+                f"{self.where} holds the shards of a ShardWriter that has not finished. Go on "
+                "after them with ShardWriter(..., append=True), or start again with --overwrite "
+                "(overwrite=True)."
+            )
         if self._append:
             raise UsageError(
                 f"{self.where} has shards but no index to add to. Run `wdsload index` on it first."
@@ -124,69 +113,68 @@ class Destination:
         )
 
     def was_finished_by(self, job: str) -> bool:
-        pending = self.unfinished and not self._committed
-        return bool(self.old and not pending and self.old.extra == {"job": job})
+        return bool(self.old and not self.unfinished and extra_of(self.old).get("job") == job)
 
     def check(self, identity: dict[str, str], resume: bool) -> None:
         """Refuses to mix this job's shards with another's."""
         self.refuse_if_taken()
-        journal = self.unfinished
-        if not journal or self._committed or self._goes_on(identity):
+        if own := self._own_journal(identity):
+            if own.claim.is_running:
+                raise own.claim.lost()
             return
         starts_again = self._overwrite or (self._append and self.old)
-        # What the earlier job was allowed to do to the old dataset, this one is not.
-        at_stake = journal.done or journal.replaces or self.old
-        if (resume and journal.done) or (at_stake and not starts_again):
-            changed = [name for name in identity if identity[name] != journal.identity.get(name)]
-            again = "--append" if journal.appends else "--overwrite"
-            raise UsageError(
-                f"{self.where} holds an unfinished job, and the {' and '.join(changed) or 'job'} "
-                f"changed since. Undo that to go on, or start again with {again} and no --resume."
-            )
+        for journal in self.unfinished:
+            if journal.claim.is_running or (self._append and not (identity or journal.identity)):
+                continue
+            # What the earlier job was allowed to do to the old dataset, this one is not.
+            at_stake = journal.done or self.old or self._files.unclaimed_shards()
+            if (resume and journal.done) or (at_stake and not starts_again):
+                changed = [n for n in identity if identity[n] != journal.identity.get(n)]
+                again = "--append" if journal.appends and self.old else "--overwrite"
+                raise UsageError(
+                    f"{self.where} holds an unfinished job, and the "
+                    f"{' and '.join(changed) or 'job'} changed since. Undo that to go on, or "
+                    f"start again with {again} and no --resume."
+                )
+
+    def stopped_writers(self) -> list[Journal]:
+        """The ShardWriters whose whole shards an appending one goes on after."""
+        return [
+            journal
+            for journal in self.unfinished
+            if self._append and not journal.identity and not journal.claim.is_running
+            if journal.done and (journal.appends or not self.old)
+        ]
 
     def begin(self, identity: dict[str, str]) -> None:
-        """Goes on with the same job's journal, or drops another's shards and starts afresh."""
-        journal = self.unfinished
-        if journal and self._committed:
-            self.tidy_up()
-        elif journal and self._goes_on(identity):
-            self.journal = journal
-            attachments = self._storage.list(join(self.url, FOLDER))
-            sizes = self._files | {basename(entry.url): entry.size for entry in attachments}
-            journal.done = {
-                name: done
-                for name, done in journal.done.items()
-                if all(sizes.get(basename(url), 0) == size for url, size in _files_of(done.shard))
+        """Goes on with the same job's journal, or claims names and starts afresh."""
+        appends = self.appends
+        for journal in self._committed:
+            if not journal.claim.is_running and journal.take():
+                self._files.tidy_up(journal)
+        self._committed = []
+        if own := self._own_journal(identity):
+            if not own.take():
+                raise own.claim.lost()
+            own.done = {
+                name: done for name, done in own.done.items() if self._files.has_whole(done.shard)
             }
+            self.journal = own
             return
-        elif journal:
-            self._delete_shards_of(journal)
-        taken = [match for name in self._files if (match := _OUR_NAME.fullmatch(name))]
-        if self.kept:
-            listed = [match for match in taken if match[0] in self._listed]
-            stem = listed[-1][1] if listed else "shard"
-            first = max((int(match[2]) + 1 for match in taken if match[1] == stem), default=0)
-            self.journal = Journal(identity, stem, first, True, [])
-        else:
-            stems = (f"shard{number if number > 1 else ''}" for number in count(1))
-            used = {match[1] for match in taken}
-            stem = next(stem for stem in stems if stem not in used)
-            # Beside an index, only what it lists is the dataset.
-            shards = [] if self.old else list(filter(is_shard_name, self._files))
-            old = self._listed | {*shards, *map(sidecar_name, shards)}
-            self.journal = Journal(identity, stem, 0, False, sorted(old & self._files.keys()))
-        self.journal.save(self._storage, self.url)
+        for journal in self.unfinished:
+            # What a ShardWriter wrote cannot be made again, so only --overwrite drops it.
+            is_spare = self._overwrite or journal.identity or not journal.done
+            if is_spare and journal.claim.has_stopped:
+                self.drop(journal)
+        self.journal = self._files.claim(identity, appends, self.old)
 
-    def record(self, name: str, outcome: Outcome) -> None:
-        self.journal.done[name] = outcome
-        if time.monotonic() - self._saved_at >= _SAVE_EVERY:
-            self.journal.save(self._storage, self.url)
-            self._saved_at = time.monotonic()
-
-    def pause(self) -> None:
-        """Keeps what is done, after an error. That error may be a full disk, and comes first."""
-        with suppress(WdsloadError):
-            self.journal.save(self._storage, self.url)
+    def drop(self, journal: Journal) -> None:
+        """Deletes an unfinished job's files."""
+        if journal.done:
+            log.warning("Dropping the shards of an unfinished job in %s.", self.where)
+        journal.replaces = []
+        if journal.take():
+            self._files.tidy_up(journal)
 
     def outcomes(self) -> list[Outcome]:
         return [self.journal.done[self.journal.name(n)] for n in range(len(self.journal.done))]
@@ -199,95 +187,103 @@ class Destination:
         self,
         classes: list[str] | None,
         shuffled: bool,
-        job: str | None,
-        builders: Sequence[type[Builder]],
+        extra: dict[str, Any],
+        adopted: Sequence[Journal] = (),
+        check_merge: Callable[[Catalog], None] = lambda now: None,
     ) -> None:
-        outcomes = self.outcomes()
-        shards = [outcome.shard for outcome in outcomes if outcome.shard]
+        """Writes the index. `check_merge` is given one that another writer has appended to."""
+        journal = self.journal
+        outcomes = [*(done for j in adopted for done in j.done.values()), *self.outcomes()]
+        new = [outcome.shard for outcome in outcomes if outcome.shard]
         fields = {name for outcome in outcomes for name in outcome.fields}
-        if kept := self.kept:
-            # Each part may be shuffled, but the parts are not mixed with each other.
-            shuffled = not shards and kept.shuffled
-            shards = [*kept.shards, *shards]
-            fields.update(kept.fields or ())
-        if INDEX_NAME in self._files or self.journal.replaces:
-            self.journal.save(self._storage, self.url)  # so that `_committed` can tell
+        if not journal.appends:
+            journal.replaces = self._files.of_dataset(self.old)
+        journal.save()  # raises if another writer has taken over
+        if self._index.data is not None or journal.replaces:
             # After a power cut the index must not list shards that never reached the disk.
-            new = [outcome.shard for outcome in outcomes if outcome.shard]
-            self._storage.sync(url for shard in new for url, size in _files_of(shard) if size)
-        write_index(
-            self._storage,
-            self.url,
-            shards,
-            fields=sorted(fields),
-            classes=classes if fields & {"cls", "labels.npy"} else None,
-            shuffled=shuffled,
-            extra=job and {"job": job},
-            attachments=kept.attachments if kept else (),
-            builders=builders,
-        )
-        self._listed = {name for shard in shards for name in self._names_of(shard)}
-        self.unfinished = self.journal
+            self._storage.sync(url for shard in new for url, size in files_of(shard) if size)
+
+        def made(old: Catalog | None) -> Catalog:
+            if old and len(old.shards) > (len(self.old.shards) if self.old else 0):
+                if not class_lists.agree([old.classes or [], classes or []]):
+                    raise ConflictError(
+                        f"Another program added other classes to {self.where}. Run this again."
+                    )
+                check_merge(old)
+            return _extended(old, new, fields, classes, shuffled, extra)
+
+        if journal.appends:
+            committed = self._index.change(made)
+        else:
+            committed = self._index.replace_by(made(None))
+        self._listed = self._files.names_in(committed)
+        self._committed = [journal, *adopted]
+        if self._overwrite:  # they can no longer commit
+            self._committed += [j for j in self._files.journals if j.claim.url != journal.claim.url]
 
     def tidy_up(self) -> None:
         """Deletes what the index no longer lists, and last the journal."""
-        if self.unfinished:
-            write_config(self._storage, self.url, {"train": self.shard_names()})
-            if self.unfinished.replaces:
-                self._storage.sync([join(self.url, INDEX_NAME)])
-            for name in self.unfinished.replaces:
-                if name in self._files and name not in self._listed:
-                    self._delete(name)
-            delete_unlisted_attachments(self._storage, self.url)
-            self._delete(JOURNAL_NAME)
-            self.unfinished = None
+        if self._committed:
+            update_sizes(self._storage, self.url)
+            write_config(self._storage, self.url, self._configured_shards)
+        for journal in self._committed:
+            is_own = journal is getattr(self, "journal", None)
+            if is_own or (not journal.claim.is_running and journal.take()):
+                self._files.tidy_up(journal)
+        self._committed = []
 
-    def write_report(self, skipped: list[Bad], keep_old: bool) -> str | None:
-        url = join(self.url, REPORT_NAME)
-        old = self._storage.read_all(url) if keep_old and REPORT_NAME in self._files else b""
-        if not skipped:
-            if not old and REPORT_NAME in self._files:
-                self._delete(REPORT_NAME)
-            return None
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(skipped)
-        new = text.getvalue().encode("utf-8", "backslashreplace")
-        with self._storage.create(url) as file:
-            file.write((old.removesuffix(new) or b"sample,reason\n") + new)
-        return redact(url)
+    def remove(self) -> None:
+        """Deletes the dataset, its index first."""
+        self._storage.delete(join(self.url, INDEX_NAME))
+        with self._storage.together(self.url):
+            for name in [*self._files.of_dataset(self.old), SIZES_NAME, CONFIG_NAME]:
+                self._files.delete(name)
 
-    def _goes_on(self, identity: dict[str, str]) -> bool:
-        journal = self.unfinished
-        return bool(
-            journal
-            and identity == journal.identity
-            and identity
-            and journal.appends == (self.kept is not None)
-        )
+    def _own_journal(self, identity: dict[str, str]) -> Journal | None:
+        for journal in self.unfinished:
+            same_kind = not self.old or journal.appends == self.appends
+            if identity and identity == journal.identity and same_kind:
+                journal.appends = self.appends
+                return journal
+        return None
 
-    def _delete_shards_of(self, journal: Journal) -> None:
-        if journal.done:
-            log.warning("Dropping the shards of an unfinished job in %s.", self.where)
-        for name in list(self._files):
-            match = _OUR_NAME.fullmatch(name)
-            ours = match and match[1] == journal.stem and int(match[2]) >= journal.first
-            if ours and name not in self._listed:
-                self._delete(sidecar_name(name))
-                self._delete(name)
+    def _can_be_added_to(self) -> bool:
+        return all(self.old.digests) if self.old else not self._files.unclaimed_shards()
 
-    def _names_of(self, shard: Shard) -> list[str]:
-        """Its files in this folder. An index may list shards elsewhere, which are not ours."""
-        urls = [shard.url, *([shard.sidecar.url] if shard.sidecar else [])]
-        return [basename(url) for url in urls if join(self.url, basename(url)) == url]
-
-    def _delete(self, name: str) -> None:
-        self._storage.delete(join(self.url, name))
-        self._files.pop(name, None)
+    def _configured_shards(self) -> dict[str, Iterable[str]]:
+        names = self._files.names_in(IndexFile(self._storage, self.url).catalog)
+        return {"train": sorted(filter(is_shard_name, names))}
 
 
-def _files_of(shard: Shard | None) -> list[tuple[str, int | None]]:
-    """The URL and size of a shard and of each file beside it. One of size 0 is not stored."""
-    if shard is None or shard.sidecar is None:
-        return []
-    files = [(shard.url, shard.size), (shard.sidecar.url, shard.sidecar.size)]
-    return files + [(attachment.url, attachment.size) for attachment in shard.attachments]
+def extra_of(catalog: Catalog | None) -> dict[str, Any]:
+    return catalog.extra if catalog and isinstance(catalog.extra, dict) else {}
+
+
+def _extended(
+    old: Catalog | None,
+    new: list[Shard],
+    fields: set[str],
+    classes: list[str] | None,
+    shuffled: bool,
+    extra: dict[str, Any],
+) -> Catalog:
+    shards, unlisted = new, old.unlisted if old else ()
+    if old:
+        listed = {shard.url for shard in old.shards}
+        new = [shard for shard in new if shard.url not in listed]
+        shards, fields = [*old.shards, *new], fields.union(old.fields or ())
+        classes = max(old.classes or [], classes or [], key=len) or None
+        # Each part may be shuffled, but the parts are not mixed with each other.
+        runs = old.shuffled_runs + [[len(old.shards), len(shards)]] * bool(shuffled and new)
+        shuffled = old.shuffled and not new
+        kept = {"splits": extra_of(old).get("splits"), "shuffled": not shuffled and runs}
+        extra = {name: value for name, value in kept.items() if value} | extra
+    return Catalog.of(
+        shards,
+        fields=sorted(fields),
+        classes=classes if fields.intersection(class_lists.LABEL_FIELDS) else None,
+        shuffled=shuffled,
+        extra=extra or None,
+        has_splits=bool(old and old.has_splits),
+        unlisted=unlisted,
+    )

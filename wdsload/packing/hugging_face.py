@@ -7,24 +7,28 @@ holds what a dataset card's header would, and leaves README.md to the user.
 import glob
 import json
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 
-from wdsload.errors import NotFoundError
 from wdsload.storage import Storage, join
 
+Splits = Mapping[str, Iterable[str]]
 CONFIG_NAME = ".huggingface.yaml"
 _MARK = b"# Written by wdsload. Remove this line to keep it from being replaced.\n"
 
 
-def write_config(storage: Storage, folder: str, splits: Mapping[str, Iterable[str]]) -> None:
-    """`splits` has the paths of each split's shards, from `folder`."""
+def write_config(storage: Storage, folder: str, splits: Callable[[], Splits]) -> None:
+    """`splits` gives the paths of each split's shards, from `folder`, as they are by then."""
     url = join(folder, CONFIG_NAME)
-    if not (_read(storage, url) or _MARK).startswith(_MARK):
+    if not (storage.read_if_there(url) or _MARK).startswith(_MARK):
         return
-    if re.search(rb"^configs:", _read(storage, join(folder, "README.md")), re.MULTILINE):
+    card = storage.read_if_there(join(folder, "README.md")) or b""
+    if re.search(rb"^configs:", card, re.MULTILINE):
         storage.delete(url)  # it would override the user's card
-        return
+    else:
+        storage.update(url, lambda _: _config(splits()))
+
+
+def _config(splits: Splits) -> bytes:
     lines = ["configs:", "- config_name: default", "  data_files:"]
     for split, paths in splits.items():
         # A pattern for each run of numbered shards, since every entry costs the reader a listing.
@@ -34,11 +38,4 @@ def write_config(storage: Storage, folder: str, splits: Mapping[str, Iterable[st
         )
         lines.append(f"  - split: {json.dumps(split.replace('-', '_'))}")
         lines.append(f"    path: {json.dumps(list(patterns))}")
-    with storage.create(url) as file:
-        file.write(_MARK + "\n".join(lines).encode() + b"\n")
-
-
-def _read(storage: Storage, url: str) -> bytes:
-    with suppress(NotFoundError):
-        return storage.read_all(url)
-    return b""
+    return _MARK + "\n".join(lines).encode() + b"\n"

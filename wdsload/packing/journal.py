@@ -1,62 +1,96 @@
-"""The file that marks a destination as unfinished, and lets the job go on after a kill."""
+"""The shards that a writer has finished, so that it can go on after a kill.
 
-import json
+It is also the writer's claim to its file names, and marks a folder with no index as unfinished.
+"""
+
+import time
 from collections import Counter
-from dataclasses import dataclass, field
+from contextlib import suppress
+from typing import Any
 
-from wdsload.errors import DamageError, NotFoundError, UsageError
-from wdsload.format import JOURNAL_NAME, shard_from_entry, shard_to_entry
+from wdsload.errors import UsageError, WdsloadError
+from wdsload.format import shard_from_entry, shard_to_entry
+from wdsload.format.claims import Claim
 from wdsload.packing.records import Bad, Outcome
-from wdsload.storage import Storage, join, redact
+from wdsload.storage import Storage, is_local, redact
+from wdsload.storage.urls import scheme
 
 VERSION = 1
 
+_SAVE_EVERY = 1.0  # seconds; Google Cloud Storage takes no more writes to one object
+_SAVE_EVERY_ON_HUB = 300.0  # where each save is a commit
+_FEW = 100  # shards; a longer list is saved less often, to keep that a small share of the time
 
-@dataclass
+
 class Journal:
-    identity: dict[str, str]  # hashes of what decides the bytes; empty for a ShardWriter
-    stem: str  # of the new shards' names
-    first: int  # the first new shard's number
-    appends: bool
-    replaces: list[str]  # names of files to delete once the new index is in place
-    done: dict[str, Outcome] = field(default_factory=dict)  # by shard name
+    def __init__(self, storage: Storage, folder: str, url: str) -> None:
+        self.claim = Claim(storage, url)
+        self._folder = folder
+        self._due = 0.0
+        self.is_damaged = False
+        self.start_anew({}, "", appends=False)
+        if self.claim.exists:
+            try:
+                self._load(self.claim.content)
+            except (ValueError, KeyError, TypeError, AttributeError):
+                self.start_anew({}, "", appends=False)
+                self.is_damaged = True
+        if self.claim.content.get("version", 0) > VERSION:
+            raise UsageError(f"{redact(url)} was written by a newer wdsload. Upgrade to go on.")
+
+    def start_anew(self, identity: dict[str, str], stem: str, appends: bool) -> None:
+        self.identity = identity  # hashes of what decides the bytes; empty for a ShardWriter
+        self.stem = stem  # of the new shards' names
+        self.first = 0  # the first new shard's number
+        self.appends = appends
+        self.replaces: list[str] = []  # files to delete once the new index is in place
+        self.done: dict[str, Outcome] = {}  # by shard name
 
     def name(self, number: int) -> str:
         return f"{self.stem}-{self.first + number:06d}.tar"
 
-    def save(self, storage: Storage, folder: str) -> None:
+    def take(self) -> bool:
+        return self.claim.take(self._content())
+
+    def record(self, name: str, outcome: Outcome) -> None:
+        self.done[name] = outcome
+        if (started := time.monotonic()) >= self._due:
+            self.save()
+            wait = 20 * (time.monotonic() - started) if len(self.done) > _FEW else 0.0
+            if scheme(self._folder) == "hf":
+                wait = _SAVE_EVERY_ON_HUB
+            elif self.identity and not is_local(self._folder):  # such a job can redo a shard
+                wait = max(wait, _SAVE_EVERY)
+            self._due = time.monotonic() + wait
+
+    def save(self) -> None:
+        self.claim.save(self._content())
+
+    def pause(self) -> None:
+        """Keeps what is done, after an error. That error may be a full disk, and comes first."""
+        with suppress(WdsloadError):
+            self.claim.pause(self._content())
+
+    def _content(self) -> dict[str, Any]:
         done = {
             name: {
-                "shard": outcome.shard and shard_to_entry(outcome.shard, folder),
+                "shard": outcome.shard and shard_to_entry(outcome.shard, self._folder),
                 "fields": dict(outcome.fields),
                 "counts": dict(outcome.counts),
                 "skipped": outcome.skipped,
             }
             for name, outcome in self.done.items()
         }
-        with storage.create(join(folder, JOURNAL_NAME)) as file:
-            file.write(json.dumps({"version": VERSION, **vars(self), "done": done}).encode())
+        names = ("identity", "stem", "first", "appends", "replaces")
+        return {"version": VERSION, **{name: getattr(self, name) for name in names}, "done": done}
 
-
-def load_journal(storage: Storage, folder: str) -> Journal | None:
-    url = join(folder, JOURNAL_NAME)
-    try:
-        document = json.loads(storage.read_all(url))
-        if document.pop("version") > VERSION:
-            raise UsageError(f"{redact(url)} was written by a newer wdsload. Upgrade to go on.")
-        document["done"] = {
-            name: Outcome(
-                entry["shard"] and shard_from_entry(entry["shard"], folder),
+    def _load(self, content: dict[str, Any]) -> None:
+        self.start_anew(content["identity"], content["stem"], content["appends"])
+        self.first, self.replaces = content["first"], content["replaces"]
+        for name, entry in content["done"].items():
+            self.done[name] = Outcome(
+                entry["shard"] and shard_from_entry(entry["shard"], self._folder),
                 Counter(entry["fields"]),
                 Counter(entry["counts"]),
                 [Bad(*bad) for bad in entry["skipped"]],
             )
-            for name, entry in document["done"].items()
-        }
-        return Journal(**document)
-    except NotFoundError:
-        return None
-    except UsageError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise DamageError(f"{redact(url)} is damaged. Pack again with --overwrite.") from None

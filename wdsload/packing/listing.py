@@ -69,7 +69,8 @@ class Listing:
                 self.contents.update(value)
             else:
                 sizes[name] = value[1]
-        self.contents.update(marshal.dumps((record.key, sizes, record[3:]), _MARSHAL_VERSION))
+        self.contents.update(marshal.dumps((record.key, sizes, record[3:6]), _MARSHAL_VERSION))
+        self.contents.update(record.columns)
         frozen = marshal.dumps((key, *record[1:]), _MARSHAL_VERSION)
         self.stamps.update(frozen)
 

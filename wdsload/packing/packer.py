@@ -3,11 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 
 from wdsload.arguments import format_size
 from wdsload.errors import SampleError, UsageError
+from wdsload.format import Catalog
 from wdsload.packing.builders import builders_for
 from wdsload.packing.destination import Destination
 from wdsload.packing.hugging_face import write_config
@@ -15,8 +18,10 @@ from wdsload.packing.inventory import Inventory, refuse_known_keys, rename_repea
 from wdsload.packing.layout import Integers, cut_shards
 from wdsload.packing.like import Template
 from wdsload.packing.listing import Listing, text_hash
+from wdsload.packing.old_splits import splits_to_remove
 from wdsload.packing.options import PackOptions, extend_classes
 from wdsload.packing.records import RecordSource
+from wdsload.packing.report import write_report
 from wdsload.packing.scheduler import write_shards
 from wdsload.packing.summary import Part, Summary, notes_on
 from wdsload.packing.tasks import TaskOptions
@@ -66,6 +71,9 @@ class Packer:
         if not self._resumes:
             for dest in self._dests:
                 dest.refuse_if_taken()
+        self._old_splits = []
+        if not (self._splits and (settings.append or (self._resumes and not settings.overwrite))):
+            self._old_splits = splits_to_remove(storage, url, self._splits, settings.overwrite)
         self._listing = Listing(settings.seed if settings.shuffle else None, settings.scratch)
         self._suffixes: dict[int, str] = {}
         self._builders = builders_for(settings.entry_points)
@@ -116,18 +124,21 @@ class Packer:
             summary.skipped = len(found.skipped)
             summary.notes += [f"Would skip {bad.origin}: {bad.reason}" for bad in found.skipped[:5]]
         elif parts:
-            for dest in parts:
-                dest.begin(identity)
-            write_shards(
-                parts,
-                listing,
-                self._suffixes,
-                options,
-                settings.runner,
-                jobs,
-                lambda done: self._progress("packing", done, len(listing)),
-            )
-            self._commit(list(parts), found, job, summary)
+            with self._storage.together(self._top.url), ExitStack() as on_error:
+                for dest in parts:
+                    dest.begin(identity)
+                    on_error.callback(dest.journal.pause)
+                write_shards(
+                    parts,
+                    listing,
+                    self._suffixes,
+                    options,
+                    settings.runner,
+                    jobs,
+                    lambda done: self._progress("packing", done, len(listing)),
+                )
+                self._commit(parts, found, job, summary)
+                on_error.pop_all()
         if not settings.dry_run:
             self._tidy_up()
         doubts = found.lookalike_labels() + found.misnumbered_labels(classes)
@@ -141,12 +152,14 @@ class Packer:
         return Destination(self._storage, url, append=settings.append, overwrite=settings.overwrite)
 
     def _tidy_up(self) -> None:
+        for name in self._old_splits:
+            self._open(join(self._top.url, name)).remove()
         if self._splits:
             paths = {
                 split: [f"{split}/{name}" for name in dest.shard_names()]
                 for split, dest in zip(self._splits, self._dests, strict=True)
             }
-            write_config(self._storage, self._top.url, paths)
+            write_config(self._storage, self._top.url, lambda: paths)
         for dest in self._dests:
             dest.tidy_up()
 
@@ -178,7 +191,7 @@ class Packer:
                 listing, numbers, self._source.repeated_keys == "rename"
             )
             if dest.kept:
-                refuse_known_keys(listing, numbers, dest.kept, self._storage, dest.where)
+                self._refuse_known_keys(numbers, dest, dest.kept)
             parts[dest] = [numbers[cut] for cut in cuts]
         if (
             parts
@@ -196,7 +209,7 @@ class Packer:
         return parts
 
     def _commit(
-        self, dests: list[Destination], found: Inventory, job: str, summary: Summary
+        self, dests: dict[Destination, list[Integers]], found: Inventory, job: str, summary: Summary
     ) -> None:
         skipped, counts = list(found.skipped), Counter[str]()
         summary.fields = Counter()
@@ -218,14 +231,15 @@ class Packer:
             summary.notes.append(f"Only the old samples or only the new have: {', '.join(odd)}.")
         summary.skipped = len(skipped)
         if len(dests) == len(self._dests):  # else it was written before the first index
-            summary.report = self._top.write_report(skipped, any(dest.kept for dest in dests))
+            summary.report = write_report(
+                self._storage, self._top.url, skipped, any(dest.journal.appends for dest in dests)
+            )
         summary.notes += notes_on(counts, summary)
         shuffled = self._template.shuffled if self._template else self._settings.shuffle
-        for dest in dests:
-            dest.commit(summary.classes, shuffled, job, self._builders)
-        if self._splits and self._settings.overwrite:
-            summary.notes += [
-                f"{name} in {self._top.where} is from an earlier job, and may overlap the others."
-                for name in self._top.inner_datasets()
-                if name not in self._splits
-            ]
+        extra = {"job": job, "splits": self._splits} if self._splits else {"job": job}
+        for dest, cuts in dests.items():
+            check = partial(self._refuse_known_keys, np.concatenate(cuts), dest)
+            dest.commit(summary.classes, shuffled, extra, check_merge=check)
+
+    def _refuse_known_keys(self, numbers: Integers, dest: Destination, kept: Catalog) -> None:
+        refuse_known_keys(self._listing, numbers, kept, self._storage, dest.where)

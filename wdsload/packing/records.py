@@ -25,6 +25,7 @@ class Record(NamedTuple):
     label: str | None = None  # a class name, which becomes the field `cls`
     group: str | None = None  # the value that --group-by names
     split: str | None = None  # one of the source's own splits
+    columns: bytes = b""  # a pickled dict of the column values that its fields do not hold
 
 
 class Bad(NamedTuple):

@@ -74,10 +74,8 @@ def write_shards(
                 dest, url, _ = shards[number]
                 if runner == "ray" and outcome.shard and is_local(url):
                     _check_shared(options, url)
-                dest.record(basename(url), outcome)
+                dest.journal.record(basename(url), outcome)
     except BaseException as error:
-        for dest in parts:
-            dest.pause()
         if type(error) is WdsloadError:  # a worker died, which says nothing of where
             left = next(s.url for s in shards if basename(s.url) not in s.dest.journal.done)
             raise WdsloadError(f"{redact(left)} was not finished. {error}") from error.__cause__

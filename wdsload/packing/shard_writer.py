@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from wdsload.arguments import parse_size, whole_number
 from wdsload.errors import SampleError, StorageError, UsageError
-from wdsload.format import END_SIZE, TarShardWriter, sample_size
+from wdsload.format import END_SIZE, Shard, ShardReader, TarShardWriter, sample_size
+from wdsload.format.index_writing import ConflictError
 from wdsload.packing.builders import builders_for
 from wdsload.packing.destination import Destination, destination_url
 from wdsload.packing.options import check_classes, extend_classes
 from wdsload.packing.records import Outcome
+from wdsload.packing.report import write_report
 from wdsload.packing.samples import encode_sample, legal_key
 from wdsload.storage import Storage, basename, join
 
@@ -20,7 +22,9 @@ class ShardWriter:
     """Writes samples to shards in a folder or bucket prefix, and their index when it closes.
 
     A shard ends before it would pass `shard_size` or `shard_samples`. Samples are not shuffled:
-    `pack` does that. If the `with` block raises, no index is written.
+    `pack` does that. If the `with` block raises or the process is killed, no index is written,
+    and a writer with `append=True` goes on after the shards that are whole. `samples` says how
+    many samples the dataset has so far.
     """
 
     def __init__(
@@ -47,8 +51,11 @@ class ShardWriter:
         self._dest.check({}, resume=False)
         kept = self._dest.kept
         self._classes = extend_classes(kept, check_classes(classes), renumbers=False)
-        self._samples = sum(shard.samples or 0 for shard in kept.shards) if kept else 0
+        self._adopted = self._dest.stopped_writers()
         self._dest.begin({})
+        self.samples = sum(shard.samples or 0 for shard in self._earlier_shards())
+        self._together = ExitStack()
+        self._together.enter_context(self._storage.together(self._dest.url))
         self._stack = ExitStack()
         self._tar: TarShardWriter | None = None
         self._outcome = Outcome()
@@ -67,25 +74,33 @@ class ShardWriter:
                 "A sample is a dict such as {'__key__': 'a', 'jpg': data, 'cls': 3}, "
                 f"not a {type(sample).__name__}."
             )
-        key = legal_key(sample.get("__key__", f"{self._samples:09d}"))
+        key = legal_key(sample.get("__key__", f"{self.samples:09d}"))
         if key in self._keys:
             raise UsageError(f"The key {key!r} was written before. Give each sample its own.")
         try:
             fields = encode_sample(sample)
         except SampleError as error:
             raise SampleError(f"Sample {key!r}: {error}") from error.__cause__
+        if self._adopted and not (self._tar or self._dest.journal.done):
+            self._drop_those_that_begin_with(key)
         try:
             self._add(key, fields)
-        except StorageError as error:
+        except (StorageError, ConflictError) as error:
             self._abort(error)  # the open shard has lost bytes, and must never be finished
             raise
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+        if self._closed:
+            return
+        try:
             self._end_shard()
-            self._dest.write_report([], keep_old=self._dest.kept is not None)
-            self._dest.commit(self._classes, shuffled=False, job=None, builders=self._builders)
+            write_report(self._storage, self._dest.url, [], keep_old=self._dest.journal.appends)
+            self._dest.commit(self._classes, shuffled=False, extra={}, adopted=self._adopted)
+        except BaseException as error:
+            self._abort(error)
+            raise
+        self._closed = True
+        with self._together:
             self._dest.tidy_up()
 
     def __enter__(self) -> "ShardWriter":
@@ -96,6 +111,19 @@ class ShardWriter:
             self.close()
         else:
             self._abort(error)
+
+    def _earlier_shards(self) -> list[Shard]:
+        whole = [done.shard for journal in self._adopted for done in journal.done.values()]
+        return [*(self._dest.kept.shards if self._dest.kept else ()), *filter(None, whole)]
+
+    def _drop_those_that_begin_with(self, key: str) -> None:
+        """A program that is run again from its start must not store its samples twice."""
+        for journal in list(self._adopted):
+            first = next(iter(journal.done.values())).shard
+            if first and ShardReader(self._storage).members(first, 0)[0] == key:
+                self._adopted.remove(journal)
+                self._dest.drop(journal)
+        self.samples = sum(shard.samples or 0 for shard in self._earlier_shards())
 
     def _add(self, key: str, fields: dict[str, bytes]) -> None:
         size = sample_size(key, {name: len(data) for name, data in fields.items()})
@@ -110,7 +138,7 @@ class ShardWriter:
             )
         self._tar.add(key, fields)
         self._keys.add(key)
-        self._samples += 1
+        self.samples += 1
         for name in fields:
             self._outcome.fields[name] += 1
 
@@ -118,7 +146,7 @@ class ShardWriter:
         if self._tar and self._keys:
             self._stack.close()
             self._outcome.shard = self._tar.shard
-            self._dest.record(basename(self._tar.shard.url), self._outcome)
+            self._dest.journal.record(basename(self._tar.shard.url), self._outcome)
         elif self._tar:  # its only sample was refused
             self._stack.__exit__(UsageError, UsageError(), None)
         self._tar, self._outcome, self._keys = None, Outcome(), set()
@@ -127,4 +155,6 @@ class ShardWriter:
         if not self._closed:
             self._closed = True
             self._stack.__exit__(type(error), error, error.__traceback__)
-            self._dest.pause()
+            self._dest.journal.pause()
+            with suppress(StorageError):
+                self._together.close()

@@ -7,6 +7,7 @@ from functools import partial
 
 from wdsload.errors import SampleError
 from wdsload.format import Builder, TarShardWriter
+from wdsload.packing.carried_columns import CarriedColumns
 from wdsload.packing.convert import Conversions, convert
 from wdsload.packing.listing import thaw
 from wdsload.packing.records import Bad, Outcome, read_file
@@ -15,7 +16,7 @@ from wdsload.storage import Storage
 from wdsload.threads import Pool
 
 Samples = list[tuple[str, dict[str, bytes]]]
-Prepared = tuple[Samples | Bad, list[str]]
+Prepared = tuple[Samples | Bad, list[str], bytes]  # with its events, and its record's columns
 
 _RUN_BYTES, _RUN_RECORDS = 1 << 20, 64
 
@@ -45,11 +46,14 @@ def run_task(options: TaskOptions, task: ShardTask, tick: Tick) -> Outcome:
     outcome = Outcome()
     items = ((frozen, task.suffixes.get(row, "")) for row, frozen in enumerate(task.records))
     writer = None
+    carried = CarriedColumns()
     with ExitStack() as stack:
         work = partial(prepare, options)
         pool = stack.enter_context(Pool(task.threads, "convert"))
         results = pool.map(work, items, 2 * task.threads) if task.threads else map(work, items)
-        for samples, events in results if options.conversions.computes else _in_runs(results):
+        for samples, events, columns in (
+            results if options.conversions.computes else _in_runs(results)
+        ):
             if isinstance(samples, Bad):
                 outcome.skipped.append(samples)
             else:
@@ -60,10 +64,11 @@ def run_task(options: TaskOptions, task: ShardTask, tick: Tick) -> Outcome:
                         TarShardWriter(options.storage, task.url, options.builders)
                     )
                     writer.add(key, fields)
+                    carried.add(key, columns)
                     for name in fields:
                         outcome.fields[name] += 1
             tick(1)
-    outcome.shard = writer.shard if writer else None
+    outcome.shard = carried.attach(options.storage, writer.shard) if writer else None
     return outcome
 
 
@@ -84,12 +89,12 @@ def prepare(options: TaskOptions, item: tuple[bytes, str]) -> Prepared:
             raise SampleError(
                 "with --like, the map function must return one sample of the same key"
             )
-        return samples, events
+        return samples, events, record.columns
     except SampleError as error:
         bad = Bad(record.origin, str(error))
         if not options.skip_bad:
             raise bad.error() from error.__cause__
-        return bad, events
+        return bad, events, b""
 
 
 def _in_runs(results: Iterable[Prepared]) -> Iterator[Prepared]:

@@ -47,7 +47,7 @@ def try_samples(listing: Listing, options: TaskOptions, fields: list[str], jobs:
     with Pool(min(jobs, count) if jobs > 1 else 0, "trial") as pool:
         items = [(frozen, "") for frozen in listing.frozen(numbers)]
         results = pool.map(partial(prepare, options), items, jobs)
-        for number, (samples, _) in zip(numbers, results, strict=True):
+        for number, (samples, *_) in zip(numbers, results, strict=True):
             if isinstance(samples, Bad):
                 continue
             before, tried = before + int(sizes[number]), tried + 1

@@ -29,6 +29,13 @@ class Position:
     # `drop_last`, that depends on the layouts that the epochs before it had. A start below 0
     # says that so many of its items came from a mix that has since been changed.
     anchor: tuple[int, int] = (0, 0)
+    earlier_steps: int = 0  # of this epoch, that its legs do not show
+
+    @property
+    def steps(self) -> int:
+        """How many each rank has taken in this epoch, on whatever layouts."""
+        in_legs = sum((leg.done - leg.first) // leg.layout.world_size for leg in self.legs)
+        return self.earlier_steps + in_legs
 
     def at_epoch(self, epoch: int) -> "Position":
         return Position(epoch, anchor=self.anchor) if epoch >= self.anchor[0] else Position(epoch)
@@ -56,8 +63,10 @@ def continue_on(
     if legs and legs[-1].layout == layout:
         return replace(position, legs=tuple(legs)), schedule
     if legs and _same_body(legs[-1].layout, layout) and legs[-1].done <= schedule.body:
-        total, done = schedule.total, legs.pop().done
-        legs.append(Leg(layout, done, done))
+        total, last = schedule.total, legs.pop()
+        steps = (last.done - last.first) // last.layout.world_size
+        position = replace(position, earlier_steps=position.earlier_steps + steps)
+        legs.append(Leg(layout, last.done, last.done))
     else:
         legs.append(Leg(layout))
     return replace(position, legs=tuple(legs)), Schedule(fit(total, layout), layout, legs[-1].first)

@@ -4,10 +4,20 @@ from wdsload.storage.backend import RejectedError
 from wdsload.storage.expansion import expand
 from wdsload.storage.objects import Entry, Writer
 from wdsload.storage.retry import UnreachableError
-from wdsload.storage.storage import Storage
-from wdsload.storage.urls import basename, is_local, is_pipe, join, local_path, parent, redact
+from wdsload.storage.storage import FOLDER, Storage
+from wdsload.storage.urls import (
+    basename,
+    is_local,
+    is_pipe,
+    join,
+    local_path,
+    parent,
+    quoted,
+    redact,
+)
 
 __all__ = [
+    "FOLDER",
     "Entry",
     "RejectedError",
     "Storage",
@@ -20,5 +30,6 @@ __all__ = [
     "join",
     "local_path",
     "parent",
+    "quoted",
     "redact",
 ]

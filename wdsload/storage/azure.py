@@ -1,6 +1,7 @@
 """az:// and abfs://, on adlfs. A read is one request, whose reply has the object's ETag."""
 
 import contextlib
+import io
 from typing import Any
 
 from wdsload.storage import backend
@@ -25,6 +26,37 @@ class Azure(Filesystems):
 
         result: tuple[bytes, Version] = self.call(url, download, self.timeout_for(stop - start))
         return result
+
+    def send(self, url: str, source: Any) -> None:
+        self._put(url, source, overwrite=True)
+
+    def put_if(self, url: str, data: bytes, tag: str | None) -> bool:
+        from azure.core import MatchConditions
+
+        if tag is None:
+            return self._put(url, io.BytesIO(data), overwrite=False)
+        unchanged = MatchConditions.IfNotModified
+        return self._put(url, io.BytesIO(data), overwrite=True, etag=tag, match_condition=unchanged)
+
+    def _put(self, url: str, source: Any, **conditions: Any) -> bool:
+        """False if the conditions are not met."""
+        from azure.core.exceptions import ResourceExistsError, ResourceModifiedError
+
+        size = source.seek(0, io.SEEK_END)
+        source.seek(0)
+
+        async def upload(client: Any, path: str) -> bool:
+            container, name, _ = client.split_path(path)
+            async with client.service_client.get_blob_client(container, name) as blob:
+                try:
+                    await blob.upload_blob(source, length=size, validate_content=True, **conditions)
+                except (ResourceExistsError, ResourceModifiedError):
+                    if conditions == {"overwrite": True}:
+                        raise
+                    return False
+            return True
+
+        return bool(self.call(url, upload, self.timeout_for(size)))
 
     def driver(self, url: str) -> tuple[Any, dict[str, Any]]:
         return backend.require("adlfs", url).AzureBlobFileSystem, self.options

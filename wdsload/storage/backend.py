@@ -1,5 +1,7 @@
 """What a kind of remote store must offer."""
 
+import base64
+import hashlib
 import importlib
 import re
 from collections.abc import Callable
@@ -35,7 +37,7 @@ class Upload(Protocol):
 
 
 class Backend(Protocol):
-    """`get`, `stat` and `delete` make one attempt. The others retry each request that they make."""
+    """`list` and `upload` retry each request that they make. The others make one attempt."""
 
     policy: RetryPolicy
 
@@ -44,12 +46,20 @@ class Backend(Protocol):
     def delete(self, url: str) -> None: ...
     def upload(self, url: str) -> Upload: ...
 
+    def put_if(self, url: str, data: bytes, tag: str | None) -> bool:
+        """Writes only if the object still has this version tag; for None, if there is none."""
+
     def list(self, folder: str, starts_with: str, recursive: bool) -> list[Entry]:
         """`folder` ends in a slash. `starts_with` is a hint: other names may come too."""
 
 
 def empty_reply(version: Version) -> Reply:
     return Reply(version, False, lambda _: b"", lambda: None)
+
+
+def content_md5(data: bytes | bytearray) -> str:
+    """The checksum that every store accepts with an upload."""
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 def range_header(start: int, stop: int | None) -> str | None:

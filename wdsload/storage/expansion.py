@@ -14,16 +14,30 @@ _GLOB = re.compile(r"[*?]|\[.+\]")
 _CHECK_FIRST_ABOVE = 10_000  # names
 
 
-def expand(source: str | os.PathLike[str] | Iterable[Any], storage: Storage) -> list[str]:
-    """Expands lists, "::", braces and globs. Local paths become absolute."""
+def expand(
+    source: str | os.PathLike[str] | Iterable[Any], storage: Storage, stored: bool = False
+) -> list[str]:
+    """Expands lists, "::", braces and globs. Local paths become absolute.
+
+    A source that is `stored`, as in a view, is not the user's word.
+    """
     if isinstance(source, str | os.PathLike):
-        return list(_expand_text(os.fsdecode(source), storage))
+        text = os.fsdecode(source)
+        storage.note_named([] if stored else parts_of(text))
+        found = list(_expand_text(text, storage))
+        storage.note_named([] if stored else found)  # braces may stand in a server's name
+        return found
     if not isinstance(source, Iterable) or isinstance(source, bytes | dict):
         raise UsageError(
             f"A source must be a path, a URL or a list of them, not {type(source).__name__}."
         )
     items = sorted(source, key=str) if isinstance(source, set | frozenset) else source
-    return [url for item in items for url in expand(item, storage)]
+    return [url for item in items for url in expand(item, storage, stored)]
+
+
+def parts_of(text: str) -> list[str]:
+    """The sources that "::" joins."""
+    return [text] if _exists(text) else _SEPARATOR.split(text)
 
 
 def _expand_text(text: str, storage: Storage) -> Iterator[str]:

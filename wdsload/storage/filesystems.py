@@ -5,7 +5,7 @@ import io
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import TimeoutError as FutureTimeout
-from typing import Any
+from typing import Any, ClassVar
 
 import fsspec
 import fsspec.asyn
@@ -28,6 +28,7 @@ _TIMEOUTS_FOR_LISTING = 20
 class Filesystems:
     PIECE = 8 << 20
     atomic_writes = False  # whether an object appears only once it is whole
+    upload_options: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, options: Mapping[str, Any], policy: RetryPolicy) -> None:
         self.policy = policy
@@ -94,7 +95,12 @@ class Filesystems:
                 pass
 
         self.policy.run(url, connect)
-        return _StagedUpload(url, lambda file: self.policy.run(url, lambda: self._send(url, file)))
+        return StagedUpload(url, lambda file: self.policy.run(url, lambda: self.send(url, file)))
+
+    def put_if(self, url: str, data: bytes, tag: str | None) -> bool:
+        """fsspec has no conditional write. The caller has just seen the object unchanged."""
+        self.send(url, io.BytesIO(data))
+        return True
 
     def delete(self, url: str) -> None:
         self.call(url, "rm_file", self.policy.timeout)
@@ -152,14 +158,16 @@ class Filesystems:
             with shared_client(kind, options).borrow(connect) as client:
                 yield client, kind._strip_protocol(url)
 
-    def _send(self, url: str, source: Any) -> None:
+    def send(self, url: str, source: Any) -> None:
         timeout = self.timeout_for(2 * self.PIECE)
         source.seek(0)
         with self._client(url) as (client, path):
             name = path if self.atomic_writes else f"{path}.wdsload-partial"
             if not self.atomic_writes:
                 within(timeout, client.makedirs, client._parent(path), exist_ok=True)
-            file = within(timeout, client.open, name, "wb", block_size=self.PIECE)
+            file = within(
+                timeout, client.open, name, "wb", block_size=self.PIECE, **self.upload_options
+            )
             try:
                 while piece := source.read(self.PIECE):
                     within(timeout, file.write, piece)
@@ -175,7 +183,7 @@ class Filesystems:
                 within(timeout, client.mv, name, path)
 
 
-class _StagedUpload:
+class StagedUpload:
     """Gathers the object in a nameless file, so that a failed upload can start again."""
 
     def __init__(self, url: str, send: Callable[[Any], None]) -> None:

@@ -74,7 +74,7 @@ def _explain(url: str, error: BaseException) -> Exception:
     failure = StorageError
     link: BaseException | None = error
     while link is not None:  # these libraries wrap one another's errors
-        status = _status(link)
+        status = status_of(link)
         kinds = {kind.__name__ for kind in type(link).__mro__}
         if isinstance(link, FileNotFoundError) or status == 404:
             return NotFoundError(f"{redact(url)} does not exist. Check the URL.")
@@ -93,7 +93,7 @@ def _explain(url: str, error: BaseException) -> Exception:
     return failure(f"Cannot use {redact(url)}: {cause}. Check the URL and storage options.")
 
 
-def _status(error: BaseException) -> Any:
+def status_of(error: BaseException) -> Any:
     if str(error).startswith("Forbidden"):  # gcsfs
         return 403
     holders = (error, getattr(error, "response", None))

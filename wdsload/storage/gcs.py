@@ -3,14 +3,14 @@
 import inspect
 import io
 import json
-from typing import Any
+from typing import Any, ClassVar
 
 from wdsload.errors import NotFoundError, StorageError
 from wdsload.storage import backend
 from wdsload.storage.backend import Reply
 from wdsload.storage.content_encoding import is_gzip
 from wdsload.storage.filesystems import Filesystems
-from wdsload.storage.fsspec_clients import explained
+from wdsload.storage.fsspec_clients import explained, status_of
 from wdsload.storage.objects import Version
 from wdsload.storage.retry import TransientError
 from wdsload.storage.urls import redact
@@ -18,6 +18,7 @@ from wdsload.storage.urls import redact
 
 class Gcs(Filesystems):
     atomic_writes = True
+    upload_options: ClassVar[dict[str, Any]] = {"consistency": "md5"}
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
         wanted = backend.range_header(start, stop)
@@ -50,6 +51,29 @@ class Gcs(Filesystems):
             # Google inflates such an object on the way, to a size that it does not know.
             size = None if is_gzip(info.get("contentEncoding")) else int(info["size"])
             return Version(size, str(info["generation"]))
+
+    def put_if(self, url: str, data: bytes, tag: str | None) -> bool:
+        async def once(client: Any, path: str) -> bool:
+            bucket, key, _ = client.split_path(path)
+            try:
+                await inspect.unwrap(type(client)._request)(
+                    client,
+                    "POST",
+                    f"{client._location}/upload/storage/v1/b/{{}}/o",
+                    bucket,
+                    data=data,
+                    headers={"X-Goog-Hash": f"md5={backend.content_md5(data)}"},
+                    uploadType="media",
+                    name=key,
+                    ifGenerationMatch=tag or "0",
+                )
+            except Exception as error:
+                if isinstance(error, FileExistsError) or status_of(error) == 412:
+                    return False
+                raise
+            return True
+
+        return bool(self.call(url, once, self.timeout_for(len(data))))
 
     def first_contact(self, folder: str) -> None:
         self.stat(folder + "-")  # any name will do, but a bucket's root has none

@@ -16,7 +16,7 @@ from wdsload.storage.backend import RejectedError, Reply, Upload
 from wdsload.storage.content_encoding import is_gzip
 from wdsload.storage.objects import Entry, Version
 from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
-from wdsload.storage.urls import is_http, redact, scrub
+from wdsload.storage.urls import is_http, origin, redact, scrub
 
 _MAX_REDIRECTS = 10
 _REDIRECTS_KEPT = 4096
@@ -60,6 +60,14 @@ class Http:
                 total = response.headers.get("Content-Range", "").rpartition("/")[2]
                 size = int(total) if total.isdecimal() else reply.version.size
                 return backend.empty_reply(reply.version._replace(size=size))
+            if response.status in (401, 403) and self._headers_for(url) != self._options.get(
+                "headers", {}
+            ):
+                raise DeniedError(
+                    f"Access to {redact(url)} was refused (HTTP {response.status}). The headers "
+                    "were not sent, since the source does not name that server. If you trust it, "
+                    f"add the storage option headers_for={origin(url)!r}."
+                )
             _check_status(url, response)
             size = _length(response)
             if response.status == 206:
@@ -97,6 +105,9 @@ class Http:
     def upload(self, url: str) -> Upload:
         raise _read_only(url)
 
+    def put_if(self, url: str, data: bytes, tag: str | None) -> bool:
+        raise _read_only(url)
+
     def delete(self, url: str) -> None:
         raise _read_only(url)
 
@@ -124,7 +135,7 @@ class Http:
         range_only_elsewhere: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         """Follows redirects. The user's headers go only to the server that the user named."""
-        address, private = address or url, dict(self._options.get("headers", {}))
+        address, private = address or url, self._headers_for(url)
         _requesting.now = True
         try:
             if login := _login(url):
@@ -159,6 +170,15 @@ class Http:
         finally:
             _requesting.now = False
         raise RejectedError(f"The redirects from {redact(url)} lead nowhere. Check the URL.")
+
+    def _headers_for(self, url: str) -> dict[str, str]:
+        """A server that only an index or a view names gets none."""
+        named = self.policy.servers.named
+        if named is not None:
+            servers = [*named, *self._options.get("headers_for", ())]
+            if not any(_same_server(server, url) for server in servers):
+                return {}
+        return dict(self._options.get("headers", {}))
 
     def _keep_redirect(self, url: str, address: str | None) -> None:
         if address is None:

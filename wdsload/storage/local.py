@@ -16,6 +16,7 @@ from wdsload.storage.urls import join, local_path
 
 STREAM_CHUNK = 1 << 20
 _PARTIAL = ".wdsload-partial"
+_LOCK_TIMEOUT = 60
 _LONGEST_NAME = 255  # bytes, on most file systems
 _SHARING_VIOLATION = 32  # Windows' error for a file that is open elsewhere
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # FUSE and network mounts
@@ -33,7 +34,7 @@ class LocalFiles:
     ) -> builtins.list[bytes]:
         try:
             with open(local_path(url), "rb", buffering=0) as file:
-                actual = self._check(url, file, size)
+                actual = self._check(url, os.fstat(file.fileno()), size).size or 0
                 return [_read_range(url, file, actual, start, stop) for start, stop in ranges]
         except OSError as error:
             raise _explain("read", url, error) from None
@@ -45,7 +46,7 @@ class LocalFiles:
                 while True:
                     chunk = file.read(STREAM_CHUNK)
                     if regular:
-                        self._check(url, file, size)
+                        self._check(url, os.fstat(file.fileno()), size)
                     if not chunk:
                         return
                     yield chunk
@@ -66,17 +67,54 @@ class LocalFiles:
             raise _explain("read", url, error) from None
 
     def list(self, prefix: str) -> list[Entry]:
+        entries = []
+        for name in self.names(prefix):
+            # Folders are left out, and so is what another writer has deleted meanwhile.
+            with contextlib.suppress(NotFoundError):
+                if not name.endswith(_PARTIAL):
+                    entries.append(Entry(url := join(prefix, name), self.size(url)))
+        return sorted(entries)
+
+    def names(self, prefix: str) -> builtins.list[str]:
         try:
-            with os.scandir(local_path(prefix)) as items:
-                return sorted(
-                    Entry(join(prefix, item.name), self.size(item.path))
-                    for item in items
-                    if item.is_file() and not item.name.endswith(_PARTIAL)
-                )
+            return os.listdir(local_path(prefix))
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
             raise _explain("list", prefix, error) from None
+
+    def swap(self, url: str, old: bytes | None, new: bytes, lock_path: str) -> bool:
+        import filelock
+
+        try:
+            os.makedirs(os.path.dirname(lock_path), exist_ok=True)
+            with filelock.FileLock(lock_path, timeout=_LOCK_TIMEOUT, mode=0o666):
+                try:
+                    now = self.read_all(url)
+                except NotFoundError:
+                    now = None
+                if now != old:
+                    return False
+                file = FileWriter(url)
+                try:
+                    file.write(new)
+                    file.finish()
+                except BaseException:
+                    file.abort()
+                    raise
+                return True
+        except filelock.Timeout:
+            raise StorageError(
+                f"Another program has held {lock_path} for a minute. End it, or delete that file."
+            ) from None
+        except OSError as error:
+            raise _explain("write", url, error) from None
+
+    def pin(self, url: str, size: int | None) -> Version:
+        try:
+            return self._check(url, os.stat(local_path(url)), size)
+        except OSError as error:
+            raise _explain("read", url, error) from None
 
     def glob(self, pattern: str) -> Iterator[str]:
         return globbing.iglob(local_path(pattern), recursive=True)
@@ -98,10 +136,10 @@ class LocalFiles:
         except OSError as error:
             raise _explain("delete", url, error) from None
 
-    def _check(self, url: str, file: BinaryIO, size: int | None) -> int:
-        status = os.fstat(file.fileno())
-        self._pins.check(url, Version(status.st_size, str(status.st_mtime_ns)), size)
-        return status.st_size
+    def _check(self, url: str, status: os.stat_result, size: int | None) -> Version:
+        version = Version(status.st_size, str(status.st_mtime_ns))
+        self._pins.check(url, version, size)
+        return version
 
 
 class FileWriter:

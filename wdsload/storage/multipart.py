@@ -8,11 +8,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from wdsload.errors import NotFoundError, StorageError
+from wdsload.arguments import format_size
+from wdsload.errors import NotFoundError, StorageError, UsageError
+from wdsload.storage.backend import content_md5
 from wdsload.storage.retry import RetryPolicy, TransientError
 from wdsload.threads import Pool
 
-PART_SIZE = 8 << 20  # S3 takes at most 10,000 parts, so the size doubles every 1,000
+PART_SIZE = 8 << 20  # R2 wants all parts but the last to have one size
+_MOST_PARTS = 10_000
 PARTS_IN_FLIGHT = 4
 
 _log = logging.getLogger("wdsload")
@@ -33,9 +36,13 @@ class MultipartUpload:
     def write(self, data: bytes) -> None:
         rest = memoryview(data).cast("B")
         self._size += len(rest)
+        if self._size > _MOST_PARTS * PART_SIZE:
+            raise UsageError(
+                f"{self._url} would be over {format_size(_MOST_PARTS * PART_SIZE)}, the largest "
+                "upload. Choose a smaller shard size."
+            )
         while rest:
-            number = len(self._parts) + len(self._sending) + 1
-            room = (PART_SIZE << (number // 1000)) - len(self._buffer)
+            room = PART_SIZE - len(self._buffer)
             self._buffer += rest[:room]
             if len(rest) >= room:
                 self._send_buffer()
@@ -43,7 +50,7 @@ class MultipartUpload:
 
     def finish(self) -> None:
         if self._id is None:
-            self._retried("put_object", Body=self._buffer)
+            self._retried("put_object", Body=self._buffer, ContentMD5=content_md5(self._buffer))
             return
         if self._buffer:
             self._send_buffer()
@@ -76,7 +83,9 @@ class MultipartUpload:
 
     def _send_part(self, number: int, body: bytearray) -> dict[str, Any]:
         request = {"UploadId": self._id, "PartNumber": number, "Body": body}
-        answer = self._retried("upload_part", self._pool.closing, **request)
+        answer = self._retried(
+            "upload_part", self._pool.closing, ContentMD5=content_md5(body), **request
+        )
         return {"PartNumber": number, "ETag": answer["ETag"]}
 
     def _complete(self) -> None:

@@ -4,9 +4,10 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
-from wdsload.errors import StorageError
+from wdsload.errors import DeniedError, NotFoundError, StorageError
 from wdsload.storage.backend import Backend, require
 from wdsload.storage.content_encoding import inflated, must_inflate
 from wdsload.storage.objects import Entry, Pins, Version
@@ -73,6 +74,21 @@ class Remote:
             return b"".join(self._fetch(url, 0, None, None, Pins(), None, small=True))
 
         return self._answer("content", url, ask)
+
+    def swap(self, url: str, old: bytes | None, new: bytes) -> bool:
+        backend = self.backend(url)
+        refusals = Attempts(backend.policy, url, None)
+        while True:
+            pins, now = Pins(), None
+            with contextlib.suppress(NotFoundError, DeniedError):  # S3 says either of a missing one
+                now = b"".join(self._fetch(url, 0, None, None, pins, None, small=True))
+            if now != old:
+                return now == new  # an earlier attempt worked, and its answer was lost
+            version = pins.get(url)
+            tag = version.tag if version and now is not None else None
+            if backend.policy.run(url, partial(backend.put_if, url, new, tag)):
+                return True
+            refusals.failed(TransientError("the server refuses a conditional write"))
 
     def pin(self, url: str, size: int | None, cancel: threading.Event | None = None) -> Version:
         version = self._pins.get(url) or self.stat(url, cancel)

@@ -47,6 +47,7 @@ class TransientError(Exception):
 class Servers:
     """What a Storage has learnt about hosts and buckets, each named by its `origin`."""
 
+    named: set[str] | None = None  # by the user, in a source; None before there was any source
     reached: set[str] = field(default_factory=set)  # have answered
     cached: set[str] = field(default_factory=set)  # the disk cache can answer in their place
     down: set[str] = field(default_factory=set)  # and is doing so

@@ -114,6 +114,23 @@ class S3:
     def upload(self, url: str) -> Upload:
         return MultipartUpload(url, self.call, self.policy)
 
+    def put_if(self, url: str, data: bytes, tag: str | None) -> bool:
+        condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
+        request = {"Body": data, "ContentMD5": backend.content_md5(data)}
+        try:
+            self.call("put_object", url, **request, **condition)
+        except NotFoundError:
+            if tag is None:
+                raise
+            return False
+        except _S3Rejection as refusal:
+            if refusal.code in ("PreconditionFailed", "ConditionalRequestConflict"):
+                return False
+            if refusal.code != "NotImplemented":
+                raise
+            self.call("put_object", url, **request)  # a look-alike that has no conditional writes
+        return True
+
     def delete(self, url: str) -> None:
         self.call("delete_object", url)
 

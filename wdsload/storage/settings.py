@@ -17,7 +17,7 @@ _OPTIONS_OF = {
         *("endpoint_url", "region", "profile", "anon", "key", "secret", "token"),
         *("requester_pays", "addressing_style", "proxy", "verify"),
     ),
-    "http": ("headers", "proxy", "verify"),
+    "http": ("headers", "headers_for", "proxy", "verify"),
     "gs": ("endpoint_url", "anon", "token", "project", "requester_pays"),
     "az": ("account_name", "account_key", "connection_string", "sas_token", "anon"),
     "hf": ("endpoint_url", "token", "anon", "proxy", "verify"),
@@ -129,6 +129,10 @@ def _address(value: Any) -> str:
     return str(value).rstrip("/")
 
 
+def _addresses(value: Any) -> list[str]:
+    return list(map(_address, [value] if isinstance(value, str) else value))
+
+
 def _style(value: Any) -> str:
     _require(value in ("auto", "path", "virtual"))
     return str(value)
@@ -151,6 +155,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "verify": (_verify, "true, false or the path of a CA bundle"),
     "endpoint_url": (_address, "a URL that starts with http:// or https://"),
     "proxy": (_address, "a URL that starts with http:// or https://"),
+    "headers_for": (_addresses, "a server such as https://host, or a list of them"),
     "addressing_style": (_style, "auto, path or virtual"),
     "headers": (_headers, 'a dict, or one header as "Name: value"'),
     **dict.fromkeys(("key", "secret", "region", "profile", "account_name"), (str, "text")),

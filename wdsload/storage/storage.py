@@ -6,8 +6,8 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from wdsload.arguments import parse_size
 from wdsload.errors import NotFoundError, UsageError
@@ -21,7 +21,10 @@ from wdsload.storage.settings import Options
 
 if TYPE_CHECKING:
     from wdsload.storage.cache import CachedObject
+    from wdsload.storage.hub import Hub
 
+FOLDER = ".wdsload"  # beside a dataset's shards, for its other files
+LOCK_NAME = "lock"
 _PIPE_TIMEOUTS = 10  # a command may be retrying by itself
 
 _log = logging.getLogger("wdsload")
@@ -54,6 +57,15 @@ class Storage:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_remotes": {}}
 
+    def reads_directly(self, url: str) -> bool:
+        """Whether this is a file that is read where it lies, so that small reads are cheap."""
+        return self._cache_dir is None and urls.is_local(url)
+
+    def note_named(self, named: Iterable[str]) -> None:
+        """Notes URLs that the user gave. From now on, headers go to their servers alone."""
+        servers = {urls.origin(url) for url in named if urls.is_http(url)}
+        self._servers.named = servers | (self._servers.named or set())
+
     def read(
         self,
         url: str,
@@ -66,7 +78,7 @@ class Storage:
     ) -> bytes:
         """Exactly the bytes from `start` to `stop`. Setting `cancel` ends the retries."""
         start, stop = _checked_range(url, start, stop)
-        if urls.is_local(url):
+        if self.reads_directly(url):
             return self._local.read(url, start, stop, size)
         if start == stop:
             return b""
@@ -86,7 +98,7 @@ class Storage:
         cancel: threading.Event | None = None,
     ) -> builtins.list[bytes]:
         """`read` for each (start, stop). A local file is opened only once."""
-        if urls.is_local(url):
+        if self.reads_directly(url):
             return self._local.read_ranges(url, [_checked_range(url, *r) for r in ranges], size)
         return [self.read(url, *r, size=size, digest=digest, cancel=cancel) for r in ranges]
 
@@ -94,7 +106,7 @@ class Storage:
         self, url: str, *, size: int | None = None, digest: str | None = None
     ) -> Generator[bytes, None, None]:
         """The whole object, front to back. Closing the generator ends what it started."""
-        if urls.is_local(url):
+        if self.reads_directly(url) or (urls.is_local(url) and not os.path.isfile(url)):
             yield from self._local.stream(url, size)
         elif urls.is_pipe(url):
             timeout = RetryPolicy(self._options.of("pipe")).timeout
@@ -113,6 +125,12 @@ class Storage:
             return b"".join(self.stream(url))
         return self._remote(url).read_all(url)
 
+    def read_if_there(self, url: str) -> bytes | None:
+        try:
+            return self.read_all(url)
+        except NotFoundError:
+            return None
+
     def size(self, url: str) -> int:
         if urls.is_local(url):
             return self._local.size(url)
@@ -126,6 +144,12 @@ class Storage:
             return self._local.list(prefix)
         folder = prefix.removesuffix("/") + "/"
         return sorted(self._remote(prefix).list(folder, "", False))
+
+    def names(self, prefix: str) -> builtins.list[str]:
+        """The names in a folder. On a network disk that is far quicker than `list`."""
+        if urls.is_local(prefix):
+            return self._local.names(prefix)
+        return [urls.basename(entry.url) for entry in self.list(prefix)]
 
     def glob(self, pattern: str) -> builtins.list[str]:
         if urls.is_local(pattern):
@@ -145,6 +169,29 @@ class Storage:
             upload.abort()
             raise
         self._unpin(url)
+
+    def swap(self, url: str, old: bytes | None, new: bytes) -> bool:
+        """Replaces a small object in one step, if it still holds `old`. None means no object."""
+        self._unpin(url)
+        if not urls.is_local(url):
+            return self._remote(url).swap(url, old, new)
+        folder = urls.parent(url)
+        if urls.basename(folder) != FOLDER:
+            folder = urls.join(folder, FOLDER)
+        return self._local.swap(url, old, new, urls.join(folder, LOCK_NAME))
+
+    def update(self, url: str, make: Callable[[bytes | None], bytes]) -> None:
+        """Gives a small object what `make` returns for it, whoever else writes it meanwhile."""
+        while True:
+            old = self.read_if_there(url)
+            if (new := make(old)) == old or self.swap(url, old, new):
+                return
+
+    def together(self, url: str) -> contextlib.AbstractContextManager[None]:
+        """Writes within it may be held back until its end, where the store limits their number."""
+        if urls.scheme(url) != "hf":
+            return contextlib.nullcontext()
+        return cast("Hub", self._remote(url).backend(url)).commits.gathered()
 
     def sync(self, urls_to_keep: Iterable[str]) -> None:
         """Makes local files and their names survive a power cut. A bucket does that by itself."""
@@ -181,6 +228,8 @@ class Storage:
     def _fetch(
         self, url: str, size: int | None, start: int, stop: int, cancel: threading.Event | None
     ) -> bytes:
+        if urls.is_local(url):
+            return self._local.read(url, start, stop, size)
         remote = self._remote(url)
         data = remote.read(url, start, stop, size, cancel)
         if len(data) < stop - start:
@@ -198,7 +247,9 @@ class Storage:
 
         # The server's version comes before the digest: otherwise a damaged shard, once cached,
         # would outlive its repair.
-        version = remote.pin(url, size, cancel)
+        version = (
+            self._local.pin(url, size) if urls.is_local(url) else remote.pin(url, size, cancel)
+        )
         total = size if version.size is None else version.size
         if total is None or not (version.tag or digest):
             if urls.origin(url) not in self._uncacheable:
@@ -213,7 +264,7 @@ class Storage:
             identity=repr((name, int(total), version.tag, digest)),
             size=int(total),
             fetch=functools.partial(self._fetch, url, size),
-            claim_timeout=max(2 * remote.backend(url).policy.timeout, 10),
+            claim_timeout=max(2 * RetryPolicy(self._options.of(urls.scheme(url))).timeout, 10),
         )
 
 

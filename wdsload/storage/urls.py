@@ -3,6 +3,8 @@
 import ntpath
 import os
 import re
+import shlex
+import subprocess
 from urllib.parse import quote, unquote
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")  # two letters or more: D:// is a drive
@@ -92,6 +94,11 @@ def redact(url: str) -> str:
     if scheme(url) in ("abfs", "abfss", "az"):  # container@account is no secret
         return address
     return _USER.sub(r"\1", address)
+
+
+def quoted(url: str) -> str:
+    """As one word of a command that a message suggests."""
+    return subprocess.list2cmdline([redact(url)]) if os.name == "nt" else shlex.quote(redact(url))
 
 
 def scrub(text: str) -> str:

@@ -15,14 +15,15 @@ from wdsload.columns.evaluation import PerSample
 from wdsload.columns.joining import JoinRules
 from wdsload.columns.saving import open_view
 from wdsload.errors import NotIndexableError, UsageError
-from wdsload.format import MAX_MEMBER_SIZE
+from wdsload.format import MAX_MEMBER_SIZE, classes
 from wdsload.plan.planner import Shuffle
 from wdsload.storage import Storage
 from wdsload.stream.batching import verbs
 from wdsload.stream.dataset_iterator import DatasetIterator
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
-from wdsload.stream.recipe import Recipe, Source, Step
+from wdsload.stream.recipe import MOST_ECHOES, MOST_ITEMS, Recipe, Source, Step
+from wdsload.stream.run.agreement import check_recipe, name_by_caller
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
 from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of, stated_place
@@ -68,9 +69,10 @@ class Dataset(Chain, IterableDataset[Any]):
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
-        rank, world_size = stated_place(rank, world_size, group)
+        rank, world_size, first_rank = stated_place(rank, world_size, group)
         seed = whole_number("seed", seed, 0)
-        epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size)
+        if epoch_size is not None:
+            epoch_size = whole_number("epoch_size", epoch_size, most=MOST_ITEMS)
         lanes = None if lanes is None else whole_number("lanes", lanes)
         max_errors = whole_number("max_errors", max_errors, 0)
         limits = Limits.checked(allow_pickle, max_pixels, max_member_size)
@@ -78,7 +80,7 @@ class Dataset(Chain, IterableDataset[Any]):
         storage = Storage(storage_options, cache_dir, cache_size)
         view = open_view(source, storage, limits.max_member_size)
         only = Source(view, limits, seed, on_error == "skip", max_errors).with_fields(fields)
-        self._start(Recipe((only,), seed, epoch_size, rank, world_size, lanes), 0)
+        self._start(Recipe((only,), seed, epoch_size, rank, world_size, lanes, group=first_rank), 0)
 
     def _start(self, recipe: Recipe, epoch: int) -> None:
         if recipe.epoch_size and recipe.has_counts:
@@ -90,6 +92,7 @@ class Dataset(Chain, IterableDataset[Any]):
                     )
         verbs.check_combination(recipe)
         self._recipe = recipe
+        self._name = name_by_caller()
         self._epochs = EpochCounter(epoch)
         self._pipeline = Pipeline(reader_for(recipe))
         self._parent: tuple[Place, bool] | None = None  # as a spawned worker's parent saw it
@@ -102,6 +105,11 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def shuffle(self, samples: int | None = None, *, buffer: int | str = "256MB") -> "Dataset":
         """A new order in each epoch. Each lane's buffer holds `samples`, or else `buffer` bytes."""
+        if any(isinstance(step, GeneratorStage) for step in self._recipe.steps):
+            raise UsageError(
+                "shuffle() mixes the stored samples, not what compose() makes of them. Put it "
+                "before compose(); to mix the new values too, shuffle them in a compose() stage."
+            )
         if samples is None:
             size = Shuffle(parse_size("buffer", buffer), in_samples=False)
         else:
@@ -120,7 +128,7 @@ class Dataset(Chain, IterableDataset[Any]):
         return self._with_source(subset.by_keys(source, keys))
 
     def where(
-        self, test: PerSample, *, nulls: Literal["warn", "drop", "keep"] = "warn"
+        self, test: PerSample, *, nulls: Literal["error", "drop", "keep"] = "error"
     ) -> "Dataset":
         """Only the samples that pass a test of the columns, as in `lambda c: c["score"] > 0.3`."""
         return self._with_source(where.where(self._only_source("where()"), test, nulls))
@@ -158,6 +166,7 @@ class Dataset(Chain, IterableDataset[Any]):
     def echo(self, n: int) -> "Dataset":
         """Reads each sample once and emits it `n` times, each time with its own random draws."""
         n = whole_number("echo's n", n)
+        whole_number("echo's n", n * max(s.echo for s in self._recipe.sources), most=MOST_ECHOES)
         return self._with_each_source(lambda source: replace(source, echo=source.echo * n))
 
     def batched(
@@ -264,6 +273,7 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next loop, in DataLoader workers too."""
+        check_recipe(self._recipe, self._name)  # here too, since workers cannot ask
         self._epochs.set(whole_number("epoch", epoch, 0))
 
     @property
@@ -290,7 +300,9 @@ class Dataset(Chain, IterableDataset[Any]):
     def classes(self) -> list[str] | None:
         """The class names that wds-pack recorded, in the order of their numbers."""
         names = [source.catalog.classes for source in self._recipe.sources]
-        return names[0] if all(other == names[0] for other in names) else None
+        if None in names or not classes.agree(lists := list(filter(None, names))):
+            return None
+        return max(lists, key=len, default=None)
 
     def __len__(self) -> int:
         """How many values this rank gets in an epoch."""
@@ -300,7 +312,7 @@ class Dataset(Chain, IterableDataset[Any]):
         return True  # or Python would ask for the length
 
     def __iter__(self) -> Iterator[Any]:
-        return DatasetIterator(self._pipeline, self._epochs, *self._situation())
+        return DatasetIterator(self._pipeline, self._epochs, self._name, *self._situation())
 
     def __getitem__(self, index: Any) -> NoReturn:
         raise NotIndexableError(
@@ -310,6 +322,12 @@ class Dataset(Chain, IterableDataset[Any]):
 
     def __repr__(self) -> str:
         return describe_recipe("Dataset", self._recipe)
+
+    def _unsplit(self) -> "Dataset":
+        """All of it, unless the user has named a rank."""
+        if self._recipe.rank is not None and self._recipe.group is None:
+            return self
+        return self._of(replace(self._recipe, rank=0, world_size=1), self._epochs.epoch)
 
     def _situation(self) -> tuple[Place, bool]:
         if self._parent and get_worker_info():

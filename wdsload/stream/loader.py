@@ -1,19 +1,19 @@
 """Loader: the batches of one rank, epoch after epoch, from any saved position."""
 
-import json
 import logging
 import weakref
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import Any, Never
 
 import torch
 
 from wdsload.arguments import whole_number
-from wdsload.errors import UsageError, WdsloadError
+from wdsload.errors import UncountedError, UnknownArgumentError, UsageError, WdsloadError
 from wdsload.plan.epoch import Position
 from wdsload.stream import state as states
 from wdsload.stream.dataset import Dataset
@@ -21,21 +21,40 @@ from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.run.agreement import check_position, check_recipe, name_by_caller
 from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.run.device import checked_device
+from wdsload.stream.run.lightning import FitLoop
+from wdsload.stream.run.next_epoch import moves_on
 from wdsload.stream.run.pipeline import Pipeline, with_last_marked
-from wdsload.stream.run.ranks import place_of, warn_if_model_is_split
+from wdsload.stream.run.ranks import check_start, place_of
 from wdsload.stream.selection.mix_state import can_change, describe_mix, resume_mix
 from wdsload.stream.stats import Stats, add_seconds
 from wdsload.threads import closed_at_exit
 
+_IN_PLACE_OF = {
+    "shuffle": "Call dataset.shuffle() instead.",
+    "sampler": "Ranks are split by themselves; see dataset.shuffle(), subset() and weighted().",
+    "batch_sampler": "See dataset.batched(), bucketed() and packed().",
+    "pin_memory": 'Pass device="cuda", which pins memory and copies ahead.',
+    "persistent_workers": "Leave it out: workers always stay until close().",
+    "prefetch_factor": "Leave it out: the loader works ahead by itself.",
+    "worker_init_fn": "Leave it out: random generators are seeded for you.",
+    "generator": "Pass Dataset(..., seed=) instead.",
+    "timeout": 'Pass Dataset(..., storage_options={"timeout": seconds}) instead.',
+    "multiprocessing_context": "Call multiprocessing.set_start_method() instead.",
+    "in_order": "Leave it out: batches always come in order.",
+}
 
-def _warn_of_late_change() -> None:
-    logging.getLogger("wdsload").warning(
-        "The epoch or state was set after the loop had begun, and does not change that loop. "
-        "Lightning does this to a loader with no length, whose checkpoints then do not resume "
-        "exactly: add an index with `wdsload index`, or pass epoch_size=."
-    )
+
+@dataclass
+class _Loop:
+    start: Position
+    rank: int
+    length: int | None  # its steps, if that is known
+    repeats: int  # how often it has started again
+    steps: int = 0  # handed over so far
+    following: Position | None = None  # the next epoch, once the last batch is handed over
 
 
 class Loader:
@@ -56,7 +75,11 @@ class Loader:
         num_workers: int = 0,
         threads: int | None = None,
         device: torch.device | str | int | None = None,
+        **of_dataloader: Never,
     ) -> None:
+        for name in of_dataloader:
+            advice = _IN_PLACE_OF.get(name, "help(wdsload.Loader) lists its arguments.")
+            raise UnknownArgumentError(f"Loader takes no {name}=. {advice}")
         if not isinstance(dataset, Dataset):
             raise UsageError(
                 f"Loader needs a wdsload.Dataset, not a {type(dataset).__name__}. A MapDataset "
@@ -85,15 +108,28 @@ class Loader:
         self._pipeline = Pipeline(reader_for(recipe), workers, device)
         self._stats = Stats(threads, workers, recipe)
         self._loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+        self._name = name_by_caller()
         self._dataset_epoch_set = dataset._epochs.times_set
-        self._position = Position(dataset._epochs.epoch)  # where the last loop was entered...
-        self._steps = 0  # ...and how many batches it has handed over
-        self._loaded: Position | None = None
-        self._last_batch: tuple[int, list[int]] | None = None  # its size and padded rows
+        self._loaded: dict[str, Any] | None = None  # a state, until a loop has started from it
+        self._loaded_position: Position | None = None
+        self._chosen: Position | None = Position(dataset._epochs.epoch)  # for the next loop
+        self._last: _Loop | None = None
+        self._shown: Position | _Loop = self._chosen  # whichever of those two changed last
+        self._compared: list[Position] = []
+        self._told_length: int | None = None  # to Lightning
+        self._masks: deque[tuple[int, list[int]]] = deque(maxlen=2)  # sizes and padded rows
 
     def __len__(self) -> int:
-        """The batches of a whole epoch on this rank."""
-        return self._pipeline.reader.length(*place_of(self._recipe), self._pipeline.workers)
+        """The batches of an epoch on this rank. After a resume: those taken, plus those left."""
+        self._follow_dataset()
+        (rank, world_size), reader = place_of(self._recipe), self._pipeline.reader
+        length, position = reader.length(rank, world_size, self._pipeline.workers), self._position()
+        if not position.steps:
+            return length
+        start, left = reader.start(
+            position, reader.layout(world_size, self._pipeline.workers), rank
+        )
+        return start.steps + (left or 0)
 
     def __bool__(self) -> bool:
         return True  # or Python would ask for the length
@@ -105,8 +141,8 @@ class Loader:
         length = ""
         with suppress(WdsloadError):
             length = f" of {len(self):,}"
-        done = sum(leg.done // leg.layout.world_size for leg in self._position.legs) + self._steps
-        position = f"position: epoch {self._position.epoch}, step {done:,}{length}"
+        now = self._position()
+        position = f"position: epoch {now.epoch}, step {now.steps:,}{length}"
         return describe_recipe("Loader", self._recipe, f"runs: {', '.join(runs)}", position)
 
     def __iter__(self) -> Iterator[Any]:
@@ -116,11 +152,20 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next loop. A loaded position holds only for its own epoch."""
-        epoch = whole_number("epoch", epoch, 0)
-        loaded = self._loaded
-        self._move_to(
-            loaded if loaded and loaded.epoch == epoch else self._position.at_epoch(epoch)
+        epoch, fit = whole_number("epoch", epoch, 0), FitLoop.running(self)
+        fetched_early = fit and self._last and 0 < fit.batches_ahead == self._last.steps
+        if fetched_early and self._last:
+            if self._last.start.epoch == epoch:
+                return
+            self._loaded_position = self._last.start
+        loaded = self._loaded_position
+        self._choose(
+            loaded if loaded and loaded.epoch == epoch else self._position().at_epoch(epoch)
         )
+        if fit and fetched_early:
+            fit.fetch_anew()
+        elif fit:
+            self._tell_length(fit)
 
     @property
     def sampler(self) -> "Loader":
@@ -128,32 +173,44 @@ class Loader:
         return self
 
     @property
+    def batch_sampler(self) -> None:
+        """As in a DataLoader whose dataset makes the batches. timm's training loop asks for it."""
+
+    @property
     def padding(self) -> torch.Tensor | None:
         """For each sample of the last batch, whether it is a repeat. None before the first."""
-        if self._last_batch is None:
+        if not self._masks:
             return None
-        size, padded = self._last_batch
+        size, padded = self._masks[0 if self._batches_ahead() else -1]
         mask = torch.zeros(size, dtype=torch.bool, device="cpu")
         mask[padded] = True
         return mask.to(self._pipeline.device)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches handed over so far: small JSON, the same on every rank."""
+        """The position after the batches handed over so far, as small JSON."""
         self._follow_dataset()
-        position = self._position.after(self._steps) if self._steps else self._position
-        state = states.dump(self._facts, position)
-        return state | {"mix": json.loads(self._mix_json)} if can_change(self._recipe) else state
+        position = self._position(self._batches_ahead())
+        return states.dump(self._identity, position, place_of(self._recipe).rank)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next loop goes on from `state`, on this layout or any other."""
+        saved, place, fit = states.unpacked(state), place_of(self._recipe), FitLoop.running(self)
+        if fit:
+            self._tell_length(fit)
         if can_change(self._recipe):
-            layout = self._pipeline.reader.layout(place_of(self._recipe)[1], self._pipeline.workers)
-            recipe, self._loaded = resume_mix(self._recipe, state, layout)
-            if recipe.sources[0].cursor or self._recipe.sources[0].cursor:
-                self._change_recipe(recipe)
+            layout = self._pipeline.reader.layout(place.world_size, self._pipeline.workers)
+            recipe, position = resume_mix(self._recipe, saved, layout)
         else:
-            self._loaded = states.load(self._recipe, state)
-        self._move_to(self._loaded)
+            recipe = states.sized_as_saved(self._recipe, saved)
+            position = states.load(recipe, saved)
+        if place.world_size > 1:  # otherwise the process group may be still to come
+            states.check_rank(saved, *place)
+        if recipe is not self._recipe:
+            self._change_recipe(recipe)
+        self._loaded, self._loaded_position = saved, position
+        self._choose(position)
+        if fit:
+            self._tell_length(fit)
 
     def stats(self) -> dict[str, Any]:
         """Where the time of all loops so far went, and a verdict."""
@@ -178,85 +235,118 @@ class Loader:
         vars(self).update(state, _loops=weakref.WeakSet())
 
     @cached_property
-    def _facts(self) -> dict[str, Any]:
-        return states.facts_of(self._recipe)
-
-    @cached_property
-    def _mix_json(self) -> str:
-        return json.dumps(describe_mix(self._recipe))
+    def _identity(self) -> dict[str, Any]:
+        mix = {"mix": describe_mix(self._recipe)} if can_change(self._recipe) else {}
+        return states.identity_of(self._recipe) | mix
 
     def _change_recipe(self, recipe: Recipe) -> None:
         self._pipeline.close()
         self._recipe = recipe
         self._pipeline = Pipeline(reader_for(recipe), self._pipeline.workers, self._pipeline.device)
-        for name in ("_facts", "_mix_json"):
-            vars(self).pop(name, None)
+        vars(self).pop("_identity", None)
 
-    def _move_to(self, position: Position) -> None:
-        self._position, self._steps = position, 0
+    def _choose(self, position: Position) -> None:
+        self._chosen = self._shown = position
         self._dataset_epoch_set = self.dataset._epochs.times_set
 
     def _follow_dataset(self) -> None:
         if self._dataset_epoch_set != self.dataset._epochs.times_set:
+            self._dataset_epoch_set = self.dataset._epochs.times_set
             self.set_epoch(self.dataset._epochs.epoch)
+
+    def _position(self, batches_ahead: int = 0) -> Position:
+        loop = self._shown
+        if isinstance(loop, Position):
+            return loop
+        if loop.following and not batches_ahead:
+            return loop.following
+        return loop.start.after(loop.steps - batches_ahead)
+
+    def _batches_ahead(self) -> int:
+        fit = None if self._recipe.counted else FitLoop.running(self)
+        return fit.batches_ahead if fit else 0
+
+    def _tell_length(self, fit: FitLoop) -> None:
+        with suppress(UncountedError):
+            length = len(self)
+            if self._told_length not in (None, length):
+                fit.follow_length(self._told_length or 0, length)
+            self._told_length = length
 
     def _loop(self) -> Generator[Any, None, None]:
         asked = perf_counter()
-        rank, world_size = place_of(self._recipe)
-        warn_if_model_is_split(self._recipe)
-        start, steps = self._enter(rank, world_size)
+        if (loop := self._enter()) is None:
+            return
         stats, batched, reader = self._stats, self._recipe.batched, self._pipeline.reader
-        stats.begin_loop(steps)
-        step = 0
-        built = self._pipeline.run(self._assignment(start, rank), stats.note_skipped)
-        with closing(with_last_marked(built, steps)) as batches:
+        stats.begin_loop(loop.length)
+        built = self._pipeline.run(self._assignment(loop.start, loop.rank), stats.note_skipped)
+        with closing(with_last_marked(built, loop.length)) as batches:
             for batch, is_last in batches:
                 stats.samples += batch.samples
                 add_seconds(stats.work, batch.seconds)
                 stats.paths.update(batch.counts)
                 for row, value in enumerate(batch.values, 1):
                     if batched:
-                        self._last_batch = batch.samples, batch.padded
+                        self._masks.append((batch.samples, batch.padded))
                     else:
-                        self._last_batch = 1, [0] if row - 1 in batch.padded else []
-                    step += 1
-                    self._position, self._steps = start, step
+                        self._masks.append((1, [0] if row - 1 in batch.padded else []))
+                    self._count_step(loop)
                     if is_last and row == len(batch.values):
-                        self._position, self._steps = reader.next_epoch(start), 0
+                        loop.following = reader.next_epoch(loop.start)
                     handed = perf_counter()
-                    stats.note_wait(handed - asked, is_first=step == 1)
-                    goes_on = self._position is start
+                    stats.note_wait(handed - asked, is_first=loop.steps == 1)
                     yield value
-                    if goes_on and not self._steps:
-                        _warn_of_late_change()
                     asked = perf_counter()
                     stats.training += asked - handed
-        if not step:
-            self._move_to(reader.next_epoch(start))
-            if not start.legs[0].done:
+        if not loop.steps:
+            loop.following = reader.next_epoch(loop.start)
+            if not loop.start.legs[0].done:
                 logging.getLogger("wdsload").warning(
                     "Rank %d had no batch in epoch %d: there are too few samples%s.",
-                    rank,
-                    start.epoch,
+                    loop.rank,
+                    loop.start.epoch,
                     " for drop_last to keep any" if batched and batched.drop_last else "",
                 )
 
-    def _enter(self, rank: int, world_size: int) -> tuple[Position, int | None]:
-        """Where this loop starts, and how many steps it has if that is known."""
-        self._follow_dataset()
-        reader, epoch, loaded = self._pipeline.reader, self._position.epoch, self._loaded
-        position = loaded if loaded and loaded.epoch == epoch else self._position.at_epoch(epoch)
-        layout = reader.layout(world_size, self._pipeline.workers)
-        start, steps = reader.start(position, layout, rank)
-        if loaded and loaded.epoch == epoch + 1 and not loaded.legs:
-            logging.getLogger("wdsload").warning(
-                "The loaded state is past the end of epoch %d, and set_epoch() runs that epoch "
-                'again. To go on, start from state["epoch"].',
-                epoch,
+    def _count_step(self, loop: "_Loop") -> None:
+        if loop.steps and self._loaded is not None:
+            raise UsageError(
+                "load_state_dict() was called after this loop had begun, and cannot change it. "
+                "Load the state first, and then start the loop."
             )
-        self._loaded = None
-        self._move_to(start)
-        return start, steps
+        if self._chosen and self._chosen.epoch == loop.start.epoch:  # it meant this loop
+            self._chosen = None
+        loop.steps += 1
+        self._shown = loop
+        # One batch may be one rank's look at the data, so ranks compare from the second.
+        if loop.steps == 2 and self._compared[-1:] != [loop.start]:
+            self._compared.append(loop.start)
+            check_position(self._recipe, f"{self._name}/{len(self._compared)}", loop.start)
+
+    def _enter(self) -> "_Loop | None":
+        """None for an epoch that the loaded state has finished."""
+        self._follow_dataset()
+        place, reader, last = place_of(self._recipe), self._pipeline.reader, self._last
+        check_start(self._recipe, place)
+        check_recipe(self._recipe, self._name)
+        position, loaded, repeats = self._chosen, self._loaded_position, 0
+        if position is None:
+            assert last
+            ended, ranks = last.following is not None, place.world_size
+            if moves_on(self._recipe, ranks, ended=ended, repeats=last.repeats, is_loader=True):
+                position = last.following or reader.next_epoch(last.start)
+            else:
+                position, repeats = last.start, last.repeats + 1
+        elif loaded and loaded.epoch == position.epoch + 1 and not loaded.steps:
+            self._choose(loaded)
+            return None
+        elif self._loaded and position is loaded:
+            states.check_rank(self._loaded, *place)
+        layout = reader.layout(place.world_size, self._pipeline.workers)
+        start, length = reader.start(position, layout, place.rank)
+        self._chosen = self._loaded = self._loaded_position = None
+        self._last = self._shown = _Loop(start, place.rank, length, repeats)
+        return self._last
 
     def _assignment(self, start: Position, rank: int) -> Assignment:
         if self._pipeline.workers:  # they take turns step by step

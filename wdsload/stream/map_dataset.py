@@ -19,7 +19,7 @@ from wdsload.columns.saving import open_view
 from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard
 from wdsload.plan.hashing import derive
-from wdsload.storage import Storage, is_local, local_path, redact
+from wdsload.storage import Storage, local_path, redact
 from wdsload.stream.dataset import Dataset, Location
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.recipe import Recipe, Source
@@ -140,8 +140,9 @@ class MapDataset(Chain, TorchDataset[Any]):
         shard_number = int(stored.shard_of(np.array(number)))
         shard = self._source.catalog.shards[shard_number]
         row = number - int(stored.starts[shard_number])
+        direct = self._source.storage.reads_directly(shard.url) and not shard.class_numbers
         large = stored.sample_bytes[shard_number] >= _WORTH_MAPPING
-        sample = large and is_local(shard.url) and self._mapped(shard, row, number, local)
+        sample = large and direct and self._mapped(shard, row, number, local)
         records: list[Any] = [sample] if sample else local.reader.read(shard, np.array([row]))
         self._source.view.add_joined(shard_number, np.array([row]), records)
         return records[0]

@@ -14,9 +14,10 @@ import numpy as np
 
 from wdsload.codecs.limits import Limits
 from wdsload.columns.reading import Columns
-from wdsload.columns.views import View, matching
+from wdsload.columns.views import View
 from wdsload.errors import UsageError
 from wdsload.format import Catalog, ShardReader
+from wdsload.format.fields import matching
 from wdsload.plan.cursors import SourceCursor
 from wdsload.plan.groups import Groups
 from wdsload.plan.hashing import Ints
@@ -25,9 +26,13 @@ from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 from wdsload.plan.weighted import Weights
 from wdsload.storage import Storage
 from wdsload.stream.batching.group_columns import Grouping
+from wdsload.stream.selection.sizes import growth_of
 from wdsload.stream.stages.base import Stage, alternatives
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import GeneratorStage, Select
+
+MOST_ITEMS = 10**15  # in an epoch; items are numbered in 64 bits, through all epochs
+MOST_ECHOES = 100_000  # a shuffle buffer has an entry for each copy
 
 Step = Stage | GeneratorStage | Batched
 
@@ -48,6 +53,7 @@ class Source:
     weight: float = 1.0  # in a mix
     cursor: SourceCursor | None = None  # in a mix that has changed: where it goes on
     grouping: Grouping | None = None  # into packed rows, or batches of varying size
+    saved_growth: int | None = None  # as a loaded state has it
 
     @property
     def catalog(self) -> Catalog:
@@ -96,6 +102,16 @@ class Source:
         )
 
     @cached_property
+    def growth(self) -> int:
+        """How many times larger the samples that are drawn are than their shards' mean."""
+        if self.saved_growth:
+            return self.saved_growth
+        return growth_of(self.view, self.weights)
+
+    def with_growth(self, growth: int) -> "Source":
+        return self if growth == self.growth else replace(self, saved_growth=growth)
+
+    @cached_property
     def stored(self) -> Population:
         """Every sample in the shards. Only for shards with counts."""
         counts = self.catalog.counts
@@ -107,8 +123,9 @@ class Source:
     @cached_property
     def population(self) -> Population:
         """The samples that are selected, which are those that the plan numbers."""
+        sizes = self.stored.sample_bytes * self.growth
         measure = self._true_sample_bytes if self.catalog.measure else None
-        return Population(self.view.selection.starts, self.stored.sample_bytes, self.echo, measure)
+        return Population(self.view.selection.starts, sizes, self.echo, measure)
 
     def _true_sample_bytes(self, shards: Ints) -> Ints:
         assert self.catalog.counts is not None
@@ -164,6 +181,7 @@ class Recipe:
     steps: tuple[Step, ...] = ()
     even: bool = True  # of an unbatched stream
     mix: Mix | None = None  # set by mix(), even for one source
+    group: int | None = None  # the first global rank of the process group that was passed
 
     @cached_property
     def filters(self) -> tuple[Step, ...]:
@@ -199,6 +217,12 @@ class Recipe:
     @cached_property
     def has_user_code(self) -> bool:
         return any(_is_user_code(step) for step in self.all_steps)
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether one epoch differs from another, as far as can be known."""
+        reorders = self.epoch_size or any(s.shuffle or s.weights for s in self.sources)
+        return bool(reorders) or any(isinstance(s, Stage) and s.is_random for s in self.all_steps)
 
     @cached_property
     def has_counts(self) -> bool:

@@ -1,10 +1,16 @@
-"""A loader's position as small JSON, with what it must be loaded against."""
+"""A loader's position as small JSON, with what it must be loaded against.
 
+torch.distributed.checkpoint loads only the keys that a fresh state has. So a dataset's states all
+have the same keys, and whatever comes and goes is JSON text, under "plan".
+"""
+
+import json
 import operator
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from itertools import repeat
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -16,7 +22,7 @@ from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.schedule import Layout
 from wdsload.stream.recipe import Recipe, Source
 
-STATE_VERSION = 2  # adds optional keys; a state that has none of them is saved as version 1
+STATE_VERSION = 3
 CHANGED = "changed mix"
 
 _OPTIONAL = (
@@ -24,6 +30,8 @@ _OPTIONAL = (
     "sample weights",
     "grouping",
 )  # facts that are left out where they do not apply
+_CHANGING = (*_OPTIONAL, CHANGED, "mix seed")
+_NEWER = "This state was saved by a newer wdsload. Upgrade to load it."
 _WORDS = {"subset": "the filter (where or subset)"}
 _LONGEST_FACT = 80  # characters; a mix of many sources has its facts hashed
 
@@ -80,16 +88,74 @@ def _joined(values: list[Any]) -> Any:
     return text if len(text) <= _LONGEST_FACT else xxh3_64_hexdigest(text.encode())
 
 
-def dump(facts: Mapping[str, Any], position: Position) -> dict[str, Any]:
-    is_newer = position.anchor != (0, 0) or any(name in facts for name in (*_OPTIONAL, CHANGED))
-    version = STATE_VERSION if is_newer else 1
-    state = {"version": version, "plan": PLAN_VERSION, "dataset": dict(facts)}
-    return state | dump_position(position)
+def identity_of(recipe: Recipe) -> dict[str, Any]:
+    """The part of a state that does not depend on the position."""
+    facts = facts_of(recipe)
+    shown = {n: v for n, v in facts.items() if not (recipe.mix and n in (*_OPTIONAL, CHANGED))}
+    if recipe.mix:
+        shown = {"weights": None, "mix seed": None} | shown
+    more = {name: fact for name, fact in facts.items() if name in _CHANGING}
+    return {"dataset": shown, "more facts": more, "growth": [s.growth for s in recipe.sources]}
+
+
+def dump(identity: Mapping[str, Any], position: Position, rank: int) -> dict[str, Any]:
+    plan = {"version": PLAN_VERSION, **identity, **dump_position(position)}
+    if any(leg.done and _is_own(leg.layout) for leg in position.legs[-1:]):
+        plan["rank"] = rank
+    shown = {name: plan.pop(name) for name in ("epoch", "legs", "dataset")}
+    shown["dataset"] = dict(shown["dataset"])
+    return {"version": STATE_VERSION, **shown, "plan": json.dumps(plan)}
+
+
+def unpacked(state: Any) -> dict[str, Any]:
+    """A state of any version, with all its parts side by side."""
+    with checked():
+        if state["version"] > STATE_VERSION:
+            raise UsageError(_NEWER)
+        if state["version"] < 3:
+            saved = {**state, "dataset": dict(state["dataset"])}
+            if state["version"] == 2 and not {"start", *_OPTIONAL, CHANGED} & {
+                *state,
+                *state["dataset"],
+            }:
+                raise ValueError("some of its keys were dropped")
+        else:
+            plan = json.loads(state["plan"])
+            saved = {**state, **plan, "plan": plan["version"]}
+            saved["dataset"] = {**state["dataset"], **plan["more facts"]}
+        if saved["plan"] > PLAN_VERSION:
+            raise UsageError(_NEWER)
+        return saved
+
+
+def sized_as_saved(recipe: Recipe, saved: Mapping[str, Any]) -> Recipe:
+    """The order depends on the size that was assumed for a sample, so that must stay."""
+    with checked():
+        pairs = zip(recipe.sources, saved.get("growth", repeat(1)), strict=False)
+        sources = tuple(source.with_growth(count(growth) or 1) for source, growth in pairs)
+    if len(sources) != len(recipe.sources) or all(map(operator.is_, sources, recipe.sources)):
+        return recipe
+    return replace(recipe, sources=sources)
+
+
+def check_rank(saved: Mapping[str, Any], rank: int, world_size: int) -> None:
+    if "rank" in saved and (saved["rank"], saved["legs"][-1][0]) != (rank, world_size):
+        raise UsageError(
+            f"This state was saved in mid-epoch by rank {saved['rank']} of {saved['legs'][-1][0]}, "
+            f"with even=False, so it says nothing of how far the other ranks had come. This is "
+            f"rank {rank} of {world_size}. Let each rank save and load its own state, or save "
+            "between epochs, or leave even=False out."
+        )
+
+
+def _is_own(layout: Layout) -> bool:
+    """Whether each rank goes at its own pace."""
+    return layout.world_size > 1 and not layout.even
 
 
 def load(recipe: Recipe, state: Any) -> Position:
     facts, catalog = facts_of(recipe), recipe.sources[0].catalog
-    with checked(state):
+    with checked():
         position = load_position(state)
         if len(recipe.sources) == 1 and state["dataset"].get("data") != facts["data"]:
             other_form = _data_fact(catalog, with_sizes=catalog.measure is not None)
@@ -104,24 +170,24 @@ def dump_position(position: Position) -> dict[str, Any]:
         "epoch": position.epoch,
         "legs": [[*map(int, astuple(leg.layout)), leg.first, leg.done] for leg in legs],
         **({"start": list(position.anchor)} if position.anchor != (0, 0) else {}),
+        **({"earlier steps": position.earlier_steps} if position.earlier_steps else {}),
     }
 
 
 def load_position(state: Mapping[str, Any]) -> Position:
     legs = tuple(_leg(*leg) for leg in state["legs"])
     since, start = state.get("start", (0, 0))
-    position = Position(count(state["epoch"]), legs, (count(since), operator.index(start)))
+    anchor, earlier = (count(since), operator.index(start)), count(state.get("earlier steps", 0))
+    position = Position(count(state["epoch"]), legs, anchor, earlier)
     if since > position.epoch:
         raise ValueError("it starts after its epoch")
     return position
 
 
 @contextmanager
-def checked(state: Any) -> Iterator[None]:
-    """Refuses a newer state, and words what goes wrong in reading a damaged one."""
+def checked() -> Iterator[None]:
+    """Words what goes wrong in reading a damaged state."""
     try:
-        if state["version"] > STATE_VERSION or state["plan"] > PLAN_VERSION:
-            raise UsageError("This state was saved by a newer wdsload. Upgrade to load it.")
         yield
     except UsageError:
         raise
@@ -135,20 +201,23 @@ def checked(state: Any) -> Iterator[None]:
 def compare(
     saved: Mapping[str, Any], facts: Mapping[str, Any], place: str = "", remedy: str = ""
 ) -> None:
-    # With a grouping, the fact that is stored as "samples" counts the groups.
-    is_grouped = saved.get("grouping") or facts.get("grouping")
-    words = _WORDS | ({"samples": "the number of batches or rows"} if is_grouped else {})
-    differences = [
-        f"{words.get(name, name)} was {saved.get(name)!r} and is now {facts.get(name)!r}"
-        for name in {**saved, **facts}
-        if saved.get(name) != facts.get(name)
-    ]
-    if differences:
+    if found := differences(saved, facts, "was {} and is now {}"):
         raise UsageError(
-            f"This state was saved for another dataset{place}: {'; '.join(differences)}. Build the "
-            "dataset as it was, or leave the state out and call set_epoch() to start an epoch "
-            f"anew. {remedy}".rstrip()
+            f"This state was saved for another dataset{place}: {found}. Build the dataset as it "
+            f"was, or leave the state out and call set_epoch() to start an epoch anew. "
+            f"{remedy}".rstrip()
         )
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any], wording: str) -> str:
+    # With a grouping, the fact that is stored as "samples" counts the groups.
+    is_grouped = first.get("grouping") or second.get("grouping")
+    words = _WORDS | ({"samples": "the number of batches or rows"} if is_grouped else {})
+    return "; ".join(
+        f"{words.get(name, name)} {wording.format(repr(first.get(name)), repr(second.get(name)))}"
+        for name in {**first, **second}
+        if first.get(name) != second.get(name)
+    )
 
 
 def _leg(*numbers: Any) -> Leg:

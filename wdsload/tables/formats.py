@@ -59,7 +59,9 @@ def read_arrow(
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, re.sub(r"[^\w.-]", "_", basename(url)))
         with open(path, "wb") as file:
-            file.writelines((storage or Storage()).stream(url))
+            storage = storage or Storage()
+            storage.note_named([url])
+            file.writelines(storage.stream(url))
         try:
             return read_arrow(path, text=text, encoding=encoding)
         except UsageError as error:

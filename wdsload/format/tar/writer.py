@@ -39,7 +39,9 @@ class TarShardWriter:
 
     def __enter__(self) -> "TarShardWriter":
         self._stack = ExitStack()
-        self._file = self._stack.enter_context(self._storage.create(self._url))
+        self._stack.enter_context(self._storage.together(self._url))
+        self._tar = self._stack.enter_context(ExitStack())
+        self._file = self._tar.enter_context(self._storage.create(self._url))
         return self
 
     def add(self, key: str, fields: Mapping[str, bytes]) -> None:
@@ -79,14 +81,15 @@ class TarShardWriter:
             self._stack.__exit__(kind, error, traceback)
             return
         with self._stack:
-            self._parts.append(bytes(END_SIZE))
-            self._flush()
-        url = join(parent(self._url), sidecar_name(basename(self._url)))
-        data, sidecar = self._sidecar.finish(url)
-        with self._storage.create(url) as file:
-            file.write(data)
-        shard = Shard(self._url, self._sidecar.samples, self.size + END_SIZE, sidecar)
-        self.shard = attach(self._storage, shard, self._builders)
+            with self._tar:
+                self._parts.append(bytes(END_SIZE))
+                self._flush()
+            url = join(parent(self._url), sidecar_name(basename(self._url)))
+            data, sidecar = self._sidecar.finish(url)
+            with self._storage.create(url) as file:
+                file.write(data)
+            shard = Shard(self._url, self._sidecar.samples, self.size + END_SIZE, sidecar)
+            self.shard = attach(self._storage, shard, self._builders)
 
     def _flush(self) -> None:
         self._file.write(b"".join(self._parts))

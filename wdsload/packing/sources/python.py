@@ -1,5 +1,6 @@
 """Python iterables and map-style datasets."""
 
+import contextvars
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from wdsload.packing.records import Bad, File, Record, RecordSource, stat_file
 from wdsload.packing.samples import is_metadata, legal_key
 from wdsload.packing.sources.names import split_extension
 from wdsload.packing.user_code import describe
+from wdsload.processes import IS_PACKING
 
 
 def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None) -> RecordSource:
@@ -23,6 +25,8 @@ def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None)
         )
     if hasattr(source, "iterrows"):  # iterating over it would give the names of its columns
         raise UsageError("Save a DataFrame with to_csv or to_parquet, and pack that manifest.")
+    if hasattr(source, "_unsplit"):  # a wdsload.Dataset; importing that would import torch
+        source = source._unsplit()
     classes = getattr(source, "classes", None)
     names = [str(name) for name in classes] if isinstance(classes, list | tuple) else None
     notes: list[str] = []
@@ -43,7 +47,7 @@ def _records(
     # In order and in this thread: the source need not be thread-safe, and may reuse its buffers.
     indexed = _is_map_style(source)
     stored_as: dict[str, set[str]] = defaultdict(set)  # an entry's fields, over all samples
-    for number, item in enumerate(range(len(source)) if indexed else source):
+    for number, item in enumerate(range(len(source)) if indexed else _unshared(source)):
         origin = f"sample {number}"
         try:
             item = _fetch(source, number) if indexed else item
@@ -66,6 +70,15 @@ def _records(
         for entry, found in stored_as.items()
         if len(found) > 1
     ]
+
+
+def _unshared(source: Iterable[Any]) -> Iterator[Any]:
+    """A Dataset that a generator or a DataLoader hides is told that it is being packed."""
+    context = contextvars.copy_context()
+    context.run(IS_PACKING.set, True)
+    items, end = context.run(iter, source), object()
+    while (item := context.run(next, items, end)) is not end:
+        yield item
 
 
 def _fetch(source: Any, number: int) -> Any:
@@ -132,7 +145,5 @@ def _field_name(name: str, value: Any) -> str:
         named = "." in name or name == extension or (has_encoder(name) and not plain)
         return name if named else f"{name}.{extension}"
     if isinstance(value, bytes | bytearray | memoryview) or (has_encoder(name) and not plain):
-        return name
-    if isinstance(value, str) and "." in name:
         return name
     return f"{name}.{extension_for(value)}"

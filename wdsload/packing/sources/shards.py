@@ -4,16 +4,17 @@ import json
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import IO, Any
 
 import numpy as np
 
 from wdsload.codecs.encode import encode_field, extension_for
-from wdsload.columns.files import ADDED
 from wdsload.columns.saving import open_view
 from wdsload.columns.views import View
 from wdsload.errors import DamageError, SampleError, UsageError
 from wdsload.format import Shard, ShardReader, escape_key, split_name
+from wdsload.packing.carried_columns import columns_to_carry
 from wdsload.packing.records import Bad, Record, RecordSource
 from wdsload.packing.samples import is_metadata
 from wdsload.packing.sources.names import field_word
@@ -44,7 +45,8 @@ def open_shards(
     def records() -> Iterator[Record | Bad]:
         for number, shard in enumerate(catalog.shards):
             where = redact(shard.url)
-            for item in read(number, shard):
+            carried = chain(columns_to_carry(view, number), repeat(b""))
+            for item, columns in zip(read(number, shard), carried, strict=False):
                 if isinstance(item, Exception):
                     yield Bad(where, str(item).removeprefix(where).lstrip(",: "))
                     continue
@@ -54,20 +56,13 @@ def open_shards(
                 # By name, so that an append can number it anew.
                 if (label := labels.get(fields.get("cls", b""))) is not None:
                     del fields["cls"]
-                yield Record(_writable(key), dict(fields), origin, label, group)
+                yield Record(_writable(key), dict(fields), origin, label, group, columns=columns)
 
-    notes = []
-    if any(ADDED.fullmatch(each.name) for shard in catalog.shards for each in shard.attachments):
-        notes.append(
-            "Columns that were added with `wdsload columns --add` are not in the samples, and are "
-            "not copied. Add them to the new dataset too."
-        )
     return RecordSource(
         [f"{'a view of ' if is_view else ''}{len(catalog.shards):,} tar shards"],
         records(),
         catalog.classes,
         repeated_keys="rename",
-        notes=notes,
         folders=list({parent(shard.url) for shard in catalog.shards if not is_pipe(shard.url)}),
     )
 

@@ -26,25 +26,27 @@ class Grouping:
         return not isinstance(self.rule, BestFit)
 
     def is_stored_in(self, view: View) -> bool:
-        return any(name.startswith(self._name) for name in view.arrays)
+        start = self._name(view)
+        return any(name.startswith(start) for name in view.arrays)
 
     def groups(self, view: View, sample_bytes: int, shuffle: Shuffle | None, seed: int) -> Groups:
         memory = shuffle.amount if shuffle and not shuffle.in_samples else WINDOW_BYTES
         window, samples = max(1, memory // sample_bytes), len(view.selection)
         read = partial(self._values, view)
-        if (stored := view.arrays.get(f"{self._name}{window}")) is None:
+        if (stored := view.arrays.get(f"{self._name(view)}{window}")) is None:
             blocks = count_blocks(self.rule, read(0, samples), window)
         else:
             blocks = BlockCounts(samples, stored)
         return groups_for(self.rule, blocks, read, window, seed if shuffle else None)
 
-    def to_store(self, groups: Groups) -> dict[str, Ints]:
+    def to_store(self, view: View, groups: Groups) -> dict[str, Ints]:
         """What spares a saved view the reading of every length."""
-        return {f"{self._name}{groups.window_samples}": groups.blocks.counts}
+        return {f"{self._name(view)}{groups.window_samples}": groups.blocks.counts}
 
-    @property
-    def _name(self) -> str:
-        return f"blocks-{xxh3_64_hexdigest(self.call.encode())}-"
+    def _name(self, view: View) -> str:
+        """Counts that were stored before a column changed go by another name."""
+        revision = view.columns.revision
+        return f"blocks-{xxh3_64_hexdigest((self.call + revision).encode())}-"
 
     def _values(self, view: View, start: int, stop: int) -> Lengths:
         values = [view.columns.read(name, start, stop).astype(np.float64) for name in self.columns]

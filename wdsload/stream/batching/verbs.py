@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsload.columns.joining import one_of
-from wdsload.errors import NoSuchKeyError, UsageError
+from wdsload.errors import UsageError
 from wdsload.plan.group_rules import BestFit, ByBucket, ByLength
 from wdsload.stream.batching.group_columns import Grouping
 from wdsload.stream.recipe import Recipe, Source
@@ -154,14 +154,9 @@ def _grouped(source: Source, choices: Sequence[Grouping], too_long: str, remedy:
 
 
 def _first_present(source: Source, choices: Sequence[Grouping]) -> tuple[Grouping, list[Any]]:
-    read: Callable[[str], Any] = source.columns.__getitem__
-    for grouping in choices:
-        try:
-            return grouping, [_numbers(name, read(name)) for name in grouping.columns]
-        except NoSuchKeyError:
-            if grouping is choices[-1]:
-                raise
-    raise AssertionError("There are no choices.")
+    present = (each for each in choices[:-1] if all(n in source.columns for n in each.columns))
+    grouping = next(present, choices[-1])
+    return grouping, [_numbers(name, source.columns[name]) for name in grouping.columns]
 
 
 def _numbers(name: str, values: Any) -> Any:

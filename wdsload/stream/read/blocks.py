@@ -46,13 +46,14 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
                 shard = int(shards[start])
                 size = int(stored.sample_bytes[shard])
                 target = min(BLOCK_BYTES, max(_FIRST_BLOCK_BYTES, issued // 4))
-                rows = max(1, min(target // size, _MOST_ITEMS // source.echo))
+                rows = max(1, min(target // (size * source.growth), _MOST_ITEMS // source.echo))
                 end = stop
                 if samples[stop - 1] - samples[start] >= rows + rows // 2:  # leave no sliver
                     end = start + int(np.searchsorted(samples[start:stop], samples[start] + rows))
                 elif stop == len(samples) and not final:
                     break
                 span = int(samples[end - 1] - samples[start] + 1) * size
+                span = max(span, (end - start) // source.echo * size * source.growth)
                 issued += span
                 yield Block(
                     shard, samples[start:end] - stored.starts[shard], positions[start:end], span

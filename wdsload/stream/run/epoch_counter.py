@@ -43,10 +43,16 @@ class EpochCounter:
         """Makes this loop that epoch, so that later loops count on from it."""
         self._cells()[1] = epoch - loop - self.epoch
 
+    def note_end(self, loop: int) -> None:
+        self._cells()[2] = loop + 1
+
+    def has_ended(self, loop: int) -> bool:
+        return int(self._cells()[2]) == loop + 1
+
     def begin_loop(self) -> int:
         """How many loops there have been since the epoch was set, before this one."""
         worker = get_worker_info()
-        log = self._cells()[2:].reshape(_ROWS, _REMEMBERED)
+        log = self._cells()[3:].reshape(_ROWS, _REMEMBERED)
         own = log[1 + worker.id % (_ROWS - 1) if worker else 0]
         token = derive(worker.seed - worker.id, worker.num_workers) >> _TOKEN_BITS if worker else 0
         seen = log.ravel().copy()
@@ -81,6 +87,6 @@ class EpochCounter:
 
 
 def _new_memory(content: bytes = b"") -> Any:
-    memory = multiprocessing.RawArray(ctypes.c_int64, 2 + _ROWS * _REMEMBERED)
+    memory = multiprocessing.RawArray(ctypes.c_int64, 3 + _ROWS * _REMEMBERED)
     ctypes.memmove(memory, content, len(content))
     return memory

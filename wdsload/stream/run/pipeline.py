@@ -21,6 +21,7 @@ from wdsload.stream.run.batch_builder import BuiltBatch
 from wdsload.stream.run.device import Copier, copy_pool
 from wdsload.stream.run.threaded import build_batches
 from wdsload.stream.run.workers import Workers
+from wdsload.stream.selection.labels import check_labels
 from wdsload.stream.stages.slots import private_memory, shared_memory
 from wdsload.threads import close_generator
 
@@ -39,6 +40,7 @@ class Pipeline:
         self, part: Assignment, on_skip: Callable[[int], None] = lambda samples: None
     ) -> Generator[BuiltBatch, None, None]:
         """Some batches may be empty. Whoever stops early must close the generator."""
+        check_labels(self.reader.recipe)
         with ExitStack() as cleanup:
             workers = self._take_workers(cleanup)
             bad_samples = BadSamples(self.reader.recipe)

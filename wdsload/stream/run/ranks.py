@@ -1,11 +1,9 @@
 """Which of the training processes this one is."""
 
 import gc
-import logging
 import os
 import re
 import sys
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +11,17 @@ import torch.distributed
 
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
+from wdsload.processes import IS_PACKING
 from wdsload.stream.recipe import Recipe
 
 # The names that torchtitan, Lightning and Accelerate give to the dimensions of a DeviceMesh.
 _OTHER_SAMPLES = re.compile(r"dp(_replicate|_shard)?|data(_parallel)?|ddp|fsdp|replicate|shard")
 _SAME_SAMPLES = re.compile(r"[tcsp]p|(tensor|context|sequence|pipeline|model)(_parallel)?")
+_MPI_VARIABLES = (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # such as salloc's interactive shell
+_REMEDY = (
+    "call torch.distributed.init_process_group() first, or pass Dataset(..., rank=, world_size=)."
+)
 _SHELLS = ("bash", "zsh", "sh", "dash", "fish", "tcsh", "csh", "ksh")
 
 
@@ -26,18 +30,20 @@ class Place(NamedTuple):
     world_size: int
 
 
-def stated_place(rank: Any, world_size: Any, group: Any) -> tuple[int | None, int | None]:
-    """A Dataset's arguments, checked. `group` is a DeviceMesh or a process group."""
+def stated_place(rank: Any, world_size: Any, group: Any) -> tuple[int | None, ...]:
+    """A Dataset's rank and world size, checked, and the first global rank of its `group`."""
     if group is not None:
         if rank is not None or world_size is not None:
             raise UsageError("Pass either group, or rank and world_size.")
-        return _place_in_mesh(group) if hasattr(group, "mesh_dim_names") else _place_in_group(group)
+        if hasattr(group, "mesh_dim_names"):
+            return *_place_in_mesh(group), int(group.mesh.min())
+        return *_place_in_group(group), min(torch.distributed.get_process_group_ranks(group))
     if rank is None and world_size is None:
-        return None, None
+        return None, None, None
     if rank is None or world_size is None:
         raise UsageError("Pass both rank and world_size, or neither.")
     rank = whole_number("rank", rank, 0)
-    return rank, whole_number(f"world_size, with rank={rank},", world_size, rank + 1)
+    return rank, whole_number(f"world_size, with rank={rank},", world_size, rank + 1), None
 
 
 def place_of(recipe: Recipe) -> Place:
@@ -46,25 +52,20 @@ def place_of(recipe: Recipe) -> Place:
         return Place(recipe.rank, recipe.world_size)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return Place(torch.distributed.get_rank(), torch.distributed.get_world_size())
-    env = os.environ
-    if "WORLD_SIZE" in env:
-        # Lightning's launcher sets no RANK; on the first node, the local rank is the same.
-        local = "RANK" not in env and env.get("NODE_RANK", "0") == "0" and "LOCAL_RANK" in env
-        return _from_environment("LOCAL_RANK" if local else "RANK", "WORLD_SIZE")
-    # A batch script has SLURM_NTASKS too, though it is one process until srun starts a step.
-    if "SLURM_PROCID" in env and ("SLURM_STEP_ID" in env or "SLURM_JOB_ID" not in env):
-        size = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in env else "SLURM_NTASKS"
-        if size in env and not _in_slurm_shell(env[size]):
-            return _from_environment("SLURM_PROCID", size)
-    if "OMPI_COMM_WORLD_SIZE" in env:
-        return _from_environment("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
-    return Place(0, 1)
+    return _from_launchers()
 
 
-def warn_if_model_is_split(recipe: Recipe) -> None:
+def check_start(recipe: Recipe, place: Place) -> None:
     """For the start of a loop, by when a trainer has made its DeviceMesh."""
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if recipe.rank is not None or not distributed:
+    if recipe.rank is not None or place.world_size == 1:
+        return
+    if IS_PACKING.get():
+        raise UsageError(
+            f"pack() would get only the share of rank {place.rank} of {place.world_size}. To pack "
+            "all the samples, pass Dataset(..., rank=0, world_size=1); to pack a share, pass its "
+            "rank and world_size."
+        )
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return
     from torch.distributed.device_mesh import DeviceMesh
 
@@ -72,11 +73,45 @@ def warn_if_model_is_split(recipe: Recipe) -> None:
         if type(mesh) is DeviceMesh and getattr(mesh, "mesh_dim_names", None):
             for name, size in zip(mesh.mesh_dim_names or (), mesh.shape, strict=True):
                 if size > 1 and _SAME_SAMPLES.fullmatch(name.lower()):
-                    _warn_once(
+                    raise UsageError(
                         f"The model is split over the mesh dimension {name!r}, whose ranks need "
-                        "the same batches, but each rank is getting different ones. Pass the "
+                        "the same batches, but each rank would get different ones. Pass the "
                         "DeviceMesh, or the data-parallel process group, as Dataset(..., group=)."
                     )
+
+
+def _from_launchers() -> Place:
+    """Launchers nest: srun starts mpirun's daemons, and either may start torchrun."""
+    env = os.environ
+    mpi = next((names for names in _MPI_VARIABLES if names[1] in env), None)
+    if "WORLD_SIZE" not in env:
+        outer = mpi or _slurm_variables()
+        return _from_environment(*outer) if outer else Place(0, 1)
+    # Lightning's launcher sets no RANK; on the first node, the local rank is the same.
+    local = "RANK" not in env and env.get("NODE_RANK", "0") == "0" and "LOCAL_RANK" in env
+    place = _from_environment("LOCAL_RANK" if local else "RANK", "WORLD_SIZE")
+    if "TORCHELASTIC_RUN_ID" not in env and (outer := mpi or _slurm_variables()):
+        other = _from_environment(*outer)
+        if other != place and other.world_size >= place.world_size:
+            raise UsageError(
+                f"RANK and WORLD_SIZE say that this is rank {place.rank} of {place.world_size}, "
+                f"but {' and '.join(outer)} say {other.rank} of {other.world_size}. Unset the "
+                f"wrong pair, {_REMEDY}"
+            )
+    return place
+
+
+def _slurm_variables() -> tuple[str, str] | None:
+    """Those of the rank and the size, if srun started this process as one of its tasks."""
+    env = os.environ
+    size = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in env else "SLURM_NTASKS"
+    # A batch script has SLURM_NTASKS too, though it is one process until srun starts a step.
+    step = env.get("SLURM_STEP_ID", "" if "SLURM_JOB_ID" in env else "0")
+    if not (step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP):
+        return None
+    if "SLURM_PROCID" not in env or size not in env or _in_slurm_shell(env[size]):
+        return None
+    return "SLURM_PROCID", size
 
 
 def _place_in_group(group: Any) -> Place:
@@ -113,21 +148,13 @@ def _in_slurm_shell(tasks: str) -> bool:
     try:
         program = (task / "comm").read_text("utf-8", "replace").strip()
         return program in _SHELLS and os.readlink(task / "fd" / "0").startswith("/dev/pts/")
-    except OSError:  # as in a container. Then go by the job's name, as Lightning does
-        named_so = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
-        interactive = named_so or "SLURM_PTY_PORT" in os.environ
-    if interactive and tasks != "1":
-        _warn_once(
-            "This looks like an interactive Slurm shell, so this process reads all the data. If it "
-            f"is one of {tasks} tasks, call torch.distributed.init_process_group() first, or pass "
-            "Dataset(..., rank=, world_size=)."
-        )
-    return interactive
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("wdsload").warning(message)
+    except OSError:  # as in a container
+        if "SLURM_PTY_PORT" in os.environ and os.environ["SLURM_PROCID"] == "0" and tasks != "1":
+            raise UsageError(
+                f"It is not clear whether this is an interactive Slurm shell, or one of {tasks} "
+                f"tasks. For a shell, pass rank=0 and world_size=1. Otherwise {_REMEDY}"
+            ) from None
+        return False
 
 
 def _from_environment(rank_name: str, size_name: str) -> Place:
@@ -137,8 +164,7 @@ def _from_environment(rank_name: str, size_name: str) -> Place:
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise UsageError(
             f"The environment has {size_name}={size!r} and {rank_name}={rank!r}, which do not "
-            "make a rank. Set both, call torch.distributed.init_process_group() first, or pass "
-            "Dataset(..., rank=, world_size=)."
+            f"make a rank. Set both, {_REMEDY}"
         )
     return Place(int(rank), int(size))
 

@@ -10,7 +10,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -68,10 +67,11 @@ def resume_mix(recipe: Recipe, state: Any, layout: Layout) -> tuple[Recipe, Posi
     assert recipe.mix
     sources = tuple(replace(source, cursor=None) for source in recipe.sources)
     recipe = replace(recipe, sources=sources, mix=replace(recipe.mix, resting=()))
-    with states.checked(state):
-        saved = state.get("mix") or _from_release(recipe, state["dataset"])
-        if saved is None:
+    with states.checked():
+        if (saved := state.get("mix")) is None:  # a version 1 state loads into the same mix only
+            recipe = states.sized_as_saved(recipe, state)
             return recipe, states.load(recipe, state)
+        recipe = _sized_as_saved(recipe, saved["sources"])
         facts, own = states.facts_of(recipe), states.source_facts(sources[0])
         names = {*facts, *state["dataset"]} - {*own, *_MAY_CHANGE}
         states.compare(
@@ -79,6 +79,18 @@ def resume_mix(recipe: Recipe, state: Any, layout: Layout) -> tuple[Recipe, Posi
             {name: facts.get(name) for name in names} | {"mix seed": recipe.seed},
         )
         return _resumed(recipe, saved, states.load_position(state), layout)
+
+
+def _sized_as_saved(recipe: Recipe, records: list[Any]) -> Recipe:
+    def identity(facts: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(facts.get(name) for name in ("data", "subset", "sample weights"))
+
+    growths = {identity(record["facts"]): record.get("growth", 1) for record in records}
+
+    def sized(source: Source) -> Source:
+        return source.with_growth(growths.get(identity(_facts(source)), source.growth))
+
+    return recipe.with_each_source(sized)
 
 
 def _resumed(
@@ -126,7 +138,9 @@ def _resumed(
         cursors |= last.cursors()
         # The epoch goes on to its new size. If it is past that already, it starts anew.
         done = last.delivered if last.delivered < (recipe.epoch_size or 0) else 0
-        position = Position(position.epoch, anchor=(position.epoch, -done))
+        position = Position(
+            position.epoch, (), (position.epoch, -done), position.steps if done else 0
+        )
 
     sources = tuple(
         replace(source, cursor=cursors.pop(number, None) or replace(fresh, number=number))
@@ -183,6 +197,7 @@ def _record(source: Source, cursor: SourceCursor) -> dict[str, Any]:
         "order": cursor.order,
         "shuffled": spec.shuffled,
         "shards": shards,
+        **({"growth": source.growth} if source.growth > 1 else {}),
     }
 
 
@@ -198,23 +213,3 @@ def _stand_in(record: Mapping[str, Any]) -> SourceSpec:
     amount, _, unit = facts.get("shuffle", "").partition(" ")
     shuffle = Shuffle(int(amount), unit == "samples") if amount else None
     return SourceSpec(population, facts["seed"], shuffle, True, record["shuffled"])
-
-
-def _from_release(recipe: Recipe, facts: Mapping[str, Any]) -> dict[str, Any] | None:
-    """A state with no positions still lists the weights of a small mix, to nine digits.
-
-    That is enough where the sources are the same, or others have been added after them.
-    """
-    text = str(facts.get("weights", ""))
-    if ", " not in text or facts == states.facts_of(recipe):
-        return None
-    weights = [float(part) for part in text.split(", ")]
-    exact = [float(Fraction(weight).limit_denominator(10_000)) for weight in weights]
-    if [round(weight, 9) for weight in exact] != weights:
-        exact = weights
-    sources = tuple(replace(s, weight=w) for s, w in zip(recipe.sources, exact, strict=False))
-    old = replace(recipe, sources=sources, epoch_size=facts["epoch_size"])
-    if states.facts_of(old) != facts:
-        return None
-    shares = [max(1, round(weight * 10**9)) for weight in weights]
-    return describe_mix(old) | {"shares": shares}

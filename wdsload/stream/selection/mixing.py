@@ -1,17 +1,15 @@
 """A planned blend of datasets."""
 
-import logging
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.stream.dataset import Dataset
-from wdsload.stream.recipe import Mix, Recipe, Source
+from wdsload.stream.recipe import MOST_ITEMS, Mix, Recipe, Source
 
-_log = logging.getLogger("wdsload")
+_LARGEST_WEIGHT = 1e300  # so that their sum is finite
 
 
 def mix(
@@ -21,12 +19,14 @@ def mix(
     datasets = list(datasets) if isinstance(datasets, Sequence) else []
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise UsageError("mix() needs a list of wdsload.Dataset objects.")
+    if isinstance(weights, Mapping):
+        raise UsageError("mix() takes a list of weights, one for each dataset, not a dict.")
     weights = list(weights) if isinstance(weights, Iterable) else [weights]
-    valid = all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights)
+    valid = all(isinstance(weight, Real) and 0 <= weight < _LARGEST_WEIGHT for weight in weights)
     if len(weights) != len(datasets) or not valid or not sum(weights):
         raise UsageError(
-            f"mix() needs a weight of 0 or more for each of its {len(datasets)} datasets, and one "
-            f"above 0, not {weights!r}."
+            f"mix() needs a weight from 0 to 1e300 for each of its {len(datasets)} datasets, "
+            f"and one above 0, not {weights!r}."
         )
     recipes = [dataset._recipe for dataset in datasets]
     total = sum(weights)
@@ -38,10 +38,16 @@ def mix(
     ]
     sources = tuple(source for source in listed if source.weight)
     unused = Mix(tuple((n, source) for n, source in enumerate(listed) if not source.weight))
-    rank, world_size, lanes = (_agreed(name, recipes) for name in ("rank", "world_size", "lanes"))
-    seed, epoch_size = whole_number("seed", seed, 0), whole_number("epoch_size", epoch_size)
-    _warn_of_classes([recipe for recipe, weight in zip(recipes, weights, strict=True) if weight])
-    return Dataset._of(Recipe(sources, seed, epoch_size, rank, world_size, lanes, mix=unused))
+    rank, world_size, lanes, group = (
+        _agreed(name, recipes) for name in ("rank", "world_size", "lanes", "group")
+    )
+    seed, epoch_size = (
+        whole_number("seed", seed, 0),
+        whole_number("epoch_size", epoch_size, most=MOST_ITEMS),
+    )
+    return Dataset._of(
+        Recipe(sources, seed, epoch_size, rank, world_size, lanes, mix=unused, group=group)
+    )
 
 
 def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:
@@ -62,13 +68,6 @@ def _sources_of(number: int, recipe: Recipe, share: float) -> list[Source]:
         replace(s, stages=s.stages + recipe.sample_stages, weight=share * s.weight / total)
         for s in map(Source.measured, recipe.sources)
     ]
-
-
-def _warn_of_classes(recipes: list[Recipe]) -> None:
-    lists = [{tuple(s.catalog.classes) for s in r.sources if s.catalog.classes} for r in recipes]
-    # A mix within this one has warned of its own lists already.
-    if len(set().union(*lists)) > max(1, *map(len, lists)):
-        _log.warning("The mixed datasets have different class lists, so labels may not agree.")
 
 
 def _agreed(name: str, recipes: list[Recipe]) -> int | None:

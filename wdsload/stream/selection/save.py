@@ -1,11 +1,13 @@
 """save(): stores which samples a dataset keeps, and its joins, as a view."""
 
 import os
-import warnings
+
+import numpy as np
 
 from wdsload.columns.saving import save_view
 from wdsload.errors import UsageError
 from wdsload.stream.recipe import Recipe
+from wdsload.stream.selection.sizes import GROWTH
 
 
 def save(recipe: Recipe, path: "str | os.PathLike[str]", overwrite: bool) -> None:
@@ -15,12 +17,13 @@ def save(recipe: Recipe, path: "str | os.PathLike[str]", overwrite: bool) -> Non
             "A view stores fields=, where(), subset() and join(). It cannot store weights, echo(), "
             "select() or compose(): save the dataset before those, and apply them to the view."
         )
-    arrays = source.view.arrays
+    arrays = source.view.arrays | {GROWTH: np.array([source.growth])}
     if source.grouping and source.groups:  # whose counts depend on shuffle(buffer=)
-        arrays = arrays | source.grouping.to_store(source.groups)
+        arrays = arrays | source.grouping.to_store(source.view, source.groups)
     elif source.shuffle or recipe.sample_stages or recipe.batch_stages:
-        warnings.warn(
-            "A view stores neither shuffle() nor stages. Apply them again when you open it.",
-            stacklevel=3,
+        raise UsageError(
+            "A view stores neither shuffle() nor stages, so it would give other samples than this "
+            "dataset. Save the dataset before those, and apply them to the view. To store what "
+            "the stages make, use wdsload.pack(dataset, path)."
         )
     save_view(source.view, os.fspath(path), arrays, overwrite)

@@ -36,6 +36,8 @@ def balanced(source: Source, by: Any, nulls: str) -> Source:
     classes[known] = _numbered(values)
     before = known * (1.0 if source.weights is None else source.weights.values)
     totals = np.bincount(classes, before)
+    if not np.isfinite(totals).all():
+        raise UsageError("The weights are too large to add up. Scale them down.")
     return _with_weights(source, known / np.where(totals > 0, totals, np.inf)[classes], classes)
 
 
@@ -76,5 +78,8 @@ def _numbered(values: Values) -> Ints:
 
 def _with_weights(source: Source, values: NDArray[np.float64], classes: Ints | None) -> Source:
     if source.weights is not None:
-        values = values * source.weights.values
+        with np.errstate(over="ignore"):
+            values = values * source.weights.values
+    if not np.isfinite(values).all():
+        raise UsageError("The weights are too large to multiply. Scale them down.")
     return replace(source, weights=Weights(values, classes))

@@ -12,24 +12,22 @@ from wdsload.stream.recipe import Source
 
 
 def where(source: Source, test: Any, nulls: str) -> Source:
-    one_of("nulls", nulls, "warn", "drop", "keep")
+    one_of("nulls", nulls, "error", "drop", "keep")
     samples = len(source.view.selection)
-    found = evaluate("where", test, source.columns, samples, hide_nulls=nulls != "warn")
+    found = evaluate("where", test, source.columns, samples, hide_nulls=nulls != "error")
     if found.values.dtype != bool and not set(map(type, found.values)) <= {bool, type(None)}:
         raise UsageError(
             f"where() needs True or False for each sample, and got {found.values.dtype} values. "
             'Compare them, as in lambda c: c["score"] > 0.3.'
         )
     kept = found.values.astype(bool, copy=False)
-    if nulls != "warn":
+    if nulls != "error":
         kept = np.full(samples, nulls == "keep")
         kept[~found.nulls] = found.values
     elif found.null_columns:
-        warnings.warn(
-            f"where(): {found.describe_nulls()}, and it keeps {int(kept[found.nulls].sum()):,} of "
-            'those. A null is NaN or None, so ">", "<" and "==" are false for it. Pass '
-            'nulls="drop" or nulls="keep" to choose.',
-            stacklevel=3,
+        raise UsageError(
+            f'where(): {found.describe_nulls()}. Pass nulls="drop" to leave those samples out, or '
+            'nulls="keep" to keep them.'
         )
     if samples and not kept.any():
         warnings.warn(f"where() keeps none of the {samples:,} samples.", stacklevel=3)

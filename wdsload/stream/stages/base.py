@@ -51,6 +51,7 @@ class Stage(ABC):
     name: str  # in errors
     account: str | None = None  # the name under which its time is reported
     is_user_code = False
+    is_random = False
     defers = False  # its results may hold a Deferred
     only_rearranges = False  # it can take a Deferred; for other stages they are resolved first
     uses_entry_points = False  # the reader should fetch the JPEGs' entry points
@@ -68,6 +69,10 @@ class Stage(ABC):
                 values[row] = self(values[row], context)
             except Exception as error:
                 values[row] = blame(error, self.name, self.is_user_code, context.records[row])
+
+    def follow(self, names: set[str]) -> set[str]:
+        """Where the values of these fields are in its result, if they are there unchanged."""
+        return names
 
     def fields_after(self, fields: frozenset[str]) -> Fields:
         """The fields of its results. Raises at once if it needs one that no sample has."""

@@ -1,6 +1,5 @@
 """Samples to a batch."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -145,10 +144,9 @@ class Collator:
         first = values[0]
         if isinstance(first, str | bytes):
             if self.pad and isinstance(first, bytes) and str(name).endswith(_WORTH_PADDING):
-                warnings.warn(
-                    f"pad leaves {name!r} as a list, since it is still bytes. Put decode() or "
-                    "transform() before batched().",
-                    stacklevel=2,
+                raise UsageError(
+                    f"pad cannot pad {name!r}, since it is still bytes. Put decode() or "
+                    "transform() before batched()."
                 )
             return values
         kinds = set(map(type, values))

@@ -1,8 +1,7 @@
 """The stage behind decode()."""
 
 import copy
-import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from wdsload.codecs.decode import SPECS, Handler, decode_field
@@ -16,10 +15,9 @@ from wdsload.stream.stages.base import (
     Stage,
     alternatives,
     not_a_dict,
+    require_field,
 )
 from wdsload.stream.stages.palettes import note_decoded
-
-_log = logging.getLogger("wdsload")
 
 
 class Decode(Stage):
@@ -37,7 +35,6 @@ class Decode(Stage):
                 )
         self._specs = tuple(specs)
         self._only = only.replace(";", " ").split() if isinstance(only, str) else only
-        self._checks_only = bool(self._only)
         self._limits = limits
         self._left: set[str] = set()
 
@@ -50,8 +47,6 @@ class Decode(Stage):
     def __call__(self, value: Any, context: Context) -> Any:
         if not isinstance(value, dict):
             raise not_a_dict(value)
-        if self._checks_only:
-            self._check_only(value)
         for field, data in value.items():
             if type(data) is not bytes or field.startswith("__") or field in self._left:
                 continue
@@ -65,17 +60,6 @@ class Decode(Stage):
         return value
 
     def fields_after(self, fields: frozenset[str]) -> frozenset[str]:
-        if self._checks_only:
-            self._check_only(fields)
+        if self._only:
+            require_field(self, fields, self._only)
         return fields
-
-    def _check_only(self, fields: Collection[str]) -> None:
-        """Once: against the index if that lists the fields, or else against the first sample."""
-        self._checks_only = False
-        if not any(field in fields for field in self._only or ()):
-            _log.warning(
-                "decode(only=%r) matches no field of %r. Check the spelling: a field's name is "
-                "all that follows the key, as in 'seg.png'.",
-                self._only,
-                sorted(field for field in map(str, fields) if not field.startswith("__")),
-            )

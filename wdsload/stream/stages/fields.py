@@ -1,12 +1,10 @@
 """The stages that rename and pick fields."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import Any
 
 from wdsload.errors import UsageError
+from wdsload.format import fields as patterns_of
 from wdsload.stream.stages.base import (
     Context,
     Fields,
@@ -26,7 +24,7 @@ class Rename(Stage):
     def __init__(self, sources: Mapping[str, str | Sequence[str]], keep: bool) -> None:
         self.sources = {new: alternatives(old) for new, old in sources.items()}
         self._replaced = {name for names in self.sources.values() for name in names}
-        self._patterns = [name for name in self._replaced if "*" in name]
+        self._patterns = [name for name in self._replaced if patterns_of.is_pattern(name)]
         self._keep = keep
 
     def __call__(self, value: Any, context: Context) -> Any:
@@ -37,6 +35,10 @@ class Rename(Stage):
         if self._patterns:
             replaced = replaced.union(matching(value, self._patterns))
         return {k: v for k, v in value.items() if k not in replaced} | renamed
+
+    def follow(self, names: set[str]) -> set[str]:
+        renamed = {new for new, old in self.sources.items() if patterns_of.matching(names, old)}
+        return renamed | (names - self._replaced if self._keep else set())
 
     def fields_after(self, fields: frozenset[str]) -> Fields:
         _require_all(self, fields, self.sources.values())
@@ -59,6 +61,11 @@ class ToTuple(Stage):
     def __call__(self, value: Any, context: Context) -> Any:
         return tuple([_pick(value, names, self._missing_is_error) for names in self._fields])
 
+    def follow(self, names: set[str]) -> set[str]:
+        return {
+            str(n) for n, field in enumerate(self._fields) if patterns_of.matching(names, field)
+        }
+
     def fields_after(self, fields: frozenset[str]) -> Fields:
         if self._missing_is_error:
             _require_all(self, fields, self._fields)
@@ -66,21 +73,10 @@ class ToTuple(Stage):
 
 
 def matching(sample: Any, patterns: Sequence[str]) -> list[str]:
-    """The fields that match a pattern, with 2.jpg before 10.jpg. "*.jpg" also matches "jpg"."""
+    """The sample's fields that match, with 2.jpg before 10.jpg."""
     if not isinstance(sample, Mapping | frozenset):
         raise not_a_dict(sample)
-    names = [name for name in sample if isinstance(name, str) and not name.startswith("__")]
-    found = [name for name in names if any(_matches(name, pattern) for pattern in patterns)]
-    return sorted(found, key=_natural_order) if len(found) > 1 else found
-
-
-@lru_cache(maxsize=4096)
-def _matches(name: str, pattern: str) -> bool:
-    return name in (pattern, pattern.removeprefix("*.")) or fnmatchcase(name, pattern)
-
-
-def _natural_order(name: str) -> list[Any]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
+    return sorted(patterns_of.matching(sample, patterns), key=patterns_of.natural_order)
 
 
 def _pick(sample: Any, names: Sequence[str], missing_is_error: bool = True) -> Any:
@@ -98,7 +94,7 @@ def _pick(sample: Any, names: Sequence[str], missing_is_error: bool = True) -> A
 
 
 def _is_pattern(names: Sequence[str]) -> bool:
-    return any("*" in name for name in names)
+    return any(map(patterns_of.is_pattern, names))
 
 
 def _require_all(stage: Stage, fields: frozenset[str], wanted: Iterable[Sequence[str]]) -> None:

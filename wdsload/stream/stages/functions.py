@@ -55,6 +55,7 @@ class Calls(Stage):
         self.defers = self.only_rearranges = type(function) in (Normalize, ToFloats)
         self.is_user_code = not self.defers
         self.takes_rng = takes_rng(function)
+        self.is_random = self.takes_rng
         self._function = function
         self._turn = turn
         self._calls = SeededCalls(self.name)
@@ -78,6 +79,9 @@ class Map(Calls):
         super().__init__(function, turn)
         self._on_batches = on_batches
 
+    def follow(self, names: set[str]) -> set[str]:
+        return set()
+
     def __call__(self, value: Any, context: Context) -> Any:
         key = value.get("__key__") if isinstance(value, dict) else None
         result = self._call(value, context)
@@ -97,6 +101,9 @@ class MapField(Calls):
         super().__init__(function, turn)
         self._names = alternatives(field)
 
+    def follow(self, names: set[str]) -> set[str]:
+        return names.difference(self._names)
+
     def fields_after(self, fields: frozenset[str]) -> Fields:
         require_field(self, fields, self._names)
         return fields
@@ -113,6 +120,9 @@ class MapItem(Calls):
     def __init__(self, index: int, function: Function, turn: Turn) -> None:
         super().__init__(function, turn)
         self._index = index
+
+    def follow(self, names: set[str]) -> set[str]:
+        return names - {str(self._index)}
 
     def __call__(self, value: Any, context: Context) -> Any:
         if not isinstance(value, tuple | list) or len(value) <= self._index:

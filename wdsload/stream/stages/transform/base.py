@@ -1,5 +1,6 @@
 """What transform() and views() share: the loop that takes their rows through the ops."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,8 @@ from wdsload.transforms.op import ForeignOp
 from wdsload.transforms.renderer import Renderer
 from wdsload.transforms.rendering import Rendering
 
+_RANDOM = re.compile("Rand|Jitter|Augment|Blur")
+
 
 class Augmenting(Stage):
     """`turn` counts the earlier stages of this kind."""
@@ -32,6 +35,7 @@ class Augmenting(Stage):
             raise UsageError(f"exact must be True or False, not {exact!r}.")
         ops = [op for each in settings for op in each.ops.leaves]
         self.is_user_code = any(isinstance(op, ForeignOp) for op in ops)
+        self.is_random = any(_RANDOM.search(type(op).__name__) for op in ops)
         self.defers = any(isinstance(op, Normalize) for op in ops)
         self._reads_media = any(each.reads_media for each in settings)
         self._exact = exact

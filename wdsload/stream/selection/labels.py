@@ -1,0 +1,34 @@
+"""In a mix, a label number must have one meaning."""
+
+from collections.abc import Sequence
+
+from wdsload.errors import UsageError
+from wdsload.format import classes
+from wdsload.stream.recipe import Recipe, Step
+from wdsload.stream.stages.base import Stage
+
+
+def check_labels(recipe: Recipe) -> None:
+    """For the start of a loop, when it is known whether the labels are used."""
+    lists = []
+    for source in recipe.sources:
+        for field in set(classes.LABEL_FIELDS).intersection(source.fields or ()):
+            names = _followed({field}, source.stages, stops_at_functions=True)
+            if source.catalog.classes and _followed(names, recipe.steps, stops_at_functions=False):
+                lists.append(source.catalog.classes)
+    if not classes.agree(lists):
+        other = next(names for names in lists if not classes.agree([max(lists, key=len), names]))
+        shown = (", ".join(names[:5]) for names in (max(lists, key=len), other))
+        raise UsageError(
+            f"The mixed datasets have different class lists ({'; '.join(shown)}), so a label would "
+            "have two meanings. Renumber the labels before mix(), with map_dict(cls=...); or "
+            "leave them out, with fields= or to_tuple()."
+        )
+
+
+def _followed(names: set[str], steps: Sequence[Step], stops_at_functions: bool) -> set[str]:
+    """What the stored labels are called after these steps. Empty if they are gone."""
+    for step in steps:
+        if isinstance(step, Stage) and names and (stops_at_functions or not step.is_user_code):
+            names = step.follow(names)
+    return names

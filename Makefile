@@ -1,4 +1,4 @@
-# make demo [DATA=folder]    make test    make lint    make bench [ARGS="--images folder"]
+# make demo [DATA=folder]    make test    make test-quick    make lint    make bench [ARGS="--images folder"]
 # docs/kernel.md describes the targets that check the C.
 
 PYTHON ?= python3
@@ -6,13 +6,36 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 KERNEL_SOURCES := $(wildcard wdsload/codecs/jpeg/c/*.[ch])
 
-.PHONY: demo test lint bench peers test-sanitized test-clang test-aarch64 test-windows
+.PHONY: demo test test-quick test-oldest lint bench peers test-sanitized test-clang test-aarch64 test-windows
 
 demo: $(VENV)/core-installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/dev-installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# One test of each feature, and the parts that need no server and no second process.
+QUICK := tests/test_features.py tests/plan tests/format tests/columns tests/tables \
+	tests/stream/test_released.py tests/stream/test_stages.py tests/stream/test_next_epoch.py \
+	tests/images/test_kernel.py tests/packing/test_folders.py tests/packing/test_manifests.py
+
+test-quick: $(VENV)/dev-installed
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
+
+# Only the core dependencies, each at its lowest allowed version, on the oldest allowed Python.
+OLDEST_PYTHON ?= $(PYTHON)
+OLDEST := .venv-oldest
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest tests/test_features.py tests/stream/test_released.py \
+		"tests/test_docs.py::test_the_code_of_a_page_runs[README.md]" $(ARGS)
+
+$(OLDEST)/installed: pyproject.toml setup.py $(KERNEL_SOURCES)
+	$(OLDEST_PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python tools/oldest.py > $(OLDEST)/requirements.txt
+	WDSLOAD_KERNEL=on $(OLDEST)/bin/python -m pip install --quiet --no-compile -e . \
+		-r $(OLDEST)/requirements.txt hypothesis pytest pytest-timeout
+	@touch $@
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

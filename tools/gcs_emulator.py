@@ -1,4 +1,4 @@
-"""gcp-storage-emulator, taught about generations in downloads, as Google's service has them."""
+"""gcp-storage-emulator, taught about generations in downloads and uploads."""
 
 from http import HTTPStatus
 from typing import Any
@@ -21,8 +21,23 @@ def download(request: Any, response: Any, storage: Any, *args: Any, **kwargs: An
     objects.download(request, response, storage, *args, **kwargs)
 
 
+def insert(request: Any, response: Any, storage: Any, *args: Any, **kwargs: Any) -> None:
+    bucket, name = request.params["bucket_name"], request.query.get("name", [""])[0]
+    if wanted := request.query.get("ifGenerationMatch"):
+        try:
+            generation = storage.get_file_obj(bucket, name)["generation"]
+        except NotFound:
+            generation = "0"
+        if wanted != [generation]:
+            response.status = HTTPStatus.PRECONDITION_FAILED
+            return
+    objects.insert(request, response, storage, *args, **kwargs)
+
+
 if __name__ == "__main__":
     for _, handlers in server.HANDLERS:
         if handlers.get("GET") is objects.download:
             handlers["GET"] = download
+        if handlers.get("POST") is objects.insert:
+            handlers["POST"] = insert
     emulator.main()

@@ -109,13 +109,17 @@ def test_compressed_shards_get_counts_and_checksums(tmp_path):
 
 
 def test_index_adds_to_an_index_and_keeps_its_facts(tmp_path):
-    write_dataset(tmp_path, A, classes=["x"], shuffled=True, extra=[1])
+    write_dataset(tmp_path, A, classes=["x"], shuffled=True, extra={"n": 1})
     run("index", tmp_path, "--force")
     assert catalog(tmp_path).shuffled
     assert "1 already" in run("index", write_tar(tmp_path / "new.tar", [("n", {"txt": b""})]))
     found = catalog(tmp_path)
     assert (found.counts.tolist(), found.fields) == ([6, 1], ["bin", "cls", "txt"])
-    assert (found.classes, found.extra, found.shuffled) == (["x"], [1], False)
+    assert (found.classes, found.extra, found.shuffled) == (
+        ["x"],
+        {"n": 1, "shuffled": [[0, 1]]},
+        False,
+    )
 
 
 @pytest.mark.parametrize("change", ["shard replaced", "shard removed", "index damaged"])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
+import wdsload
 from tests.codecs.files import first, noise, photo, tiff
 from wdsload import WdsloadError
 from wdsload.codecs.decode import decode_field
@@ -110,9 +111,20 @@ def test_text_that_would_return_as_a_number_is_refused(store, field, text):
     assert store.decoded(field + ".txt", text) == text
 
 
-@pytest.mark.parametrize("field", ["html", "htm", "msgpack", "tenbin"])
-def test_fields_that_the_first_release_left_as_bytes_stay_bytes(store, field):
-    assert store.decoded(field, b"7") == b"7"
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("html", "<p>é</p>"),
+        ("htm", "7"),
+        ("msgpack", {"a": [1, "b"]}),
+        ("caption.en", "é"),
+        ("label.json", "123"),
+        ("label.json", "null"),
+    ],
+)
+def test_what_pack_is_given_as_a_value_comes_back_as_that_value(tmp_path, field, value):
+    wdsload.pack([{field: value}], tmp_path)
+    assert list(first(wdsload.Dataset(tmp_path).decode()).values()) == [value]
 
 
 def test_numbers_as_other_programs_write_them(store):
@@ -178,12 +190,11 @@ def test_old_torch_needs_permission(store, monkeypatch):
     assert store.decoded("pt", torch.ones(1), allow_pickle=True) == 1
 
 
-def test_only_warns_when_it_matches_nothing(store, caplog):
+def test_only_must_match_a_field(store):
     dataset = store({"seg.txt": "a"})
     assert first(dataset.decode(only="seg.txt;seg.json")) == {"seg.txt": "a"}
-    assert "matches no field" not in caplog.text
-    assert first(dataset.decode(only="txt")) == {"seg.txt": b"a"}
-    assert "matches no field" in caplog.text and "seg.txt" in caplog.text
+    with pytest.raises(wdsload.WdsloadError, match=r"no sample has it.*seg\.txt"):
+        dataset.decode(only="txt")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import wdsload
 from tests.cli.commands import run as command
 from tests.columns.data import columns_of, key, write
 from tests.images.pictures import encoded, picture
@@ -41,8 +42,23 @@ def test_several_images_are_named_by_field_and_json_never_hides_a_measure(tmp_pa
         1,
         "other",
     ]
-    with pytest.raises(KeyError, match=r"no column 'width'. Did you mean 'jpg.width'"):
-        columns["width"]
+    assert columns["width"][0] == 48
+
+
+@pytest.mark.parametrize("per_shard", [1, 4])
+def test_a_columns_name_does_not_depend_on_a_samples_other_fields(tmp_path, per_shard):
+    photo, mask = encoded(picture(40, 48)), np.zeros((5, 6), np.uint8)
+    samples = [
+        {"jpg": photo},
+        {"jpg": photo, "png": mask},
+        {"jpg": photo, "seg.png": mask},
+        {"json": {"width": 9}},
+    ]
+    wdsload.pack(samples, tmp_path, shuffle=False, shard_samples=per_shard)
+    columns = columns_of(tmp_path)
+    assert listed(columns["jpg.width"]) == [48, 48, 48, None]
+    assert listed(columns["seg.png.width"]) == [None, None, 6, None]
+    assert listed(columns["json.width"]) == [None, None, None, 9]
 
 
 @pytest.mark.parametrize("shard_samples", [1, 2, 9])
@@ -81,7 +97,8 @@ def test_odd_samples_are_packed_and_get_nulls(tmp_path):
     columns = columns_of(write(tmp_path, samples))
     assert listed(columns["cls"]) == [3, "cat", None, None]
     assert listed(columns["text"]) == [None, None, None, "short"]
-    assert len(columns) == 256 and "width" not in columns
+    assert len(columns) == 1005 and "width" not in columns
+    assert listed(columns["c999"]) == [None, None, None, 999]
 
 
 def test_other_tools_read_the_files(tmp_path):

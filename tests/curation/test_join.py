@@ -80,8 +80,10 @@ def test_names_that_clash(data):
     ]
     assert next(iter(dataset.join(new, missing="drop", clash="keep")))["txt"] == "old 1"
     assert next(iter(Dataset(data, fields=["cls"]).join(new, missing="drop")))["txt"] == "new"
-    with pytest.warns(UserWarning, match="'score', which the dataset has as columns"):
-        assert set(dataset.join(table(range(120), score=[2] * 120)).columns["score"]) == {2}
+    scores = table(range(120), score=[2] * 120)
+    with pytest.raises(WdsloadError, match="'score', which the samples have already"):
+        dataset.join(scores)
+    assert set(dataset.join(scores, clash="replace").columns["score"]) == {2}
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_what_cannot_go_on_is_refused_with_what_differs(sources, monkeypatch):
         with pytest.raises(WdsloadError, match=message):
             run(other, state=state)
     assert len(run(mix([a, fewer, b], [0, 1, 1], epoch_size=99), state=state)[0]) == 91
-    state["mix"]["cursors"][0] = [7]
+    state["plan"] = state["plan"].replace('"cursors": [', '"cursors": [[7], ')
     with pytest.raises(WdsloadError, match="damaged"):
         run(mix([a, b], [1, 1], epoch_size=99), state=state)
 

@@ -86,7 +86,7 @@ def test_a_view_of_a_view_can_replace_it(project, captions):
         fewer.save(path)
     fewer.save(path, overwrite=True)
     assert [sample["caption"] for sample in Dataset(path)] == [f"new {n}" for n in range(3, 10)]
-    assert len(list(path.glob(".wdsload/*"))) == 4
+    assert len(list(path.glob(".wdsload/*.*"))) == 4
 
 
 def test_what_cannot_be_saved_is_refused(project):
@@ -95,8 +95,9 @@ def test_what_cannot_be_saved_is_refused(project):
         dataset.save(project / "latents", overwrite=True)
     with pytest.raises(WdsloadError, match="weights"):
         dataset.balanced("group").save(project / "view")
-    with pytest.warns(UserWarning, match="stages"):
+    with pytest.raises(WdsloadError, match="stages"):
         dataset.decode().save(project / "view")
+    dataset.save(project / "view")
     with pytest.raises(WdsloadError, match=r"one of several sources.*mix"):
         Dataset([project / "view", project / "latents"])
 

@@ -46,12 +46,11 @@ def test_a_sample_that_subset_lists_twice_stays_twice(data):
 
 
 def test_nulls_in_where(gappy):
-    with pytest.warns(UserWarning, match="1 of the 4 samples have a null in 'x', and it keeps 0"):
-        assert numbers(gappy.where(lambda c: c["x"] > 2)) == [2, 3]
-    with pytest.warns(UserWarning, match="and it keeps 1"):
-        assert numbers(gappy.where(lambda c: np.isnan(c["x"]))) == [1]
-    with pytest.warns(UserWarning, match="2 of the 4"):
-        assert numbers(gappy.where("ok")) == [0]
+    with pytest.raises(WdsloadError, match=r"1 of the 4 samples have a null in 'x'\. Pass"):
+        gappy.where(lambda c: c["x"] > 2)
+    with pytest.raises(WdsloadError, match="2 of the 4"):
+        gappy.where("ok")
+    assert numbers(gappy.where(np.isnan(gappy.columns["x"]))) == [1]
 
     def short(c):
         return (c["x"] < 4) & np.array([len(text) == 1 for text in c["t"]])

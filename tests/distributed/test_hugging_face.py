@@ -58,3 +58,8 @@ def test_accelerate_leaves_a_loader_alone(job):
 def test_a_bare_dataset_is_refused(job, case):
     for error in job[case]:
         assert "wdsload.Loader" in error and "wdsload.MapDataset" in error
+
+
+def test_the_trainer_resumes_in_mid_epoch_with_twice_the_batch(job):
+    rest, last = seen(job["larger"], slice(2)), seen(job["larger"], slice(2, None))
+    assert sorted(seen(job["stream"], slice(5, 7)) + rest) == last == list(range(TRAIN))

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.distributed.launch import run
-from tests.distributed.samples import VAL, assert_epochs, assert_resumed, seen
+from tests.distributed.samples import TRAIN, VAL, assert_epochs, assert_resumed, seen
 
 pytestmark = pytest.mark.xdist_group("lightning")
 # An epoch has 5 steps.
@@ -52,7 +52,18 @@ def test_a_checkpoint_resumes_exactly(job, checkpoint):
     assert bool(runs) == (setup != "no validation")
 
 
-def test_only_a_loader_with_no_length_warns_that_it_cannot_resume_exactly(job):
+@pytest.mark.parametrize(("size", "left", "whole"), [(16, 2, 3), (4, 5, 9)])
+def test_another_batch_size_finishes_the_epoch_and_the_next(job, size, left, whole):
+    ranks = job[f"batches of {size}"]
+    assert len(ranks[0]) == left + whole
+    assert sorted(seen(job["plain"], slice(5, 7)) + seen(ranks, slice(left))) == list(range(TRAIN))
+    assert seen(ranks, slice(left, None)) == list(range(TRAIN))
+    assert validated(job, f"batches of {size}") == [list(range(VAL))] * 2
+
+
+@pytest.mark.parametrize(
+    "name", ["batch-step=4", "batch-step=8", "batch-step=9", "batch-step=11", "epoch-step=9"]
+)
+def test_a_loader_with_no_length_resumes_exactly(job, name):
+    assert_resumed(job[f"no length/{name}"], job["no length"], int(name.partition("=")[2]))
     assert job["warnings"] == [[], []]
-    for [warning] in job["warnings with no length"]:
-        assert "Lightning" in warning and "epoch_size" in warning

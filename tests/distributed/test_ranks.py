@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch.distributed as dist
@@ -12,34 +13,40 @@ from torch.distributed.device_mesh import init_device_mesh
 from tests.distributed.samples import VAL
 from wdsload import Dataset, Loader
 from wdsload.errors import UsageError
-from wdsload.stream.run import ranks
 
 STEP = {"SLURM_JOB_ID": "9", "SLURM_STEP_ID": "0", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"}
-
-
-@pytest.fixture(autouse=True)
-def no_warning_given_yet():
-    ranks._warn_once.cache_clear()
 
 
 def keys(data, **options):
     return [sample["__key__"] for sample in Dataset(data / "val", **options)]
 
 
+MPI = {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}
+
+
 @pytest.mark.parametrize(
-    ("more", "alone"),
+    ("more", "expected"),
     [
-        ({"SLURM_JOB_NAME": "bash"}, True),
-        ({"SLURM_JOB_NAME": "interactive"}, True),
-        ({"SLURM_JOB_NAME": "zsh", "SLURM_PTY_PORT": "4000"}, True),
-        ({"SLURM_JOB_NAME": "train"}, False),
+        ({"SLURM_JOB_NAME": "bash"}, (0, 8)),
+        ({"SLURM_STEP_ID": "4294967290"}, (0, 1)),  # salloc's shell
+        ({"SLURM_PTY_PORT": "4000", "SLURM_PROCID": "2"}, (2, 8)),
+        ({"SLURM_PTY_PORT": "4000"}, "interactive Slurm shell"),
+        (MPI, (3, 4)),
+        ({"PMI_RANK": "1", "PMI_SIZE": "2"}, (1, 2)),
+        ({"RANK": "9", "WORLD_SIZE": "16"}, (9, 16)),
+        ({"RANK": "1", "WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "x"}, (1, 2)),
+        ({"RANK": "0", "WORLD_SIZE": "1"}, "rank 0 of 1, but SLURM_PROCID"),
+        ({"RANK": "0", "WORLD_SIZE": "4", **MPI}, "but OMPI_COMM_WORLD_RANK.* say 3 of 4"),
     ],
 )
-def test_a_slurm_shell_reads_everything(data, monkeypatch, caplog, more, alone):
+def test_launchers_that_nest_or_contradict_each_other(data, monkeypatch, more, expected):
     for name, value in (STEP | more).items():
         monkeypatch.setenv(name, value)
-    assert len(keys(data)) == (VAL if alone else -(-VAL // 8))
-    assert caplog.text.count("interactive Slurm shell") == alone
+    if isinstance(expected, str):
+        with pytest.raises(UsageError, match=expected):
+            keys(data)
+    else:
+        assert keys(data) == keys(data, rank=expected[0], world_size=expected[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on Linux")
@@ -103,7 +110,7 @@ def test_a_part_of_a_mesh_or_its_group(data, rank_5_of_8):
 
 
 @pytest.mark.parametrize(
-    ("shape", "names", "warnings"),
+    ("shape", "names", "refused"),
     [
         ((4, 2), ("data_parallel", "tensor_parallel"), 1),
         ((1, 8), ("data_parallel", "tensor_parallel"), 1),
@@ -112,13 +119,10 @@ def test_a_part_of_a_mesh_or_its_group(data, rank_5_of_8):
         ((4, 2), ("replicate", "shard"), 0),
     ],
 )
-def test_a_split_model_without_group_is_warned_of(
-    data, rank_5_of_8, caplog, shape, names, warnings
-):
+def test_a_split_model_without_group_is_refused(data, rank_5_of_8, shape, names, refused):
     gc.collect()  # the meshes of other tests
     loader = Loader(Dataset(data / "val"), threads=0)
     mesh = init_device_mesh("cpu", shape, mesh_dim_names=names)  # a trainer makes it later
-    for _ in range(2):
+    with pytest.raises(UsageError, match="group=") if refused else nullcontext():
         assert [sample["__key__"] for sample in loader] == keys(data, rank=5, world_size=8)
     del mesh
-    assert caplog.text.count("Dataset(..., group=)") == warnings

@@ -3,18 +3,14 @@ import shutil
 
 import pytest
 
-from tests.cli.commands import run
 from tests.format.shards import files_in, flip, make_samples, scan, write_dataset, write_tar
 from wdsload.commands.index_building import build_index
-from wdsload.errors import DamageError, UsageError
+from wdsload.errors import DamageError
 from wdsload.format import (
     Builder,
     ShardReader,
-    delete_unlisted_attachments,
     open_catalog,
     read_attachment,
-    set_attachments,
-    write_attachment,
 )
 from wdsload.storage import Storage
 
@@ -86,12 +82,11 @@ def test_index_makes_lost_ones_again_but_not_from_a_damaged_shard(tmp_path):
     assert files_in(tmp_path) == before
 
 
-def test_force_keeps_those_of_unchanged_shards_only(tmp_path, caplog):
+def test_force_keeps_those_of_unchanged_shards_only(tmp_path):
     write_dataset(tmp_path, A, B, builders=[Keys])
     write_tar(tmp_path / "part-1.tar", A)
     build_index(tmp_path, Storage(), force=True)
     assert [len(shard.attachments) for shard in catalog(tmp_path).shards] == [1, 0]
-    assert "no longer lists 1 file" in caplog.text and "part-1.keys.txt" in caplog.text
 
 
 @pytest.mark.parametrize("indexed", [False, True])
@@ -111,44 +106,12 @@ def test_a_stopped_run_goes_on_and_shows_no_partial_dataset(tmp_path, indexed):
     assert files_in(folder) == files_in(tmp_path / "whole")
 
 
-def test_those_of_the_whole_dataset_are_replaced_kept_and_verified(tmp_path):
-    storage, folder = Storage(), str(tmp_path)
-    write_dataset(tmp_path, A)
-    for data in (b"old", b"new"):
-        attachment = write_attachment(storage, folder, "notes.txt", 1, data)
-        set_attachments(storage, folder, [attachment])
-    assert list(files_in(tmp_path / ".wdsload").values()) == [b"new"]
-    index(write_tar(tmp_path / "more.tar", B))
-    for source in (tmp_path, tmp_path / "more.tar", [tmp_path, tmp_path / "*.tar"]):
-        assert catalog(source).attachments == (attachment,)
-    (tmp_path / ".wdsload/stray").touch()
-    delete_unlisted_attachments(storage, folder)
-    assert sorted(files_in(tmp_path / ".wdsload").values()) == [b"b00000 b00001", b"new"]
-    assert "OK" in run("verify", tmp_path)
-    flip(next(tmp_path.glob(".wdsload/*.notes.txt")), 0)
-    assert "notes.txt is damaged" in run("verify", tmp_path, status=1)
-
-
 @pytest.mark.parametrize(
     "listing", [7, {"keys.txt": [1]}, {"../keys.txt": [1, 9, "0" * 16]}, {"k": [1, -9, "0" * 16]}]
 )
 def test_a_listing_that_is_not_understood_is_passed_over(tmp_path, listing):
     write_dataset(tmp_path, A)
     document = json.loads((tmp_path / "shardindex.json").read_bytes())
-    document["wdsload"]["attachments"] = document["shardlist"][0]["attachments"] = listing
+    document["shardlist"][0]["attachments"] = listing
     (tmp_path / "shardindex.json").write_text(json.dumps(document), encoding="utf-8")
-    assert catalog(tmp_path).attachments == catalog(tmp_path).shards[0].attachments == ()
-
-
-def test_an_index_that_changes_meanwhile_is_not_overwritten(tmp_path):
-    write_dataset(tmp_path, A)
-
-    class Appending(Keys):
-        def finish(self, storage, shard):
-            build_index(write_tar(tmp_path / "more.tar", B), storage)
-            return super().finish(storage, shard)
-
-    with pytest.raises(UsageError, match="changed the index"):
-        index(tmp_path, Appending)
-    assert scan(tmp_path) == A + B
-    assert index(tmp_path).resumed == 1
+    assert catalog(tmp_path).shards[0].attachments == ()

@@ -26,7 +26,7 @@ def web():
 @pytest.mark.parametrize("form", ["d", "d/", "d/shardindex.json", "d/part-{0..1}.tar"])
 def test_an_indexed_dataset_opens_in_one_request(web, tmp_path, form):
     write_dataset(tmp_path, A, B)
-    for path in tmp_path.iterdir():
+    for path in tmp_path.glob("[!.]*"):
         web.put(f"d/{path.name}", path.read_bytes())
     catalog = open_catalog(f"{web.url}/{form}?token=secret", Storage())
     assert len(web.requests) == 1
@@ -113,10 +113,9 @@ def test_a_read_only_source_is_indexed_elsewhere(web, tmp_path):
 
 def test_an_indexed_read_only_source_gets_its_attachments_elsewhere(web, tmp_path):
     write_dataset(tmp_path / "d", A, B, classes=["x"], shuffled=True)
-    for path in (tmp_path / "d").iterdir():
+    for path in (tmp_path / "d").glob("[!.]*"):
         web.put(f"d/{path.name}", path.read_bytes())
-    text = run("index", f"{web.url}/d")
-    assert "no entry points or columns were added" in text and "--output" in text
+    assert "--output" in run("index", f"{web.url}/d", status=1)
     run("index", f"{web.url}/d", "--output", tmp_path / "index")
     old, new = (open_catalog(tmp_path / name, Storage()) for name in ("d", "index"))
     assert (new.fingerprint, new.classes, new.shuffled) == (old.fingerprint, ["x"], True)

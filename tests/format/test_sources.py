@@ -52,9 +52,11 @@ def test_the_fingerprint_survives_a_move_but_not_a_change(data, tmp_path):
     assert catalog(data).fingerprint != before
 
 
-def test_a_folder_with_an_index_uses_only_the_index(data, caplog):
+def test_a_shard_beside_an_index_is_not_passed_over(data, caplog):
     write_tar(data / "stray.tar", B)
-    assert scan(data) == A + B + C
+    with pytest.raises(UsageError, match=r"does not list, such as stray\.tar"):
+        catalog(data)
+    assert scan(data / "shardindex.json") == A + B + C
     assert catalog(data / "*.tar").counts is None
     assert "1 of the 4 shards" in caplog.text
 

@@ -66,9 +66,11 @@ def test_energon_with_one_split_leaves_out_what_it_excludes(tmp_path, caplog, in
     assert "Leaving out 3 of the shards" in caplog.text
 
 
-def test_an_index_elsewhere_that_mixes_splits_is_a_warning(tmp_path):
+def test_an_index_elsewhere_that_mixes_splits_is_refused(tmp_path):
     energon(tmp_path / "root", THREE)
-    assert "mix the splits train, val" in run("index", tmp_path / "root", "-o", tmp_path / "index")
+    assert "the splits train, val" in run(
+        "index", tmp_path / "root", "-o", tmp_path / "index", status=1
+    )
 
 
 def test_energon_excluding_single_samples_is_refused(tmp_path):
@@ -81,10 +83,21 @@ def test_energon_excluding_single_samples_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["split_parts: [", "split_parts: {a: ['{0..999999999}.tar']}"])
-def test_an_unreadable_split_file_is_a_warning(tmp_path, caplog, text):
+def test_an_unreadable_split_file_is_refused(tmp_path, text):
     energon(tmp_path, text)
-    assert len(scan(tmp_path)) == 10
-    assert "split.yaml cannot be read" in caplog.text
+    with pytest.raises(UsageError, match=r"split\.yaml cannot be read"):
+        scan(tmp_path)
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_shards_named_for_different_splits_are_not_one_dataset(tmp_path, indexed):
+    for name in ("in1k-train-000.tar", "in1k-train-001.tar", "in1k-validation-000.tar"):
+        write_tar(tmp_path / name, [(name[:-4], {"txt": b""})])
+    if indexed:
+        run("index", tmp_path)
+    with pytest.raises(UsageError, match=r"train: .*in1k-train-\{000..001\}.tar\nval: "):
+        scan(tmp_path)
+    assert len(scan(tmp_path / "*-train-*.tar")) == 2
 
 
 @pytest.mark.parametrize("name", ["_info.json", "info.json"])

@@ -45,7 +45,9 @@ def test_version_1_is_pinned(tmp_path):
     """If this fails, stored datasets or saved states no longer mean what they did."""
     samples = [("a", {"jpg": b"12", "cls": b"0"}), ("é/b", {"jpg": b""})]
     write_dataset(tmp_path, samples, classes=["cat"], shuffled=True, extra={"n": 1})
-    digests = {p.name: hashlib.sha256(p.read_bytes()).hexdigest()[:12] for p in tmp_path.iterdir()}
+    digests = {
+        p.name: hashlib.sha256(p.read_bytes()).hexdigest()[:12] for p in tmp_path.glob("[!.]*")
+    }
     assert digests == {
         "part-0.tar": "c114c08145ad",
         "part-0.wdsidx": "b0e14e24c5c6",

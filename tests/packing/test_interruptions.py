@@ -130,7 +130,7 @@ def dying_after(changes):
         return call
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("create", "delete"):
+        for name in ("create", "delete", "swap"):
             patch.setattr(Storage, name, mortal(getattr(Storage, name)))
         yield
 
@@ -209,9 +209,9 @@ def test_the_new_dataset_is_on_the_disk_before_the_old_one_goes(pets, out, disk_
 def attachments_of(folder):
     """The names of the files in `.wdsload/`, which must be just those that the index lists."""
     catalog = open_catalog(str(folder), Storage())
-    listed = [*catalog.attachments, *(a for shard in catalog.shards for a in shard.attachments)]
+    listed = [file for shard in catalog.shards for file in shard.attachments]
     names = sorted(os.path.basename(each.url) for each in listed if each.size)
-    assert names == sorted(os.listdir(folder / ".wdsload"))
+    assert names == sorted(set(os.listdir(folder / ".wdsload")) - {"lock"})
     return names
 
 
@@ -242,10 +242,16 @@ def test_a_failed_overwrite_does_not_license_the_next_job(pets, out, tmp_path):
     assert len(keys_at(out)) == 24
 
 
-def test_a_split_left_from_an_earlier_job_is_named(pets, out):
+def test_overwrite_leaves_no_old_split_and_spares_other_datasets(pets, out):
     pack(pets, out, split={"val": 0.2, "test": 0.2})
-    (note,) = pack(pets, out, split={"val": 0.2}, overwrite=True).notes
-    assert note.startswith("test in")
+    pack([{"txt": "mine"}], out / "latents")
+    with pytest.raises(WdsloadError, match=r"holds the splits test, train, val.*--overwrite"):
+        pack(pets, out)
+    pack(pets, out, split={"val": 0.2}, overwrite=True)
+    assert sorted(path.parent.name for path in out.glob("*/*.tar")) == ["latents", "train", "val"]
+    pack(pets, out, overwrite=True)
+    assert [path.parent.name for path in out.glob("*/*.tar")] == ["latents"]
+    assert len(keys_at(out)) == 24
 
 
 def test_append_keeps_class_numbers_and_refuses_known_keys(pets, out, tmp_path):

@@ -154,9 +154,11 @@ def test_two_values_for_one_field_are_refused(out):
     assert list(samples(out).values()) == [{"caption.txt": b"one"}]
 
 
-def test_the_writer_adds_no_extension_and_so_keeps_both_values(out):
+def test_the_writer_refuses_text_that_would_come_back_as_bytes(out):
     with ShardWriter(out) as writer:
-        writer.write({"caption": "one", "caption.txt": "two"})
+        with pytest.raises(WdsloadError, match=r"Name it 'caption\.txt'"):
+            writer.write({"caption": "one"})
+        writer.write({"caption": b"one", "caption.txt": "two"})
     assert list(samples(out).values()) == [{"caption": b"one", "caption.txt": b"two"}]
 
 

@@ -94,8 +94,8 @@ def loaders(root, dataset, layout, state):
             return wdsload.Dataset(root / name, rank=rank, world_size=ranks, **more)
 
         with Loader(DATASETS[dataset](data).map(describe), **options) as loader:
-            if state:
-                loader.load_state_dict(state)
+            if state:  # ranks that are not in step each have their own
+                loader.load_state_dict(state[rank] if isinstance(state, list) else state)
             else:
                 loader.set_epoch(1)
             yield loader
@@ -105,10 +105,13 @@ def state_of(root, name):
     dataset, layouts, _ = RUNS[name]
     state = None
     for layout in layouts:
+        states = []
         for loader in loaders(root, dataset, layout, state):
-            for _ in zip(range(3), loader, strict=False):
-                state = json.loads(json.dumps(loader.state_dict()))
-            break
+            list(zip(range(3), loader, strict=False))
+            states.append(json.loads(json.dumps(loader.state_dict())))
+            if layout.get("even", True):
+                break
+        state = states[0] if len(states) == 1 else states
     return state
 
 

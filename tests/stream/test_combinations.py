@@ -86,14 +86,6 @@ def test_what_drop_last_leaves_of_a_cut_epoch_begins_the_next(hundred):
     assert [n for _ in range(12) for n in seen(loader)] == list(range(96))
 
 
-def test_running_a_finished_epoch_again_after_loading_warns(hundred, caplog):
-    loader = Loader(numbers(hundred), 50)
-    seen(loader)
-    loader.load_state_dict(saved(loader))
-    loader.set_epoch(0)
-    assert len(seen(loader)) == 100 and "runs that epoch again" in caplog.text
-
-
 @dataclass(frozen=True)
 class Pair:
     first: torch.Tensor

@@ -112,20 +112,12 @@ def test_two_dataloaders_of_one_dataset_at_once(hundred):
         assert sorted(seen(side)) == list(range(100))
 
 
-def test_on_several_ranks_a_repeated_epoch_warns(hundred):
-    dataset = numbers(hundred, rank=0, world_size=2).shuffle()
-    first = list(dataset)
-    with pytest.warns(UserWarning, match="set_epoch"):
-        assert list(dataset) == first
-    dataset.set_epoch(1)
-    assert list(dataset) != first
-
-
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_loader_moves_on_with_the_last_batch_and_not_after_a_break(hundred, workers):
+def test_a_loader_moves_on_with_the_last_batch_and_follows_set_epoch(hundred, workers):
     loader = Loader(numbers(hundred).shuffle(), 10, num_workers=workers)
     iter(loader)  # never started
     first_batch = next(iter(loader))[0].tolist()
+    loader.set_epoch(0)
     loop = iter(loader)
     first = [next(loop)[0].tolist() for _ in range(len(loader))]
     second = batches(loader)

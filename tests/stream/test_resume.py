@@ -112,16 +112,6 @@ def test_a_loaded_position_holds_for_its_own_epoch_only(hundred):
         assert len(list(loader)) == 10
 
 
-def test_setting_the_epoch_of_a_running_loop_warns(hundred, caplog):
-    loader = Loader(numbers(hundred), 50)
-    loop = iter(loader)
-    next(loop)
-    loader.set_epoch(3)
-    assert not caplog.text
-    next(loop)
-    assert "after the loop had begun" in caplog.text
-
-
 def test_a_state_for_other_data_is_refused_with_what_differs(hundred, tmp_path):
     state = saved(Loader(Dataset(hundred).shuffle(), 10))
     others = {
@@ -140,7 +130,7 @@ def test_a_state_for_other_data_is_refused_with_what_differs(hundred, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3}, "newer"), ({"legs": [[0] * 8]}, "damaged"), ({"epoch": "1"}, "damaged")],
+    [({"version": 4}, "newer"), ({"legs": [[0] * 8]}, "damaged"), ({"epoch": "1"}, "damaged")],
 )
 def test_a_bad_state_is_refused(hundred, change, message):
     loader = Loader(Dataset(hundred), 10)

@@ -7,16 +7,17 @@ import signal
 import sys
 
 # The standard library and torch choose their calls by platform, so they load first.
-import filelock  # noqa: F401
+import filelock
 import torch.utils.data  # noqa: F401
 
 POSIX_ONLY = {
     os: "pread preadv pwrite readv writev fork forkpty register_at_fork sched_getaffinity "
     "sched_setaffinity posix_fadvise posix_fallocate fdatasync sendfile killpg "
-    "setsid getpgid mkfifo lockf O_DIRECTORY O_CLOEXEC O_NOFOLLOW O_NONBLOCK",
+    "setsid getpgid mkfifo lockf O_DIRECTORY O_CLOEXEC",
     signal: "SIGHUP SIGPIPE SIGALRM alarm",
     mmap: "PROT_READ MAP_SHARED MADV_RANDOM MADV_SEQUENTIAL",
 }
+filelock.FileLock = filelock.SoftFileLock  # Windows has locks of its own
 
 for module, names in POSIX_ONLY.items():
     for name in names.split():

@@ -52,7 +52,7 @@ def _state_after(recipe: Recipe, history: list[tuple[int, float]]) -> dict[str, 
         if share:
             position, steps = reader.start(position, reader.layout(ranks, _WORKERS), 0)
             position = position.after(int(share * (steps or 0)))
-    return states.dump(states.identity_of(recipe), position)
+    return states.dump(states.identity_of(recipe), position, 0)
 
 
 def _seconds_to_plan(recipe: Recipe, state: dict[str, Any]) -> float:

@@ -19,6 +19,7 @@ _SAMPLES = 3
 
 class _Memory(Storage):
     def __init__(self, files: dict[str, bytes]) -> None:
+        super().__init__()
         self._files = files
 
     def read(self, url: str, start: int, stop: int, **_: Any) -> bytes:

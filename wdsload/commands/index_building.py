@@ -114,7 +114,7 @@ def build_index(
     except BaseException:
         journal.pause()
         raise
-    update_sizes(storage, folder.url)
+    update_sizes(storage, folder.url, set(map(basename, gone)))
     _delete_dropped(known, shards, storage)
     journal.claim.delete()
     return Indexed(

@@ -1,7 +1,7 @@
 """The one way to change `shardindex.json`, safe against a second writer."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -104,16 +104,19 @@ def serialised(catalog: Catalog, folder: str) -> bytes:
     return _document("wdsload", facts, entries)
 
 
-def update_sizes(storage: Storage, folder: str) -> None:
-    """Brings open_clip's sizes.json into line with the index, whoever wrote that last."""
+def update_sizes(storage: Storage, folder: str, dropped: Container[str] = ()) -> None:
+    """Brings open_clip's sizes.json into line with the index, whoever wrote that last.
+
+    Its entries for other shards stay, unless those were `dropped`.
+    """
     url = join(folder, SIZES_NAME)
 
     def counts(old: bytes | None) -> bytes:
         index = IndexFile(storage, folder).catalog
         if index is None or index.counts is None:
             return old or b"{}"
-        stated = parse_counts(old, url, COUNT_FILES[SIZES_NAME]) if old and index.unlisted else {}
-        kept = {name: stated[name] for name in index.unlisted if name in stated}
+        stated = parse_counts(old, url, COUNT_FILES[SIZES_NAME]) if old else {}
+        kept = {name: count for name, count in stated.items() if name not in dropped}
         listed = dict(zip(index.names, index.counts.tolist(), strict=True))
         return json.dumps(kept | listed, indent=0).encode("ascii") + b"\n"
 

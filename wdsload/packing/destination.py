@@ -224,7 +224,7 @@ class Destination:
     def tidy_up(self) -> None:
         """Deletes what the index no longer lists, and last the journal."""
         if self._committed:
-            update_sizes(self._storage, self.url)
+            update_sizes(self._storage, self.url, {n for j in self._committed for n in j.replaces})
             write_config(self._storage, self.url, self._configured_shards)
         for journal in self._committed:
             is_own = journal is getattr(self, "journal", None)

@@ -50,6 +50,10 @@ def main(data):
     }
     for setup, options in setups.items():
         report.update(whole_and_resumed(setup, with_hf_trainer, *options))
+    larger = [*setups["stream"], "--epochs", "3", "--batch-size", "16", "--out", "larger"]
+    report["larger"] = reporting.steps_of(
+        with_hf_trainer.main, [*larger, "--resume", "stream/checkpoint-7"]
+    )
     report.update(misuses(data))
     reporting.write(report)
     dist.destroy_process_group()

@@ -18,9 +18,9 @@ class AfterValidation(ModelCheckpoint):
 
 
 class Watched(with_lightning.Classifier):
-    def __init__(self, workers):
+    def __init__(self, workers, batch_size):
         torch.manual_seed(0)
-        super().__init__(sys.argv[1], batch_size=8)
+        super().__init__(sys.argv[1], batch_size=batch_size)
         self.workers = workers
         self.sanity_checks, self.validations = [], []
 
@@ -41,7 +41,7 @@ class Watched(with_lightning.Classifier):
         self.batches.append({"samples": batch["cls"][real].tolist()})
 
 
-def fit(checkpoint=None, save=None, workers=0, train_set=None, **options):
+def fit(checkpoint=None, save=None, workers=0, train_set=None, batch_size=8, **options):
     callbacks = [
         ModelCheckpoint(save, "batch-{step}", save_top_k=-1, every_n_train_steps=1),
         ModelCheckpoint(save, "epoch-{step}", save_top_k=-1, save_on_train_epoch_end=True),
@@ -58,7 +58,7 @@ def fit(checkpoint=None, save=None, workers=0, train_set=None, **options):
         logger=False,
         **options,
     )
-    module = Watched(workers)
+    module = Watched(workers, batch_size)
     module.train_set = train_set or module.train_set
     steps = reporting.steps_of(trainer.fit, module, ckpt_path=checkpoint)
     return steps, {"sanity checks": module.sanity_checks, "runs": module.validations}
@@ -81,11 +81,17 @@ def main():
         for name in sys.argv[2:]:
             if name.startswith(f"{setup}/"):
                 report[name], report[f"{name}: validations"] = fit(f"{name}.ckpt", **options)
+    for size in (16, 4):
+        name = f"batches of {size}"
+        report[name], report[f"{name}: validations"] = fit(
+            "plain/batch-step=7.ckpt", batch_size=size
+        )
+    bare = wdsload.Dataset(f"{sys.argv[1]}/bare-train", rank=0, world_size=1).shuffle()
+    options = {"train_set": toy_data.for_training(bare), "limit_val_batches": 0}
+    report["no length"], _ = fit(save="no length", **options)
+    for name in ("batch-step=4", "batch-step=8", "batch-step=9", "batch-step=11", "epoch-step=9"):
+        report[f"no length/{name}"], _ = fit(f"no length/{name}.ckpt", **options)
     report["warnings"] = [record.getMessage() for record in log.buffer]
-    log.flush()
-    uncounted = wdsload.Dataset(f"{sys.argv[1]}/bare-train", rank=0, world_size=1)
-    fit(train_set=toy_data.for_training(uncounted), limit_val_batches=0)
-    report["warnings with no length"] = [record.getMessage() for record in log.buffer]
     reporting.write(report)
 
 

@@ -158,8 +158,8 @@ def test_a_joined_field_is_not_planned_by_anothers_lengths(documents, tmp_path):
         joined.packed("tok.npy", 256)
 
 
-def test_padding_undecoded_arrays_warns(documents):
-    with pytest.warns(UserWarning, match="'npy' as a list"):
+def test_padding_undecoded_arrays_is_refused(documents):
+    with pytest.raises(WdsloadError, match="'npy', since it is still bytes"):
         next(iter(Dataset(documents).batched(max_total=300, by="length", pad=True)))
 
 

@@ -25,8 +25,8 @@ def mix(
     valid = all(isinstance(weight, Real) and 0 <= weight < _LARGEST_WEIGHT for weight in weights)
     if len(weights) != len(datasets) or not valid or not sum(weights):
         raise UsageError(
-            f"mix() needs a weight from 0 to 1e300 for each of its {len(datasets)} datasets, "
-            f"and one above 0, not {weights!r}."
+            f"mix() needs a weight of 0 or more (up to 1e300) for each of its {len(datasets)} "
+            f"datasets, and one above 0, not {weights!r}."
         )
     recipes = [dataset._recipe for dataset in datasets]
     total = sum(weights)

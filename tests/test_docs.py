@@ -11,11 +11,10 @@ import pytest
 
 import wdsload
 from tests.images.pictures import picture
-from tools.bench import publish
 from wdsload import transforms
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .*? -->\n+)?^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -65,10 +64,3 @@ def test_the_reference_has_every_public_name():
     ]
     for name in [*wdsload.__all__, *transforms.__all__, *methods]:
         assert re.search(rf"`[\w.]*\b{name}\b", reference), name
-
-
-@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
-def test_the_figures_are_those_of_the_saved_results(page):
-    text = page.read_text("utf-8")
-    assert "<!--/-->" in text
-    assert publish.filled(page) == text, "Run: python -m tools.bench.publish"

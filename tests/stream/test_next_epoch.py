@@ -184,7 +184,7 @@ def test_a_mistake_is_refused_at_once(hundred, message, mistake):
 
 
 class TestChosenSamplesThatAreLarge:
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def data(self, tmp_path_factory):
         def sample(n):
             return {"bin": bytes(200_000 if n % 40 == 0 else 10)}

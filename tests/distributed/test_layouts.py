@@ -92,12 +92,10 @@ def test_a_tensor_parallel_group_sees_the_same_pixels(job):
     assert_epochs([first, *other_group], 1)
 
 
-def test_a_bare_dataset_warns_when_its_epoch_repeats(job):
-    for first, repeated, following in job["loops"]:
-        assert first["warnings"] == following["warnings"] == []
-        [warning] = repeated["warnings"]
-        assert "Epoch 0 is being repeated" in warning and "set_epoch" in warning
-        assert first["order"] == repeated["order"] != following["order"]
+def test_a_bare_dataset_does_not_repeat_an_epoch(job):
+    for loops in job["loops"]:
+        assert "set_epoch" in loops["error"]
+        assert loops["first"] != loops["next"]
 
 
 @UNCOUNTED

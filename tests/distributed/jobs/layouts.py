@@ -110,15 +110,11 @@ def tensor_parallel():
 
 
 def loops_of_a_bare_dataset():
-    dataset, loops = numbers("train"), []
-    for loop in range(3):
-        if loop == 2:
-            dataset.set_epoch(1)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            order = [sample["cls"] for sample in dataset]
-        loops.append({"order": order, "warnings": [str(warning.message) for warning in caught]})
-    return loops
+    dataset = numbers("train")
+    first = [sample["cls"] for sample in dataset]
+    error = reporting.error_of(lambda: next(iter(dataset)))
+    dataset.set_epoch(1)
+    return {"first": first, "error": error, "next": [sample["cls"] for sample in dataset]}
 
 
 def main():

@@ -4,7 +4,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-KERNEL_SOURCES := $(wildcard wdsload/codecs/jpeg/c/*.[ch])
+KERNEL_SOURCES := $(wildcard wdsload/kernel/c/*.[ch])
 
 .PHONY: demo test test-quick test-oldest lint bench peers test-sanitized test-clang test-aarch64 test-windows
 
@@ -17,7 +17,7 @@ test: $(VENV)/dev-installed
 # One test of each feature, and the parts that need no server and no second process.
 QUICK := tests/test_features.py tests/plan tests/format tests/columns tests/tables \
 	tests/stream/test_released.py tests/stream/test_stages.py tests/stream/test_next_epoch.py \
-	tests/images/test_kernel.py tests/packing/test_folders.py tests/packing/test_manifests.py
+	tests/kernel tests/packing/test_folders.py tests/packing/test_manifests.py
 
 test-quick: $(VENV)/dev-installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
@@ -65,7 +65,7 @@ test-sanitized: $(VENV)/dev-installed
 	cd build/sanitized && WDSLOAD_KERNEL=on CC=gcc \
 		CFLAGS="-g $(WARNINGS) $(SANITIZERS) -DEXACT_ALLOCATIONS" \
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace --force
-	$(SANITIZED) $(abspath $(BIN))/python -m pytest -n 2 --capture=sys tests/images -k "not simplejpeg"
+	$(SANITIZED) $(abspath $(BIN))/python -m pytest -n 2 --capture=sys tests/kernel tests/transforms -k "not simplejpeg"
 	$(SANITIZED) $(abspath $(BIN))/python -m tools.fuzz.kernel $(CASES) $(SEED)
 
 test-clang: $(VENV)/dev-installed

@@ -7,7 +7,7 @@ from glob import glob
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCES = "wdsload/codecs/jpeg/c"
+SOURCES = "wdsload/kernel/c"
 # Free-threaded builds have no stable ABI.
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
@@ -15,12 +15,13 @@ STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 class BuildKernel(build_ext):
     def build_extension(self, extension):
         if self.compiler.compiler_type != "msvc":
-            extension.extra_compile_args = ["-std=c11", "-O3", "-fno-wrapv", "-fvisibility=hidden"]
+            flags = "-std=c11 -O3 -fno-wrapv -fvisibility=hidden -ffp-contract=off"
+            extension.extra_compile_args = flags.split()
         super().build_extension(extension)
 
 
 kernel = Extension(
-    "wdsload.codecs.jpeg._kernel",
+    "wdsload.kernel._native",
     sources=sorted(glob(f"{SOURCES}/*.c")),
     depends=sorted(glob(f"{SOURCES}/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],

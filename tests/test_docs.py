@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import wdsload
-from tests.images.pictures import picture
+from tests.transforms.pictures import picture
 from wdsload import transforms
 
 ROOT = Path(__file__).parent.parent

@@ -11,8 +11,8 @@ import torch
 
 import wdsload
 from tests.cli.commands import run
-from tests.images.pictures import encoded, picture
 from tests.storage.web import WebServer
+from tests.transforms.pictures import encoded, picture
 from wdsload import Dataset, Loader, MapDataset, mix
 from wdsload import transforms as T
 

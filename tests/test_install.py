@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-ASK = "from wdsload.codecs.jpeg import kernel; print(kernel.__file__, kernel.unavailable())"
+ASK = "from wdsload import kernel; print(kernel.__file__, kernel.why_unavailable())"
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler named cc")
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.images.pictures import picture
 from tests.test_docs import code_of
+from tests.transforms.pictures import picture
 
 ROOT = Path(__file__).parent.parent
 

@@ -83,7 +83,7 @@ def run_tasks(
 def _on_threads(
     work: Callable[[T, Tick], R], tasks: Iterator[T], jobs: int, advance: Tick
 ) -> Generator[tuple[int, R], None, None]:
-    with Pool(jobs if jobs > 1 else 0, "task", patience=30) as pool:
+    with Pool(jobs if jobs > 1 else 0, "task", join_timeout=30) as pool:
 
         def tick(amount: int) -> None:
             if pool.closing.is_set():

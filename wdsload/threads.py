@@ -38,13 +38,13 @@ class Pool:
         name: str,
         *,
         prepare: Callable[[], None] | None = None,
-        patience: float = 0.5,
+        join_timeout: float = 0.5,
     ) -> None:
         self.size = size
         self.closing = threading.Event()  # long calls should watch this
         self._name = name
         self._prepare = prepare
-        self._patience = patience
+        self._join_timeout = join_timeout
         self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._lock = threading.RLock()  # the garbage collector may close us inside `submit`
@@ -69,7 +69,11 @@ class Pool:
         return future
 
     def map(
-        self, function: Callable[[T], R], items: Iterable[T], ahead: int
+        self,
+        function: Callable[[T], R],
+        items: Iterable[T],
+        ahead: int,
+        wait: "Callable[[Future[R]], R]" = Future.result,
     ) -> Generator[R, None, None]:
         """Results in order, with at most `ahead` calls submitted beyond the one awaited."""
         futures: deque[Future[R]] = deque()
@@ -77,9 +81,9 @@ class Pool:
             for item in items:
                 futures.append(self.submit(function, item))
                 if len(futures) > (ahead if self.size else 0):
-                    yield futures.popleft().result()
+                    yield wait(futures.popleft())
             while futures:
-                yield futures.popleft().result()
+                yield wait(futures.popleft())
         finally:
             for future in futures:
                 future.cancel()
@@ -93,12 +97,12 @@ class Pool:
             threads, self._threads = self._threads, []
         for _ in threads:
             self._tasks.put(None)
-        deadline = time.monotonic() + min(self._patience, _LONGEST_CLOSE)
+        deadline = time.monotonic() + min(self._join_timeout, _LONGEST_CLOSE)
         for thread in threads:
             if thread is not threading.current_thread():
                 _join(thread, deadline)
         if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
-            _still_running.update({t: self._patience for t in threads if t.is_alive()})
+            _still_running.update({t: self._join_timeout for t in threads if t.is_alive()})
 
     def __enter__(self) -> "Pool":
         return self
@@ -185,8 +189,8 @@ def _close_all() -> None:
         pool.close()
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         began = time.monotonic()
-        for thread, patience in list(_still_running.items()):
-            _join(thread, began + patience)
+        for thread, join_timeout in list(_still_running.items()):
+            _join(thread, began + join_timeout)
 
 
 def close_generator(generator: Generator[Any, None, None]) -> None:

@@ -12,16 +12,14 @@ from tests.cli.commands import run
 from tests.format.shards import files_in
 from tests.format.test_entry_points import read
 from tools.bucket import Bucket
-from wdsload import Dataset, Loader
-from wdsload.codecs.jpeg import kernel
-from wdsload.codecs.jpeg.entry_points import can_find_entry_points
+from wdsload import Dataset, Loader, kernel
 from wdsload.format import ENTRY_POINTS
 from wdsload.storage import Storage
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/entry_points_v1"
 FILE = ".wdsload/shard-000000.entry_points.bin"
 
-pytestmark = pytest.mark.skipif(not can_find_entry_points(), reason="needs the kernel")
+pytestmark = pytest.mark.skipif(not kernel.is_available(), reason="needs the kernel")
 
 
 @pytest.fixture

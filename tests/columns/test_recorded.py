@@ -13,7 +13,7 @@ import pytest
 import wdsload
 from tests.cli.commands import run as command
 from tests.columns.data import columns_of, key, write
-from tests.images.pictures import encoded, picture
+from tests.transforms.pictures import encoded, picture
 from wdsload.errors import DamageError, UsageError, WdsloadError
 
 

@@ -116,5 +116,9 @@ class RecordingStorage(Storage):
         self.reads.append((url, start, stop))
         return super().read(url, start, stop, **options)
 
+    def read_with(self, read, url, ranges, size):
+        self.reads += [(url, *each) for each in ranges]
+        return super().read_with(read, url, ranges, size)
+
     def read_ranges(self, url, ranges, **options):
         return [self.read(url, *each, **options) for each in ranges]

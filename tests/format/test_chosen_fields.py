@@ -54,13 +54,12 @@ def test_local_photos_stay_unread_and_captions_are_still_checked(tmp_path):
     assert [row for row, sample in enumerate(found) if isinstance(sample, DamageError)] == [3]
 
 
-def test_photos_for_the_kernel_are_read_singly_but_from_front_to_back(tmp_path):
+def test_a_block_of_photos_is_one_range(tmp_path):
     (shard,) = write_dataset(tmp_path, PHOTOS)
     storage = RecordingStorage()
     assert read(shard, reader=ShardReader(storage, entry_points=True)) == PHOTOS
     ranges = [(start, stop) for url, start, stop in storage.reads if url == shard.url]
-    assert [stop - start for start, stop in ranges].count(100_000) == 20
-    assert all(0 <= start - stop < 512 for (_, stop), (start, _) in pairwise(ranges))
+    assert len(ranges) == 1
 
 
 def test_a_remote_block_is_still_one_request(tmp_path):

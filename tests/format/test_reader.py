@@ -106,13 +106,12 @@ def test_the_page_cache_is_bounded(paged):
     assert len(storage.reads) == 1 + 5
 
 
-def test_large_local_members_are_read_alone_and_checked(tmp_path):
+def test_large_local_members_are_checked(tmp_path):
     large = random.Random(0).randbytes(10**6)
     samples = [("a", {"x": large, "y": large}), ("b", {"x": b"1", "y": large, "z": b"2"})]
     shard = write_shard(tmp_path / "a.tar", samples)
     reader = ShardReader(RecordingStorage())
     assert read(shard, None, reader) == samples
-    assert [stop - start for _, start, stop in reader.storage.reads].count(10**6) == 3
     flip(tmp_path / "a.tar", 5000)
     first, second = read(shard)
     assert "'x' of sample 'a' fails its checksum" in str(first)
@@ -120,7 +119,7 @@ def test_large_local_members_are_read_alone_and_checked(tmp_path):
 
 
 def test_a_member_over_the_limit_is_not_read(tmp_path):
-    shard = write_shard(tmp_path / "a.tar", [("a", {"x": bytes(9000)}), ("b", {"x": b"1"})])
+    shard = write_shard(tmp_path / "a.tar", [("a", {"x": bytes(90_000)}), ("b", {"x": b"1"})])
     reader = ShardReader(RecordingStorage(), max_member_size=8999)
     first, second = read(shard, None, reader)
     assert "max_member_size" in str(first)

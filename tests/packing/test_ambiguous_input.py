@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wdsload
-from tests.images.pictures import encoded, picture
+from tests.transforms.pictures import encoded, picture
 
 
 def test_numbered_photos_in_class_folders_are_a_sample_each(tmp_path):

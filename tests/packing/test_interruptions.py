@@ -14,8 +14,7 @@ import pytest
 from tests.packing.files import classes, contents, index, jpeg, photos, samples, tree, wds_pack
 from tests.storage.test_local import disk_events  # noqa: F401
 from tools.bucket import Bucket
-from wdsload import ShardWriter, WdsloadError, pack
-from wdsload.codecs.jpeg.entry_points import can_find_entry_points
+from wdsload import ShardWriter, WdsloadError, kernel, pack
 from wdsload.format import ENTRY_POINTS, ShardReader, open_catalog
 from wdsload.storage import Storage, local
 
@@ -75,7 +74,7 @@ def test_a_worker_that_dies_is_an_error_and_the_job_goes_on(pets, out, tmp_path,
     assert pack(pets, out, map=spec).samples == 24
 
 
-@pytest.mark.skipif(not can_find_entry_points(), reason="needs the crop kernel")
+@pytest.mark.skipif(not kernel.is_available(), reason="needs the crop kernel")
 def test_entry_points_are_stored_unless_declined_and_change_no_tar(src, tmp_path):
     photo = jpeg(width=640, height=480, quality=95)
     tree(src, {"a.jpg": photo})

@@ -28,12 +28,12 @@ def reads(monkeypatch):
     """(url, start, stop) of each read of a shard."""
     from wdsload.storage.local import LocalFiles
 
-    log, read_ranges = [], LocalFiles.read_ranges
+    log, opened = [], LocalFiles.opened
 
     def logged(self, url, ranges, size):
         if url.endswith(".tar"):
             log.extend((url, *each) for each in ranges)
-        return read_ranges(self, url, ranges, size)
+        return opened(self, url, ranges, size)
 
-    monkeypatch.setattr(LocalFiles, "read_ranges", logged)
+    monkeypatch.setattr(LocalFiles, "opened", logged)
     return log

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import wdsload
-from tests.images.pictures import encoded, picture
+from tests.transforms.pictures import encoded, picture
 
 # A spawned worker takes seconds to import torch, so tests with many rounds of them make fewer.
 SPAWNS = "fork" not in multiprocessing.get_all_start_methods()

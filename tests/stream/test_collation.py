@@ -41,12 +41,13 @@ def test_in_a_tuple_a_padded_array_comes_with_its_lengths(hundred):
     assert values.shape == (3, 2) and lengths.tolist() == numbers.tolist()
 
 
-def test_an_unusual_axis_is_found_and_can_be_named(hundred):
+def test_an_unusual_axis_must_be_named(hundred):
     def mel(n):
         return {"mel": np.ones((80, n + 1))}
 
-    with pytest.warns(UserWarning, match=r"pad=\{'mel': 1\}"):
-        assert first_batch(hundred, mel, pad=True)["mel.lengths"].tolist() == [1, 2, 3]
+    with pytest.raises(WdsloadError, match=r"axis 1.*pad=\{'mel': 1\}"):
+        first_batch(hundred, mel, pad=True)
+    assert first_batch(hundred, mel, pad={"mel": 1})["mel.lengths"].tolist() == [1, 2, 3]
     assert first_batch(hundred, mel, 1, pad={"mel": -1})["mel.lengths"].tolist() == [1]
     with pytest.raises(WdsloadError, match="axis 2 of 'mel'"):
         first_batch(hundred, mel, pad={"mel": 2})

@@ -11,8 +11,8 @@ import torch
 import webdataset as wds
 from PIL import Image
 
-from tests.images.pictures import encoded
 from tests.stream.data import batches, numbers, photo, saved, seen, write
+from tests.transforms.pictures import encoded
 from wdsload import Dataset, Loader, WdsloadError, mix
 from wdsload import transforms as T
 

@@ -12,7 +12,7 @@ import pytest
 from tests.stream.data import numbers, saved, seen, write
 from wdsload import Dataset, Loader, WdsloadError
 from wdsload import transforms as T
-from wdsload.stream.run import watchdog
+from wdsload.stream.work import watchdog
 
 
 def run(folder, ranks, size, state, steps=None, drop_last=True, set_epoch=False):

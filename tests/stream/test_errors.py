@@ -169,7 +169,7 @@ MISTAKES = {
     "size must": lambda f: T.RandomCrop(0),
     "smaller first": lambda f: T.RandomResizedCrop(8, scale=(1, 0.1)),
     "interpolation must": lambda f: T.Resize(8, "lanczos"),
-    "probability": lambda f: T.RandomHorizontalFlip(2),
+    "from 0 to 1": lambda f: T.RandomHorizontalFlip(2),
     "a weight of 0 or more": lambda f: mix([Dataset(f)], [1, 2], epoch_size=5),
     "dataset 0 is uncounted": lambda f: mix([Dataset(f).select(bool)], [1], epoch_size=5),
 }

@@ -12,12 +12,11 @@ import pytest
 import torch
 import webdataset as wds
 
-from tests.images.pictures import encoded, npy, picture
 from tests.stream.data import write
-from wdsload import Dataset, Loader, WdsloadError
+from tests.transforms.pictures import encoded, npy, picture
+from wdsload import Dataset, Loader, WdsloadError, kernel
 from wdsload import transforms as T
 from wdsload.codecs.decode import IMAGE_SPECS
-from wdsload.transforms.rendering import Rendering
 
 NORMALIZE = T.Normalize((0.5, 0.4, 0.3), (0.2, 0.2, 0.1))
 
@@ -141,11 +140,12 @@ def test_images_are_written_straight_into_the_batch(photos, monkeypatch):
     assert direct.dtype == torch.uint8 and direct.shape == (8, 3, 8, 6)
 
 
+@pytest.mark.skipif(kernel.native is None, reason="the C kernel is not built")
 def test_the_fields_of_one_sample_decode_in_parallel(tmp_path, monkeypatch):
     file = encoded(picture(512, 512))
     folder = write(tmp_path, 1, sample=lambda _: dict.fromkeys(["a.jpg", "b.jpg", "c.jpg"], file))
-    together, allocate = threading.Barrier(3, timeout=30), Rendering.allocate
-    monkeypatch.setattr(Rendering, "allocate", lambda *a: [together.wait(), allocate(*a)][1])
+    together, run = threading.Barrier(3, timeout=30), kernel.Jobs.run
+    monkeypatch.setattr(kernel.Jobs, "run", lambda jobs: [together.wait(), run(jobs)])
     dataset = Dataset(folder).transform(["a.jpg", "b.jpg", "c.jpg"], T.RandomCrop(32))
     [batch] = Loader(dataset, 1, threads=3)
     assert torch.equal(batch["a.jpg"], batch["c.jpg"])
@@ -168,7 +168,7 @@ def test_normalize_gives_one_result_wherever_it_stands(photos, options):
 
 def test_normalize_runs_on_whole_batches_after_the_copy(photos, monkeypatch):
     calls, normalize = [], T.Normalize.__call__
-    monkeypatch.setattr(T.Normalize, "__call__", lambda s, x: calls.append(x) or normalize(s, x))
+    monkeypatch.setattr(T.Normalize, "__call__", lambda s, x, _: calls.append(x) or normalize(s, x))
     dataset = Dataset(photos).transform("jpg", T.Resize((4, 4)), NORMALIZE).decode()
     loader = Loader(dataset, 11, device="meta")
     assert [(b["jpg"].dtype, b["cls"].is_meta) for b in loader] == [(torch.float32, True)] * 2

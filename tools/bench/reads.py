@@ -17,11 +17,11 @@ class Read(NamedTuple):
 @contextmanager
 def recorded() -> Iterator[list[Read]]:
     reads: list[Read] = []
-    read_ranges, read_all = LocalFiles.read_ranges, LocalFiles.read_all
+    opened, read_all = LocalFiles.opened, LocalFiles.read_all
 
     def ranged(files: LocalFiles, url: str, ranges: list[tuple[int, int]], size: int | None) -> Any:
         reads.extend(Read(url, *each) for each in ranges)
-        return read_ranges(files, url, ranges, size)
+        return opened(files, url, ranges, size)
 
     def whole(files: LocalFiles, url: str) -> bytes:
         content = read_all(files, url)
@@ -29,7 +29,7 @@ def recorded() -> Iterator[list[Read]]:
         return content
 
     unexpected = mock.Mock(side_effect=RuntimeError("Indexed shards should be read by range."))
-    with mock.patch.multiple(LocalFiles, read_ranges=ranged, read_all=whole, stream=unexpected):
+    with mock.patch.multiple(LocalFiles, opened=ranged, read_all=whole, stream=unexpected):
         yield reads
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from wdsload.codecs.jpeg.markers import read_header
-from wdsload.codecs.jpeg.partial import decode_jpeg, largest_reduction
+from wdsload.codecs.jpeg.partial import decode_jpeg
 
 _MAX_PIXELS = 1 << 20
 
@@ -32,24 +32,16 @@ def check(data: bytes) -> None:
     header = read_header(data)
     if header is None or header.width * header.height > _MAX_PIXELS:
         return
-    rng = random.Random(zlib.crc32(data))
-    reduction = largest_reduction(header, rng.choice((1, 1, 4, 8, 16)))
-    height, width = -(-header.height // reduction), -(-header.width // reduction)
-    top, bottom = sorted(rng.sample(range(height + 1), 2))
-    left, right = sorted(rng.sample(range(width + 1), 2))
-    box = (top, left, bottom, right)
-    region = decode_jpeg(data, header, box, reduction)
-    if region is None:
+    rows = random.Random(zlib.crc32(data)).randint(1, header.height)
+    part = decode_jpeg(data, header, rows)
+    if part is None:
         return
-    assert region.shape == (bottom - top, right - left, 3), (header, box, reduction)
-    whole = decode_jpeg(data, header, None, reduction)
-    if whole is None:
-        # The damage may lie outside the box, but the pixels must not be leftover memory.
-        expected = region.copy()
-        np.asarray(region if region.base is None else region.base).fill(77)
-        del region  # the next decode is likely to get this memory
-        region = decode_jpeg(data, header, box, reduction)
-        assert region is not None
-    else:
-        expected = whole[top:bottom, left:right]
-    assert np.array_equal(region, expected), (header, box, reduction)
+    expected = decode_jpeg(data, header)
+    if expected is None:
+        # The damage may lie below those rows, but the pixels must not be leftover memory.
+        expected = part.copy()
+        part.fill(77)
+        del part  # the next decode is likely to get this memory
+        part = decode_jpeg(data, header, rows)
+        assert part is not None
+    assert np.array_equal(part[:rows], expected[:rows]), (header, rows)

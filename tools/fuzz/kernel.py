@@ -5,28 +5,59 @@ It needs cjpeg and djpeg. `make test-sanitized` runs it where a stray read or wr
 """
 
 import io
+import math
 import os
 import random
-import struct
 import subprocess
 import sys
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from wdsload.codecs.jpeg import kernel
-from wdsload.codecs.jpeg.entry_points import find_entry_points
+from wdsload import kernel
 
 SAMPLINGS = ("1x1", "2x1", "1x2", "2x2", "4x1", "1x4", "3x1", "4x2", "2x2,2x1,1x2", "grey")
 _MAX_PIXELS = 1 << 20
-_SCRATCH = np.empty(1 << 20, np.uint8)
+_ODD_NUMBERS = (0, 1, -1, 0.5, 2, 3, 255, 1e-30, 1e9, -1e9, 1e300, math.inf, math.nan)
+
+Span = tuple[int, int, int, int, int, bool]
+
+
+class Crop(NamedTuple):
+    down: Span
+    across: Span
+    filter: int = kernel.BILINEAR
+    padding: int = 0
+    fill: Sequence[int] = (0, 0, 0, 0)
+    steps: Sequence[Sequence[float]] = ()
+
+
+def render(
+    source: Any, crops: Sequence[Crop], points: bytes | None = None
+) -> tuple[str, list[NDArray[np.uint8]]]:
+    """One job's outcome, and its crops."""
+    channels = 3 if isinstance(source, bytes) else source.shape[2]
+    outs, rows = [], []
+    steps: list[Sequence[float]] = []
+    for number, (down, across, filter, padding, fill, own) in enumerate(crops):
+        outs.append(np.full((1, down[4] - down[3], across[4] - across[3], channels), 77, np.uint8))
+        rows.append([number, 0, *down, *across, filter, padding, *fill, len(steps), len(own)])
+        steps += own
+    table = np.zeros((len(steps), max([1, *map(len, steps)])))
+    for row, step in zip(table, steps, strict=True):
+        row[: len(step)] = step
+    jobs = kernel.Jobs([source], [points], outs, np.array([0, len(rows)]), np.array(rows), table)
+    jobs.run()
+    return kernel.OUTCOMES[jobs.outcomes()[0]], [out[0] for out in outs]
 
 
 def write_jpeg(pixels: NDArray[np.uint8], sampling: str, *options: str) -> bytes:
@@ -51,40 +82,21 @@ def seeds() -> list[bytes]:
     return files
 
 
-def signed(points: bytes, jpeg: bytes) -> bytes:
-    """Entry points with the hash that makes the kernel trust them, whatever they say."""
-
-    def mix(state: int, word: int) -> int:
-        product = (state ^ word) * 0x9E3779B97F4A7C15 % 2**64
-        return (product << 29 | product >> 35) % 2**64
-
-    state = 0
-    for data in (jpeg, points[8:]):
-        whole, lanes = len(data) // 32 * 32, [1, 2, 3, 4]
-        for words in struct.iter_unpack("<4Q", data[:whole]):
-            lanes = list(map(mix, lanes, words))
-        for word in (*data[whole:], *lanes, len(data)):
-            state = mix(state, word)
-    return struct.pack("<Q", state) + points[8:]
-
-
 def check(data: bytes) -> str:
     """Gives what became of the file."""
-    [size] = kernel.read_sizes([data])
-    if isinstance(size, str) or size[0] * size[1] > _MAX_PIXELS:
-        return size if isinstance(size, str) else "too large to try"
+    refusal, *size = kernel.read_sizes([data])[0].tolist()
+    if refusal or size[0] * size[1] > _MAX_PIXELS:
+        return kernel.OUTCOMES[refusal] if refusal else "too large to try"
     rng = random.Random(zlib.crc32(data))
     box = [sorted(rng.sample(range(length + 1), 2)) for length in size]
-    plain = [(start, stop, stop - start, 0, stop - start, False) for start, stop in box]
-    crops = [(*plain, kernel.BILINEAR), (*(_resized(rng, *span) for span in box), rng.randrange(2))]
-
-    outcome, pixels = _render(data, None, crops, avx2=True)
-    assert (outcome, pixels) == _render(data, None, crops, avx2=False)
-    if points := find_entry_points(data):
-        assert _render(data, points, crops, True) == ("kernel with entry points", pixels)
-        damaged = _mutated(rng, points)
-        assert _render(data, damaged, crops, rng.random() < 0.5)[1] == pixels
-        _render(data, signed(damaged, data), crops, rng.random() < 0.5)  # any pixels may come
+    down, across = ((start, stop, stop - start, 0, stop - start, False) for start, stop in box)
+    crops = [Crop(down, across), _any_crop(rng, box)]
+    outcome, pixels = _rendered(data, None, crops, avx2=True)
+    assert (outcome, pixels) == _rendered(data, None, crops, avx2=False)
+    _check_pixels(rng)
+    if points := kernel.find_entry_points(data):
+        assert _rendered(data, points, crops, True) == ("kernel with entry points", pixels)
+        _rendered(data, _mutated(rng, points), crops, rng.random() < 0.5)  # any pixels may come
     if not pixels:
         return outcome
     if _is_lost(data):  # only a restart marker lets the kernel pass over damage
@@ -98,19 +110,38 @@ def check(data: bytes) -> str:
     return "overflows"
 
 
-def _resized(rng: random.Random, start: int, stop: int) -> kernel.Span:
-    size = rng.choice([stop - start, rng.randint(1, 8), rng.randint(1, 150)])
-    low, high = sorted(rng.sample(range(size + 1), 2))
-    return start, stop, size, low, high, rng.random() < 0.5
+def _check_pixels(rng: random.Random) -> None:
+    shape = rng.randint(1, 40), rng.randint(1, 70), rng.randint(1, 4)
+    pixels = np.frombuffer(rng.randbytes(math.prod(shape)), np.uint8).reshape(shape)
+    crops = [_any_crop(rng, [sorted(rng.sample(range(length + 1), 2)) for length in shape[:2]])]
+    assert _rendered(pixels, None, crops, avx2=True) == _rendered(pixels, None, crops, avx2=False)
 
 
-def _render(data: bytes, points: bytes | None, crops: Any, avx2: bool) -> tuple[str, list[bytes]]:
-    outs = [
-        np.empty((down[4] - down[3], across[4] - across[3], 3), "u1") for down, across, _ in crops
-    ]
-    job = data, points, [(out, *crop) for out, crop in zip(outs, crops, strict=True)]
-    [outcome] = kernel.native.render((job,), _SCRATCH, avx2)
-    return outcome, [out.tobytes() for out in outs] if outcome in kernel.DONE else []
+def _any_crop(rng: random.Random, box: list[list[int]]) -> Crop:
+    """With any padding, and steps whose parameters may be nonsense."""
+
+    def span(start: int, stop: int) -> Span:
+        size = rng.choice([stop - start, rng.randint(1, 8), rng.randint(1, 150)])
+        border = rng.choice([0, 0, 5, 100])
+        low, high = sorted(rng.sample(range(-border, size + 1 + border), 2))
+        return start, stop, size, low, high, rng.random() < 0.5
+
+    def parameter() -> float:
+        return rng.choice([rng.choice(_ODD_NUMBERS), rng.uniform(-2, 2), rng.randrange(40)])
+
+    columns = rng.choice([0, 3, 13, 13, 40])
+    steps = [[rng.randint(-1, 11), *(parameter() for _ in range(columns))] for _ in range(4)]
+    filter, fill = rng.randint(kernel.BILINEAR, kernel.NEAREST), list(rng.randbytes(4))
+    return Crop(
+        span(*box[0]), span(*box[1]), filter, rng.randrange(4), fill, steps[: rng.randrange(5)]
+    )
+
+
+def _rendered(source: Any, points: bytes | None, crops: Any, avx2: bool) -> tuple[str, list[bytes]]:
+    with mock.patch.object(kernel, "uses_avx2", lambda: avx2):
+        outcome, outs = render(source, crops, points)
+    is_done = outcome in kernel.OUTCOMES[: kernel.DONE]
+    return outcome, [out.tobytes() for out in outs] if is_done else []
 
 
 def _is_lost(data: bytes) -> bool:

@@ -26,6 +26,9 @@ class _Memory(Storage):
         assert 0 <= start <= stop <= len(self._files[url]), "a read outside the file"
         return self._files[url][start:stop]
 
+    def reads_directly(self, url: str) -> bool:
+        return False
+
     def read_ranges(self, url: str, ranges: Iterable[tuple[int, int]], **_: Any) -> list[bytes]:
         return [self.read(url, *each) for each in ranges]
 

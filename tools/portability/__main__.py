@@ -10,8 +10,17 @@ from tools.fuzz.kernel import seeds
 from tools.photos import jpegs_in, photo
 
 _HERE = Path(__file__).parent
-_SOURCES = _HERE.parents[1] / "wdsload" / "codecs" / "jpeg" / "c"
-_FLAGS = ("-std=c11", "-O3", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror")
+_SOURCES = _HERE.parents[1] / "wdsload" / "kernel" / "c"
+_FLAGS = (
+    "-std=c11",
+    "-O3",
+    "-ffp-contract=off",
+    "-Wall",
+    "-Wextra",
+    "-Wconversion",
+    "-Wshadow",
+    "-Werror",
+)
 # How to compile, and what to run the program with.
 _BUILDS = {
     "clang": (["clang", "-DWITHOUT_AVX2"], []),
@@ -21,7 +30,7 @@ _BUILDS = {
 
 
 def output_of(compiler: list[str], runner: list[str], files: list[Path], folder: Path) -> bytes:
-    sources = [path for path in _SOURCES.glob("*.c") if path.name != "module.c"]
+    sources = [path for path in _SOURCES.glob("*.c") if not path.name.startswith("module")]
     program = folder / "crops"
     options = [*_FLAGS, f"-I{_SOURCES}", f"-o{program}"]
     subprocess.run([*compiler, *options, _HERE / "crops.c", *sources], check=True)

@@ -1,9 +1,9 @@
-// The kernel without Python: writes the entry points and some crops of each JPEG file to stdout.
+// The kernel without Python: writes the entry points, checksum and some crops of each JPEG file to stdout.
 #include <stdio.h>
 
 #include "kernel.h"
 
-enum { MAX_FILE = 1 << 24, MAX_SIDE = 300, CROPS = 4 };
+enum { MAX_FILE = 1 << 24, MAX_SIDE = 300, CROPS = 8, STEP_KINDS = 11, COLUMNS = 12 };
 
 static int draw_below(int limit) {
     static uint32_t state = 1;
@@ -15,17 +15,27 @@ static Span draw_span(int length, bool resizes) {
     Span span = {.start = draw_below(length)};
     span.stop = span.start + 1 + draw_below(length - span.start);
     span.size = resizes ? 1 + draw_below(MAX_SIDE) : span.stop - span.start;
-    span.high = MIN(span.size, MAX_SIDE);
+    span.low = resizes && draw_below(2) ? -draw_below(9) : 0;
+    span.high = MIN(span.size, MAX_SIDE + span.low);
     span.flip = draw_below(2);
     return span;
 }
 
+static Steps draw_steps(int count) {
+    static double table[CROPS * COLUMNS];
+    for (int at = 0; at < count * COLUMNS; at++)
+        table[at] = at % COLUMNS ? draw_below(3000) / 997.0 - 0.3 : draw_below(STEP_KINDS);
+    return (Steps){table, count, COLUMNS};
+}
+
 static bool write_crop(Job *job, int number) {
     static uint8_t out[MAX_SIDE * MAX_SIDE * 3];
-    Crop crop = {.filter = number % 2};
+    Crop crop = {.filter = BILINEAR + number % 3, .padding = draw_below(4)};
+    crop.steps = draw_steps(number / 3);
     crop.down = draw_span(job->header.height, number > 0);
     crop.across = draw_span(job->header.width, number > 0);
-    crop.out = (Pixels){out, crop.down.high, crop.across.high, 3, 3 * crop.across.high, 3, 1};
+    int height = crop.down.high - crop.down.low, width = crop.across.high - crop.across.low;
+    crop.out = (Pixels){out, height, width, 3, 3 * width, 3, 1};
     job->crops = &crop;
     Memory memory = {0};
     Outcome outcome = render(job, &memory, cpu_has_avx2());
@@ -45,6 +55,8 @@ int main(int count, char **paths) {
             continue;
         size_t size = find_entry_points(job.jpeg, points, cpu_has_avx2());
         fwrite(points, 1, size, stdout);
+        uint64_t checksum = checksum_of(job.jpeg, cpu_has_avx2());
+        fwrite(&checksum, sizeof checksum, 1, stdout);
         for (int number = 0; number < CROPS; number++) {
             job.entry_points = (Bytes){points, number < CROPS / 2 ? size : 0};
             if (!write_crop(&job, number))

@@ -61,6 +61,10 @@ def view_npy(data: bytes | memoryview, allow_pickle: bool = False) -> NDArray[An
     return np.ndarray(shape, dtype, data, offset, order="F" if fortran_order else "C")
 
 
+def torch_has(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.char not in "gG"  # not longdouble
+
+
 def owned(array: NDArray[Any]) -> NDArray[Any]:
     """A writable copy in C order and native byte order, which is what torch takes."""
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

@@ -1,20 +1,20 @@
 """A field's bytes to a value, chosen by the field's extension as webdataset chooses."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsload.codecs import text
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.images import (
     decode_image,
     decode_stored,
-    is_animation,
     is_deep_grey,
     read_image,
-    warn_of_lost_frames,
 )
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.limits import Limits, inflate
@@ -40,28 +40,47 @@ MEDIA_SPECS = ("audio", "video")
 SPECS = (*IMAGE_SPECS, STORED, *MEDIA_SPECS)
 
 
-def decode_field(
-    field: str, data: bytes, limits: Limits, handlers: tuple[str | Handler, ...] = ()
-) -> Any:
-    """`handlers` are image specs and webdataset handlers; the first with an answer wins."""
+def decode_field(field: str, data: bytes, limits: Limits, specs: Sequence[str] = ()) -> Any:
+    """The first of `specs` that suits the field wins."""
+    field, data = inflate(field, data, limits)
+    codec = codec_of(field)
+    for spec in specs:
+        if _suits(spec, codec.raster):
+            if spec in MEDIA_SPECS:
+                return decode_media(str(codec.raster), data, limits, specs)
+            return _decode_as(spec, data, limits.max_pixels)
+    return codec.decode(data, limits) if codec.decode else data
+
+
+def ask_handlers(
+    field: str, data: bytes, limits: Limits, handlers: Sequence[str | Handler]
+) -> tuple[str | None, Any]:
+    """None and the first answer of webdataset's handlers; or the field and bytes left to decode."""
     field, data = inflate(field, data, limits)
     for handler in handlers:
-        if handler in MEDIA_SPECS:
-            kind = codec_of(field).raster
-            if (
-                kind in MEDIA_SPECS
-                and (value := decode_media(kind, data, limits, handlers)) is not data
-            ):
-                return value
-        elif isinstance(handler, str):
-            if codec_of(field).raster == "image":
-                return _decode_as(handler, data, limits.max_pixels)
+        if isinstance(handler, str):
+            if _suits(handler, codec_of(field).raster):
+                break
         elif (result := handler("." + field, data)) is not None:
             if type(result).__name__ != "Continue":  # webdataset's way to pass on new bytes
-                return result
+                return None, result
             field, data = result.key.removeprefix("."), result.data
-    decoder = codec_of(field).decode
-    return decoder(data, limits) if decoder else data
+    return field, data
+
+
+def decode_column(field: str, values: Sequence[Any]) -> list[Any] | None:
+    """Labels and text at once. None unless all the values are bytes of the plainest form."""
+    decoder = None if field.endswith(".gz") else codec_of(field).decode
+    with suppress(TypeError, ValueError):
+        if decoder is text.decode_integer and b"".join(values).isdigit():
+            return list(map(int, values))
+        if decoder is text.decode_text:
+            return list(map(bytes.decode, values))
+    return None
+
+
+def _suits(spec: str, raster: str | None) -> bool:
+    return raster in MEDIA_SPECS if spec in MEDIA_SPECS else raster == "image"
 
 
 def _decode_as(spec: str, data: bytes, max_pixels: int) -> Any:
@@ -78,10 +97,10 @@ def _decode_as(spec: str, data: bytes, max_pixels: int) -> Any:
             return picture
     else:
         image = read_image(data, max_pixels)
-        if isinstance(image, TiffStack) or is_deep_grey(image):
+        if isinstance(image, TiffStack) and image.is_deep_colour:  # as Pillow cuts a PNG's
+            image = Image.fromarray((image.read()[..., :3] >> 8).astype(np.uint8))
+        elif isinstance(image, TiffStack) or is_deep_grey(image):
             image = Image.fromarray(_eight_bits(decode_image(data, max_pixels), spec))
-        elif is_animation(image):
-            warn_of_lost_frames()
         image = image.convert(mode)
         if container == "pil":
             return image

@@ -17,12 +17,16 @@ def field_error(field: str, error: Exception) -> WdsloadError:
     A missing package is a UsageError, which is never skipped: the sample is not at fault.
     """
     _free_locals(error)
+    named: WdsloadError
     if isinstance(error, ImportError):
-        return UsageError(f"field {field!r}: it needs a package that does not import: {error}.")
-    if isinstance(error, WdsloadError):
+        named = UsageError(f"field {field!r}: it needs a package that does not import: {error}.")
+    elif isinstance(error, WdsloadError):
         kinds = (kind for kind in (UsageError, StorageError) if isinstance(error, kind))
-        return next(kinds, SampleError)(f"field {field!r}: {error}")
-    return SampleError(f"field {field!r}: {type(error).__name__}: {str(error).rstrip('.')}.")
+        named = next(kinds, SampleError)(f"field {field!r}: {error}")
+    else:
+        named = SampleError(f"field {field!r}: {type(error).__name__}: {str(error).rstrip('.')}.")
+    named.__cause__ = error
+    return named
 
 
 @contextmanager

@@ -131,11 +131,3 @@ def _whole_numbers(array: NDArray[Any], deep: bool = False) -> NDArray[Any]:
     raise ValueError(
         f"its {array.dtype} values, {low} to {high}, do not fit an image. Use .tiff or .npy"
     )
-
-
-def encode_deep_png(values: NDArray[Any]) -> bytes:
-    """RGB or RGBA at 16 bits, which Pillow does not write."""
-    import cv2
-
-    blue_first = values[..., [2, 1, 0, 3][: values.shape[2]]]
-    return bytes(cv2.imencode(".png", np.ascontiguousarray(blue_first, np.uint16))[1])

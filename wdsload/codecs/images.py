@@ -4,16 +4,16 @@
 """
 
 import io
+import math
 import re
-import struct
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.codecs import tiff
-from wdsload.codecs.failures import damaged, unsupported, warn_once
+from wdsload.codecs import png, tiff
+from wdsload.codecs.failures import damaged, import_extra, unsupported
 from wdsload.codecs.jpeg.damage import lost_data
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.jpeg.partial import decode_jpeg
@@ -34,53 +34,76 @@ _NOT_UPRIGHT = {  # the orientation tag with a value other than 1, in EXIF's two
 }
 _XMP_NOT_UPRIGHT = re.compile(rb"tiff:Orientation\W+[2-8]")
 _SIGNS_OF_NO_SUPPORT = ("support", "not available", "unknown raw mode", "unimplemented")
+_UINT8, _DEEP_GREYS = np.dtype(np.uint8), {"I": np.int32, "F": np.float32}
 _CONVERT = "Convert it to PNG or JPEG, and pack again."
 
 
+class Layout(NamedTuple):
+    """Of the H x W x C values that a file decodes to."""
+
+    size: tuple[int, int]
+    channels: int
+    dtype: np.dtype[Any]  # as stored, which may be narrower than what is given to torch
+
+
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
-    """H x W x 3 uint8 RGB. What is no picture keeps its values: deep grey, bands and stacks."""
+    """H x W x 3 uint8 RGB. What has more than 8 bits, bands or pages keeps its values."""
     if header := read_header(data):
         check_pixels(header.width, header.height, max_pixels)
         if (pixels := decode_jpeg(data, header)) is not None:
             return pixels
     image = read_image(data, max_pixels)
     if isinstance(image, tiff.TiffStack):
-        if not image.is_deep_colour:
-            return _for_torch(image.read())
-        _warn_of_lost_depth()
-        return np.asarray(image.read()[..., :3] >> 8, np.uint8)
+        return _for_torch(image.read()[..., :3] if image.is_deep_colour else image.read())
     if is_deep_grey(image):
         return stored_values(image)
     if is_deep_colour(image, data):
-        _warn_of_lost_depth()
-    if is_animation(image):
-        warn_of_lost_frames()
+        values = deep_colour_values(data, image)
+        return _for_torch(values[..., :3] if values.shape[2] > 2 else values[..., :1])
+    _refuse_animation(image)
     if image.mode == "P" and "transparency" in image.info:  # Pillow warns on the direct way
         image = image.convert("RGBA")
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def warn_of_lost_frames() -> None:
-    warn_once("Of an animated image, only the first frame is decoded. To use all, store a video.")
-
-
-def _warn_of_lost_depth() -> None:
-    warn_once(
-        "A colour image has more than 8 bits a channel, and is decoded at 8. To keep its values, "
-        'use decode("stored"), or name it in the masks= of transform().'
-    )
-
-
 def decode_stored(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
     """H x W x C values as stored: a palette's indices, alpha, and every bit."""
+    if size := png.size_of_labels(data):
+        check_pixels(size[1], size[0], max_pixels)
+        return png.decode_labels(data)
     image = read_image(data, max_pixels)
     if isinstance(image, tiff.TiffStack):
         return _for_torch(image.read())
     if is_deep_colour(image, data):
         return _for_torch(deep_colour_values(data, image))
-    if is_animation(image):
-        warn_of_lost_frames()
+    _refuse_animation(image)
     return stored_values(unstretched(image, data))
+
+
+def layout_of(data: bytes, max_pixels: int, as_stored: bool) -> Layout:
+    """What `decode_stored` or `decode_image` gives, from the header alone."""
+    if as_stored and (size := png.size_of_labels(data)):
+        check_pixels(size[1], size[0], max_pixels)
+        return Layout(size, 1, _UINT8)
+    image = read_image(data, max_pixels, load=False)
+    if isinstance(image, tiff.TiffStack):
+        channels = 3 if image.is_deep_colour and not as_stored else image.bands
+        return Layout(image.size, channels, image.dtype)
+    size, bands = image.size[::-1], len(image.getbands())
+    if is_deep_grey(image):
+        return Layout(size, 1, np.dtype(_DEEP_GREYS.get(image.mode, np.uint16)))
+    if not is_deep_colour(image, data):
+        return Layout(size, bands if as_stored else 3, _UINT8)
+    bands = png.channels_of(data) if image.format == "PNG" else bands
+    return Layout(size, bands if as_stored else 3 if bands > 2 else 1, np.dtype(np.uint16))
+
+
+def _refuse_animation(image: "Image") -> None:
+    if is_animation(image):
+        raise SampleError(
+            "it is an animation, and an image would hold only its first frame. To take that one, "
+            'use decode("pil") or decode("torchrgb8"); to use all frames, store a video.'
+        )
 
 
 def unstretched(image: "Image", data: bytes) -> "Image":
@@ -114,11 +137,11 @@ def _greys_shown(image: Any, data: bytes) -> NDArray[np.uint8] | None:
 
 
 def check_image(data: bytes) -> None:
-    """Raises what decoding would, without its warnings."""
+    """Raises if the file is damaged."""
     if read_header(data):
         decode_image(data)
     elif isinstance(image := read_image(data, MAX_PIXELS), tiff.TiffStack):
-        image.read()
+        image.read(first_kind_only=True)
 
 
 def image_size(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[int, int]:
@@ -212,15 +235,10 @@ def _refuse_truncation(image: Any, stream: io.BytesIO, data: bytes, is_jpeg: boo
 
 
 def _without_png_metadata(data: bytes) -> bytes:
-    if not data.startswith(b"\x89PNG"):
+    if not data.startswith(png.MAGIC):
         return data
-    kept, at = [data[:8]], 8
-    while at + 8 <= len(data):
-        size, name = struct.unpack_from(">I4s", data, at)
-        if name not in _PNG_METADATA:
-            kept.append(data[at : at + 12 + size])
-        at += 12 + size
-    return b"".join(kept)
+    kept = [data[a:b] for name, a, b in png.chunks(data) if name not in _PNG_METADATA]
+    return b"".join([png.MAGIC, *kept])
 
 
 def is_animation(image: "Image") -> bool:
@@ -253,18 +271,21 @@ def _largest_in_pnm(data: bytes) -> int:
 
 
 def deep_colour_values(data: bytes, image: "Image") -> NDArray[Any]:
-    import cv2
-
-    if image.format == "TIFF":  # OpenCV would print a warning for each tag that it does not know
+    """H x W x C uint16, of which Pillow would give only the high bytes."""
+    shape = (image.height, image.width, len(image.getbands()))
+    if image.format == "TIFF":
         return tiff.TiffStack(data, max(MAX_PIXELS, 2 * image.width * image.height)).read()
-    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None or values.dtype != np.uint16 or values.shape[1::-1] != image.size:
-        raise unsupported(f"keeping every bit of this {image.format} image", "Store it as .npy.")
-    if values.ndim == 2:
-        return values[..., None]
-    if image.format == "PNG" and data[25] == 4:  # grey and alpha, which OpenCV spreads over four
-        return values[..., 2:]
-    return values[..., [2, 1, 0, 3][: len(image.getbands())]]
+    if image.format == "PNG":
+        return png.decode_deep_colour(data)
+    if data.startswith(b"P6"):
+        return np.frombuffer(data[-2 * math.prod(shape) :], ">u2").reshape(shape).astype(np.uint16)
+    if image.format in ("JPEG2000", "AVIF"):
+        codecs = import_extra("imagecodecs", "tiff", f"Keeping all bits of a {image.format} image")
+        decode = codecs.avif_decode if image.format == "AVIF" else codecs.jpeg2k_decode
+        values: NDArray[Any] = decode(data)
+        if values.dtype == np.uint16 and values.shape == shape:
+            return values
+    raise unsupported(f"keeping all the bits of this {image.format} image", "Store it as PNG.")
 
 
 def stored_values(image: "Image") -> NDArray[Any]:
@@ -274,17 +295,19 @@ def stored_values(image: "Image") -> NDArray[Any]:
     return _for_torch(values.reshape(image.height, image.width, -1))
 
 
+def type_for_torch(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """One that torch can compute with, which its wider unsigned types are not."""
+    if dtype.kind == "b":
+        return _UINT8
+    if dtype.kind in "iu" and dtype.itemsize == 2:
+        return np.dtype(np.int32)
+    if dtype.kind == "u" and dtype.itemsize == 4:
+        return np.dtype(np.int64)
+    return dtype.newbyteorder("=")
+
+
 def _for_torch(values: NDArray[Any]) -> NDArray[Any]:
-    """In a type that torch can compute with, which its wider unsigned types are not."""
-    kind, size = values.dtype.kind, values.dtype.itemsize
-    dtype = values.dtype.newbyteorder("=")
-    if kind == "b":
-        dtype = np.dtype(np.uint8)
-    elif kind in "iu" and size == 2:
-        dtype = np.dtype(np.int32)
-    elif kind == "u" and size == 4:
-        dtype = np.dtype(np.int64)
-    return np.ascontiguousarray(values, dtype)
+    return np.ascontiguousarray(values, type_for_torch(values.dtype))
 
 
 def orientation(data: bytes) -> int:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.codecs.failures import damaged, import_extra, unsupported, warn_once
+from wdsload.codecs.failures import damaged, import_extra, unsupported
 from wdsload.codecs.limits import check_claim, check_pixels
-from wdsload.errors import WdsloadError
+from wdsload.errors import SampleError, WdsloadError
 
 if TYPE_CHECKING:
     from PIL.TiffImagePlugin import TiffImageFile
@@ -128,6 +128,7 @@ class TiffStack:
             self._orientation = int(tag.value) if tag else 1
         self.pages = count * depth
         self.bands = self.pages * first.samplesperpixel
+        self.dtype: np.dtype[Any] = first.dtype
         self.bits = 8 * first.dtype.itemsize
         self.has_other_pages = len(self._pages) < len(pages)
         self.is_palette = first.photometric == _PALETTE
@@ -138,11 +139,11 @@ class TiffStack:
         )
         self.size = (width, height) if 5 <= self._orientation <= 8 else (height, width)
 
-    def read(self) -> NDArray[Any]:
-        if self.has_other_pages:
-            warn_once(
-                "A TIFF has pages of different sizes or types. Only those like its first page are "
-                "decoded. Pack the others as fields of their own."
+    def read(self, first_kind_only: bool = False) -> NDArray[Any]:
+        if self.has_other_pages and not first_kind_only:
+            raise SampleError(
+                "this TIFF has pages of different sizes or types, which fit no one array. Pack "
+                "each kind as a field of its own, or read its bytes with tifffile in a map()."
             )
         with _as_sample_error():
             if (stack := self._bare_pages) is None:

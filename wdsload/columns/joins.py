@@ -16,7 +16,7 @@ from wdsload.format import Catalog, Sample, ShardReader
 from wdsload.plan.hashing import Ints
 from wdsload.storage import Storage
 
-Record = Sample | DamageError
+SampleOrError = Sample | DamageError
 
 # Every join's table has this column, which is null for a sample with no partner. In a join with a
 # dataset it holds the partner's number less the sample's own, which seldom changes.
@@ -39,12 +39,12 @@ class Join(ABC):
 
     @abstractmethod
     def _partners(
-        self, numbers: Ints, records: list[Record], cancel: threading.Event | None
+        self, numbers: Ints, records: list[SampleOrError], cancel: threading.Event | None
     ) -> list[dict[str, Any] | DamageError | None]:
         """The fields for each sample; None if it has no partner."""
 
     def add_fields(
-        self, numbers: Ints, records: list[Record], cancel: threading.Event | None = None
+        self, numbers: Ints, records: list[SampleOrError], cancel: threading.Event | None = None
     ) -> None:
         """Changes `records`, which are the samples with these ascending, distinct numbers."""
         for row, partner in enumerate(self._partners(numbers, records, cancel)):
@@ -70,7 +70,7 @@ class TableJoin(Join):
         return to_numpy(self.table.take(numbers, [name])[name])
 
     def _partners(
-        self, numbers: Ints, records: list[Record], cancel: threading.Event | None
+        self, numbers: Ints, records: list[SampleOrError], cancel: threading.Event | None
     ) -> list[dict[str, Any] | DamageError | None]:
         names = self.stored_columns
         columns = map(field_values, self.table.take(numbers, names).columns)
@@ -99,7 +99,7 @@ class DatasetJoin(Join):
         return starts_of(self.catalog)
 
     def _partners(
-        self, numbers: Ints, records: list[Record], cancel: threading.Event | None
+        self, numbers: Ints, records: list[SampleOrError], cancel: threading.Event | None
     ) -> list[dict[str, Any] | DamageError | None]:
         shifts = to_numpy(self.table.take(numbers, [PARTNER])[PARTNER])
         rows = np.flatnonzero(~nulls_of(shifts))
@@ -113,11 +113,11 @@ class DatasetJoin(Join):
             _check_keys(records[row], partner)
         return partners
 
-    def _read(self, numbers: Ints, cancel: threading.Event | None) -> list[Record]:
+    def _read(self, numbers: Ints, cancel: threading.Event | None) -> list[SampleOrError]:
         shards = np.searchsorted(self._starts, numbers, side="right") - 1
         far = (np.diff(numbers) - 1) * self.sample_bytes > _WORTH_A_SEEK
         breaks = np.flatnonzero((np.diff(shards) != 0) | far) + 1
-        records: list[Record] = []
+        records: list[SampleOrError] = []
         for start, stop in zip([0, *breaks], [*breaks, len(numbers)], strict=True):
             if start < stop:
                 shard = int(shards[start])
@@ -126,7 +126,7 @@ class DatasetJoin(Join):
         return records
 
 
-def _check_keys(sample: Record, partner: Record) -> None:
+def _check_keys(sample: SampleOrError, partner: SampleOrError) -> None:
     if isinstance(sample, DamageError) or isinstance(partner, DamageError):
         return
     if sample["__key__"].lstrip("0") != partner["__key__"].lstrip("0"):

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import Event
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.columns.arrow import from_texts
-from wdsload.columns.joins import Join, Record, TableJoin
+from wdsload.columns.joins import Join, SampleOrError, TableJoin
 from wdsload.columns.matching import Keys
 from wdsload.columns.reading import Columns
 from wdsload.columns.selection import Selection, starts_of
-from wdsload.format import MAX_MEMBER_SIZE, Catalog, ShardReader
+from wdsload.format import MAX_MEMBER_SIZE, Catalog, Record, ShardReader
 from wdsload.format.fields import matching
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES
@@ -74,11 +75,20 @@ class View:
         return replace(self, fields=patterns, joins=tuple(join for join in joins if join.fields))
 
     def add_joined(
-        self, shard: int, rows: Ints, records: list[Record], cancel: Event | None = None
+        self, shard: int, rows: Ints, records: list[SampleOrError], cancel: Event | None = None
     ) -> None:
         """Completes the samples that were read from these sorted, distinct rows of a shard."""
         for join in self.joins:
             join.add_fields(rows + self.selection.stored_starts[shard], records, cancel)
+
+    def joined(self, shard: int, rows: Ints, records: list[Any], cancel: Event | None) -> list[Any]:
+        """As `add_joined`, for Records and errors."""
+        if not self.joins:
+            return records
+        samples = [record.value() if type(record) is Record else record for record in records]
+        self.add_joined(shard, rows, samples, cancel)
+        pairs = zip(records, samples, strict=True)
+        return [old.changed_to(new) if type(new) is dict else new for old, new in pairs]
 
     def keys(self) -> Iterator[str]:
         for keys in self._keys_by_shard():
@@ -91,7 +101,7 @@ class View:
 
     def samples(
         self, start: int, stop: int, max_member_size: int = MAX_MEMBER_SIZE
-    ) -> Iterator[Record]:
+    ) -> Iterator[SampleOrError]:
         """The samples at these positions, with an error in place of a bad one."""
         reader = ShardReader(self.storage, max_member_size, fields=self.fields)
         joined = sum(join.sample_bytes for join in self.joins)

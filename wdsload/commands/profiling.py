@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 
 from wdsload.codecs.extensions import IMAGE_EXTENSIONS, extension_of
 from wdsload.errors import UsageError
+from wdsload.format import Record
 from wdsload.stream import Dataset, Loader, MapDataset
 from wdsload.stream.read.base import size_of
 from wdsload.stream.stats import Stats
@@ -28,7 +29,7 @@ def typical_pipeline(
             size = source.population.mean_bytes
         else:
             with Loader(dataset, threads=0) as samples:
-                size = size_of(next(iter(samples), None))
+                size = size_of(Record.of(next(iter(samples), None)))
         batch_size = max(1, min(_BATCH_SIZE, _BATCH_BYTES // size))
     fields = dataset.fields
     present = {*IMAGE_EXTENSIONS, *_PICKLES} if fields is None else set(map(_extension, fields))

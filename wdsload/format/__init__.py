@@ -3,9 +3,9 @@
 from wdsload.format.attachments import Builder, read_attachment
 from wdsload.format.catalog import Catalog
 from wdsload.format.discovery import open_catalog
-from wdsload.format.entry_points_file import ENTRY_POINTS
 from wdsload.format.folder import JOURNAL_NAME
 from wdsload.format.naming import escape_key, is_shard_name, split_name, unescape_key
+from wdsload.format.records import Record
 from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Member, Sample, Shard, SidecarRef
 from wdsload.format.shard_index import (
     INDEX_NAME,
@@ -21,7 +21,6 @@ from wdsload.format.tar.writer import END_SIZE, TarShardWriter, sample_size
 
 __all__ = [
     "END_SIZE",
-    "ENTRY_POINTS",
     "INDEX_NAME",
     "JOURNAL_NAME",
     "MAX_MEMBER_SIZE",
@@ -30,6 +29,7 @@ __all__ = [
     "Builder",
     "Catalog",
     "Member",
+    "Record",
     "Sample",
     "Shard",
     "ShardReader",

@@ -22,7 +22,7 @@ def agree(lists: Sequence[Sequence[str]]) -> bool:
 def merged(lists: Sequence[Sequence[str]]) -> list[str]:
     """The first list's classes keep their numbers, and new names follow."""
     if agree(lists):
-        return list(max(lists, key=len))
+        return max(map(list, lists), key=len)
     for names in lists:
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)

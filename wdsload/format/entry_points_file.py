@@ -8,8 +8,7 @@ import logging
 import struct
 import threading
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +17,10 @@ from xxhash import xxh3_64_intdigest
 from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import Builder, seed_of
 from wdsload.format.fetch_cache import FetchCache
-from wdsload.format.shard import Attachment, Sample, Shard
+from wdsload.format.records import Notes
+from wdsload.format.shard import Attachment, Shard
 from wdsload.storage import Storage, parent, redact
 
-ENTRY_POINTS = "__entry_points__"  # in a sample: a list of (a field's bytes, its entry points)
 NAME = "entry_points.bin"
 VERSION = 1
 WINDOW = 256 << 10  # the file is fetched in pieces of this size; one serves about two blocks
@@ -76,32 +75,25 @@ class EntryPointsReader:
         self._ahead = min(WINDOWS_AHEAD, capacity // (4 * WINDOW))
         self._unreadable: set[str] = set()
 
-    def add_to(
-        self,
-        samples: Sequence[Any],
-        shard: Shard,
-        rows: NDArray[np.int64],
-        cancel: threading.Event | None = None,
-    ) -> None:
-        """`samples` are those at `rows` (ascending), with an error in place of a bad one."""
+    def read(
+        self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
+    ) -> list[Notes | None] | None:
+        """Those of the samples at `rows`, which ascend. None if the shard has none."""
         file = shard.attachment(NAME)
         if not file or not file.size or file.version > VERSION or file.url in self._unreadable:
-            return
-        seed = seed_of(shard)
+            return None
         try:
             records = self._records(file, rows, cancel)
         except (DamageError, StorageError) as error:
             if not (cancel and cancel.is_set()):
                 self._unreadable.add(file.url)
                 _warn(file, str(error).partition(". ")[0].rstrip("."))
-            return
-        for sample, row, record in zip(samples, rows.tolist(), records, strict=True):
-            if record and type(sample) is dict:
-                try:
-                    if found := _parse(record, seed ^ row, sample):
-                        sample[ENTRY_POINTS] = found
-                except (ValueError, struct.error):
-                    _warn(file, f"{redact(file.url)} is damaged or out of date")
+            return None
+        seeds = rows.astype(np.uint64) ^ np.uint64(seed_of(shard))
+        found = list(map(_parse, records, seeds.tolist()))
+        if None in found:
+            _warn(file, f"{redact(file.url)} is damaged or out of date")
+        return found
 
     def _records(
         self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
@@ -151,18 +143,22 @@ def _offset_of(row: int) -> int:
     return len(_PREFIX) + 8 * row
 
 
-def _parse(record: bytes, seed: int, sample: Sample) -> list[tuple[bytes, bytes]]:
-    """The data and the points of each field that both the record and the sample have."""
-    position = _CHECKSUM.size
-    if _CHECKSUM.unpack_from(record)[0] != xxh3_64_intdigest(record[position:], seed):
-        raise ValueError("the record fails its checksum")
-    found = []
-    while position < len(record):
-        name_size, size = _ENTRY.unpack_from(record, position)
-        start = position + _ENTRY.size + name_size
-        position = start + size
-        if data := sample.get(record[start - name_size : start].decode("utf-8", "surrogateescape")):
-            found.append((data, record[start:position]))
+def _parse(record: bytes, seed: int) -> Notes | None:
+    """None if it is damaged. Its checksum ties it to the sample's bytes, so the kernel need not."""
+    found, position = {}, _CHECKSUM.size
+    try:
+        if record and _CHECKSUM.unpack_from(record)[0] != xxh3_64_intdigest(
+            record[position:], seed
+        ):
+            return None
+        while position < len(record):
+            name_size, size = _ENTRY.unpack_from(record, position)
+            start = position + _ENTRY.size + name_size
+            position = start + size
+            field = record[start - name_size : start].decode("utf-8", "surrogateescape")
+            found[field] = record[start:position]
+    except struct.error:
+        return None
     return found
 
 

@@ -1,15 +1,25 @@
-"""Cuts the members that a sidecar locates out of one range of a shard, a column at a time."""
+"""Reads and checks the members that a sidecar locates in a shard, a column at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
+from wdsload import kernel
+from wdsload.format.shard import Shard
 from wdsload.format.sidecar import Page, as_words, header_sums
 from wdsload.format.tar.header import BLOCK
+from wdsload.storage import Storage
 
-ReadRanges = Callable[[Iterable[tuple[int, int]]], list[bytes]]
+# A longer gap between wanted members is not read through. For a bucket it is more than a block,
+# so that choosing fields adds no requests.
+_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
+_WORTH_A_SYSTEM_CALL = 4 << 10  # bytes of a shard for each member
 
 
 class ChosenMembers(NamedTuple):
@@ -53,35 +63,50 @@ def only_fields(chosen: ChosenMembers, wanted: Callable[[str], bool]) -> ChosenM
 
 
 def read_members(
-    read: ReadRanges, chosen: ChosenMembers, alone_from: int, limit: int, longest_gap: int
-) -> tuple[list[bytes], NDArray[np.uint64]]:
-    """Each member's data and header sum, with one read for each run of neighbours.
-
-    A member of `alone_from` bytes or more has a read to itself, which spares copying it with the
-    GIL held; one over `limit` is not read at all. A gap over `longest_gap` is not read through.
-    """
-    offsets, sizes = chosen.offsets, chosen.sizes
+    storage: Storage,
+    shard: Shard,
+    offsets: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    cancel: threading.Event | None,
+) -> tuple[list[bytes], NDArray[np.uint64], NDArray[np.uint64]]:
+    """Each member's data, checksum and header sum."""
+    table = np.zeros((len(offsets), 4), np.int64)
+    table[:, 0], table[:, 1] = offsets, sizes
+    checksums, sums = table.view(np.uint64).T[2:]
     if not len(offsets):
-        return [], np.empty(0, np.uint64)
-    large = sizes >= min(alone_from, limit + 1)
-    ends = offsets + np.where(large, 0, sizes)  # a large member's header comes with its neighbours
-    breaks = large[:-1] | (offsets[1:] - ends[:-1] > longest_gap)
-    firsts = np.flatnonzero(np.concatenate([[True], breaks]))
-    counts = np.diff(firsts, append=len(offsets))
-    run_starts = offsets[firsts] - BLOCK
-    run_stops = ends[firsts + counts - 1]
-    run_stops[:-1] += -run_stops[:-1] % BLOCK  # so that headers stay aligned when runs are joined
-    alone = np.flatnonzero(large & (sizes <= limit))
-    range_starts = np.concatenate([run_starts, offsets[alone]])
-    range_stops = np.concatenate([run_stops, offsets[alone] + sizes[alone]])
-    order = range_starts.argsort(kind="stable")  # the file is read from front to back
-    found = read(zip(range_starts[order].tolist(), range_stops[order].tolist(), strict=True))
-    pieces = [found[place] for place in order.argsort().tolist()]
-    data = b"".join(pieces[: len(firsts)])
+        return [], checksums, sums
+    is_local, has_kernel = storage.reads_directly(shard.url), kernel.is_available()
+    ranges, shifts = _runs(offsets, offsets + sizes, _LOCAL_GAP if is_local else _REMOTE_GAP)
+    are_large = ranges[-1][1] - ranges[0][0] >= _WORTH_A_SYSTEM_CALL * len(offsets)
+    if has_kernel and is_local and are_large and os.name == "posix":
+        read = partial(kernel.read_members, table=table)
+        values = storage.read_with(read, shard.url, ranges, shard.size)
+    else:
+        options: dict[str, Any] = {"size": shard.size, "digest": shard.digest, "cancel": cancel}
+        data = b"".join(storage.read_ranges(shard.url, ranges, **options))
+        table[:, 0] -= shifts
+        if has_kernel:
+            values = kernel.read_members(data, table)
+        else:
+            values = [data[start : start + size] for start, size in table[:, :2].tolist()]
+            sums[:] = header_sums(as_words(data).take(table[:, 0] // BLOCK - 1, axis=0))
+    unchecked = np.flatnonzero((sizes <= kernel.SHORT_MEMBER) | (not has_kernel))
+    found = map(xxh3_64_intdigest, map(values.__getitem__, unchecked.tolist()))
+    checksums[unchecked] = np.fromiter(found, np.uint64, len(unchecked))
+    return values, checksums, sums
 
-    shifts = np.repeat(run_stops - np.cumsum(run_stops - run_starts), counts)
-    starts, stops = offsets - shifts, ends - shifts
-    values = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-    for member, value in zip(alone.tolist(), pieces[len(firsts) :], strict=True):
-        values[member] = value
-    return values, header_sums(as_words(data).take(starts // BLOCK - 1, axis=0))
+
+def _runs(
+    offsets: NDArray[np.int64], ends: NDArray[np.int64], longest_gap: int
+) -> tuple[list[tuple[int, int]], NDArray[np.int64] | int]:
+    """The ranges that hold neighbouring members, and how far each moves when they are joined."""
+    breaks = np.flatnonzero(offsets[1:] - ends[:-1] > longest_gap) + 1
+    if not len(breaks):
+        start = int(offsets[0]) - BLOCK
+        return [(start, int(ends[-1]))], start
+    firsts = np.append(0, breaks)
+    counts = np.diff(firsts, append=len(offsets))
+    starts, stops = offsets[firsts] - BLOCK, ends[firsts + counts - 1]
+    stops[:-1] += -stops[:-1] % BLOCK  # so that headers stay aligned
+    shifts = np.repeat(stops - np.cumsum(stops - starts), counts)
+    return list(zip(starts.tolist(), stops.tolist(), strict=True)), shifts

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from wdsload.format.classes import renumber
 from wdsload.format.entry_points_file import EntryPointsReader
 from wdsload.format.fields import matches
 from wdsload.format.members import ChosenMembers, only_fields, read_members, select
+from wdsload.format.records import Notes, Record
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
     META_FIELDS,
@@ -30,12 +31,6 @@ from wdsload.format.tar.header import BLOCK
 from wdsload.format.tar.parser import TarReader
 from wdsload.storage import Storage, redact
 
-# A local member of this size has a read to itself. The lower size is for the kernel's pipeline,
-# where cutting photos out of a block would be much of the time that the GIL is held.
-_READ_ALONE, _READ_PHOTO_ALONE = 10**6, 32 << 10
-# A longer gap between wanted members is not read through. For a bucket it is more than a block,
-# so that choosing fields adds no requests.
-_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 32 << 20
 _FIRST_SCAN_BYTES = 16 << 10
 _SCAN_BYTES = 2 << 20
 _SIDECAR_CACHE, _ENTRY_POINT_CACHE, _LEAST_CACHE = 32 << 20, 16 << 20, 1 << 20  # bytes
@@ -46,7 +41,7 @@ class ShardReader:
     """Thread-safe.
 
     With `fields` (names, or patterns such as "*.jpg" and "jpg;png"), samples have only those. With
-    `entry_points`, a sample whose JPEGs have them stored has them under the key ENTRY_POINTS.
+    `entry_points`, a record has those that are stored for its JPEGs.
     Many readers in one process, as in a mix, should each take a `cache_share` of the usual memory.
     """
 
@@ -69,55 +64,59 @@ class ShardReader:
     def read(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
     ) -> list[Sample | DamageError]:
+        """As `records`, but as dicts."""
+        records = self.records(shard, rows, cancel)
+        return [record.value() if isinstance(record, Record) else record for record in records]
+
+    def records(
+        self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
+    ) -> list[Record | DamageError]:
         """The samples numbered `rows` (sorted, distinct), with an error in place of a bad one."""
         if not len(rows):
             return []
         _check_rows(shard, int(rows[0]), int(rows[-1]))
-        read = partial(
-            self.storage.read_ranges, shard.url, size=shard.size, digest=shard.digest, cancel=cancel
-        )
-        limit = self.max_member_size
-        local = self.storage.reads_directly(shard.url)
-        alone_from = _READ_PHOTO_ALONE if self._entry_points else _READ_ALONE
-        alone_from = alone_from if local else limit + 1
-        gap = _LOCAL_GAP if local else _REMOTE_GAP
         rows = np.asarray(rows, np.int64)
         try:
             chosen = self._select(shard, rows, cancel)
             if self._fields is not None:
                 chosen = only_fields(chosen, self._is_wanted)
-            values, header_sums = read_members(read, chosen, alone_from, limit, gap)
+            sizes = np.where(chosen.sizes > self.max_member_size, 0, chosen.sizes)
+            found, checksums, sums = read_members(
+                self.storage, shard, chosen.offsets, sizes, cancel
+            )
         except DamageError as error:
             return [error.with_traceback(None)] * len(rows)
 
-        url = redact(shard.url)
-        samples: list[Any] = [
-            {"__key__": key, "__url__": url, "__padding__": False} for key in chosen.keys
+        url, fields, values = redact(shard.url), tuple(chosen.fields), tuple(found)
+        spans = pairwise(chosen.owners.searchsorted(np.arange(len(rows) + 1)).tolist())
+        points = self._entry_points_of(shard, rows, cancel)
+        records: list[Any] = [
+            Record(META_FIELDS + fields[a:b], (key, url, False) + values[a:b], own)  # noqa: RUF005
+            for key, (a, b), own in zip(chosen.keys, spans, points, strict=True)
         ]
-        owners = chosen.owners.tolist()
-        for owner, field, value in zip(owners, chosen.fields.tolist(), values, strict=True):
-            samples[owner][field] = value
-        checksums = np.fromiter(map(xxh3_64_intdigest, values), np.uint64, len(values))
-        bad_header = header_sums != chosen.header_sums
+        if shard.class_numbers:
+            samples = _renumbered([record.value() for record in records], shard)
+            records = list(map(Record.changed_to, records, samples))
+        bad_header = sums != chosen.header_sums
         for member in np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist():
-            samples[owners[member]] = self._damage(url, chosen, member, bad_header[member])
-        _renumber(samples, shard)
-        if self._entry_points:
-            self._entry_points.add_to(samples, shard, rows, cancel)
-        return samples
+            records[chosen.owners[member]] = self._damage(url, chosen, member, bad_header[member])
+        return records
 
     def scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
         """Every sample, some at a time. Damage raises, after the good samples before it."""
-        row = 0
         with closing(self._scan(shard)) as groups:
             for group in groups:
                 if self._fields is not None:
                     group = [{f: v for f, v in s.items() if self._is_wanted(f)} for s in group]
-                _renumber(group, shard)
-                if self._entry_points:
-                    self._entry_points.add_to(group, shard, np.arange(row, row + len(group)))
+                yield _renumbered(group, shard)
+
+    def scan_records(self, shard: Shard) -> Generator[list[Record], None, None]:
+        row = 0
+        with closing(self.scan(shard)) as groups:
+            for group in groups:
+                points = self._entry_points_of(shard, np.arange(row, row + len(group)), None)
                 row += len(group)
-                yield group
+                yield list(map(Record.of, group, points))
 
     def keys(self, shard: Shard) -> list[str]:
         if shard.sidecar:
@@ -146,6 +145,12 @@ class ShardReader:
         for page in self._sidecars.all_pages(shard):
             for row, key in enumerate(page.keys):
                 yield key, page.members(row)
+
+    def _entry_points_of(
+        self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None
+    ) -> list[Notes | None]:
+        found = self._entry_points and self._entry_points.read(shard, rows, cancel)
+        return found or [None] * len(rows)
 
     def _is_wanted(self, field: str) -> bool:
         return field in META_FIELDS or matches(field, self._fields)
@@ -219,11 +224,11 @@ class ShardReader:
             yield sample
 
 
-def _renumber(samples: list[Any], shard: Shard) -> None:
+def _renumbered(samples: list[Sample], shard: Shard) -> list[Sample]:
     if shard.class_numbers:
         for sample in samples:
-            if type(sample) is dict:
-                renumber(sample, shard.class_numbers)
+            renumber(sample, shard.class_numbers)
+    return samples
 
 
 def _counted(samples: Iterator[Sample], stated: int, tar: TarReader) -> Iterator[Sample]:

@@ -55,7 +55,7 @@ def shared_client(kind: Any, options: dict[str, Any]) -> SharedClient:
 
 def within(seconds: float, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A blocking call cannot be stopped, so after `seconds` it is left to its thread."""
-    with Pool(1, "fsspec", patience=0.1) as pool:
+    with Pool(1, "fsspec", join_timeout=0.1) as pool:
         return pool.submit(lambda: function(*args, **kwargs)).result(seconds)
 
 

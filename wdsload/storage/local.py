@@ -32,10 +32,24 @@ class LocalFiles:
     def read_ranges(
         self, url: str, ranges: Sequence[tuple[int, int]], size: int | None
     ) -> builtins.list[bytes]:
+        with self.opened(url, ranges, size) as file:
+            return [_read_range(url, file, start, stop) for start, stop in ranges]
+
+    @contextlib.contextmanager
+    def opened(
+        self, url: str, ranges: Sequence[tuple[int, int]], size: int | None
+    ) -> Iterator[BinaryIO]:
+        """The file, checked to be unchanged and to have these ranges."""
+        stop = max((stop for _, stop in ranges), default=0)
         try:
             with open(local_path(url), "rb", buffering=0) as file:
                 actual = self._check(url, os.fstat(file.fileno()), size).size or 0
-                return [_read_range(url, file, actual, start, stop) for start, stop in ranges]
+                if stop > actual:
+                    raise ends_early(url, actual, stop)
+                try:
+                    yield file
+                except EOFError:
+                    raise ends_early(url, os.fstat(file.fileno()).st_size, stop) from None
         except OSError as error:
             raise _explain("read", url, error) from None
 
@@ -208,9 +222,7 @@ class FileWriter:
             raise _explain("write", self._path, error) from None
 
 
-def _read_range(url: str, file: BinaryIO, size: int, start: int, stop: int) -> bytes:
-    if stop > size:
-        raise ends_early(url, size, stop)
+def _read_range(url: str, file: BinaryIO, start: int, stop: int) -> bytes:
     file.seek(start)
     data = file.read(stop - start)
     while len(data) < stop - start:  # one system call returns 2 GB at most

@@ -6,8 +6,8 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from wdsload.arguments import parse_size
 from wdsload.errors import NotFoundError, UsageError
@@ -22,6 +22,8 @@ from wdsload.storage.settings import Options
 if TYPE_CHECKING:
     from wdsload.storage.cache import CachedObject
     from wdsload.storage.hub import Hub
+
+T = TypeVar("T")
 
 FOLDER = ".wdsload"  # beside a dataset's shards, for its other files
 LOCK_NAME = "lock"
@@ -101,6 +103,17 @@ class Storage:
         if self.reads_directly(url):
             return self._local.read_ranges(url, [_checked_range(url, *r) for r in ranges], size)
         return [self.read(url, *r, size=size, digest=digest, cancel=cancel) for r in ranges]
+
+    def read_with(
+        self,
+        read: Callable[[int], T],
+        url: str,
+        ranges: Sequence[tuple[int, int]],
+        size: int | None,
+    ) -> T:
+        """Lets `read` take these ranges from the descriptor of a file that `reads_directly`."""
+        with self._local.opened(url, ranges, size) as file:
+            return read(file.fileno())
 
     def stream(
         self, url: str, *, size: int | None = None, digest: str | None = None

@@ -1,9 +1,10 @@
-"""Datasets and loaders. Five ideas make them up; docs/architecture.md follows a sample through.
+"""Datasets and loaders. Six ideas make them up; docs/architecture.md follows a batch through.
 
 Recipe    `recipe.py`        what the user asked for
 Plan      `wdsload.plan`     which samples each lane reads, and in which order
 Reader    `read/base.py`     carries the plan out, and yields raw batches
-Stage     `stages/base.py`   does one thing to some rows of a batch
+Batch     `batch/batch.py`   some samples, as columns
+Stage     `stages/base.py`   turns a batch into another
 Pipeline  `run/pipeline.py`  runs a reader and the stages on threads, workers and a device
 """
 

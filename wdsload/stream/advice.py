@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from wdsload.codecs.jpeg import kernel
+from wdsload import kernel
 from wdsload.storage import is_local
 from wdsload.stream.recipe import Recipe
-from wdsload.stream.run.cores import share_of_cores
-from wdsload.stream.stages.base import COLLATION, DECODING, Stage
+from wdsload.stream.stages.base import COLLATION, DECODING
 from wdsload.stream.stages.decoding import Decode
+from wdsload.stream.stages.functions import Calls
 from wdsload.stream.stages.transform import Augmenting
+from wdsload.stream.work.cores import share_of_cores
 
 READING = "reading"
 COPYING = "copying"
@@ -23,6 +24,7 @@ class Timings:
     threads: int
     workers: int
     recipe: Recipe | None = None  # None for a loader that is not ours
+    functions_on_threads: bool = False
     loops: int = 0
     batches: int = 0
     planned: int = 0  # the batches there will be when this loop ends
@@ -87,6 +89,8 @@ def _slow_batches(timings: Timings, recipe: Recipe) -> tuple[str, str]:
     busy = sum(work.values())
     if reading + copying + busy <= _EXPLAINS * timings.waiting:
         return "overhead", _overhead(timings, recipe)
+    if _is_serial(timings):  # a second of it costs as much as one of all the threads together
+        work = {n: s if n in (DECODING, COLLATION) else s * threads for n, s in work.items()}
     name = max(work, key=work.__getitem__, default=READING)
     # Beside threads, a stage is the cause only if it was busy for most of the waiting.
     least = timings.waiting / 2 if timings.threads and work else 0.0
@@ -104,7 +108,13 @@ def _slow_batches(timings: Timings, recipe: Recipe) -> tuple[str, str]:
     else:
         subject, advice = f"your function {name}", _function(name, timings, recipe)
     part = f"{timings.work[name] / sum(timings.work.values()):.0%} of the loader's work"
-    return name, f"because of {subject}, {part}. {advice} {_more_cores(timings)}"
+    if name in (DECODING, COLLATION) or not _is_serial(timings):
+        advice += f" {_more_cores(timings)}"
+    return name, f"because of {subject}, {part}. {advice}"
+
+
+def _is_serial(timings: Timings) -> bool:
+    return bool(timings.threads) and not (timings.workers or timings.functions_on_threads)
 
 
 def _reading(recipe: Recipe) -> str:
@@ -134,7 +144,7 @@ def _decoding(timings: Timings, recipe: Recipe) -> str:
     path = next((name for name, _ in timings.paths.most_common() if "foreign" not in name), "")
     if path == "kernel":
         return f"Most JPEGs have no entry points: `wdsload index` adds them. {smaller}"
-    if path.startswith("simplejpeg: ") and (reason := kernel.unavailable()):
+    if path.startswith("simplejpeg: ") and (reason := kernel.why_unavailable()):
         return f"JPEGs take the slow path ({reason}): see docs/kernel.md. {smaller}"
     if path.startswith(("simplejpeg: ", "Pillow: ")):
         return (
@@ -145,14 +155,19 @@ def _decoding(timings: Timings, recipe: Recipe) -> str:
 
 
 def _function(name: str, timings: Timings, recipe: Recipe) -> str:
-    stages = [step for step in recipe.all_steps if isinstance(step, Stage)]
-    on_samples = any(s.account == name and s not in recipe.batch_stages for s in stages)
+    stages = [step for step in recipe.all_steps if isinstance(step, Calls)]
+    on_samples = any(s.function_name == name and s not in recipe.batch_stages for s in stages)
     advice = (
         "Vectorise it and move it after .batched(), or run it once when packing (wds-pack --map)."
         if on_samples
         else "Make it faster, or run it in the training step, on the device."
     )
-    if timings.threads and not timings.workers:
+    if _is_serial(timings):
+        advice += (
+            f" It runs in your own thread, one call at a time. Set num_workers={share_of_cores()} "
+            f"to run it in processes, or threads={share_of_cores()} if it is safe on threads."
+        )
+    elif timings.threads and not timings.workers:
         advice += " If it is plain Python, which threads cannot share, set num_workers=."
     return advice
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from wdsload.errors import DamageError, SampleError, WdsloadError
 from wdsload.stream.recipe import Recipe
-from wdsload.stream.stages.blame import MissingFieldError
+from wdsload.stream.work.blame import MissingFieldError
 
 Candidates = Generator[tuple[Any, int], None, None]  # records, each with its item
 

@@ -18,7 +18,6 @@ from wdsload.errors import NotIndexableError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, classes
 from wdsload.plan.planner import Shuffle
 from wdsload.storage import Storage
-from wdsload.stream.batching import verbs
 from wdsload.stream.dataset_iterator import DatasetIterator
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.read import reader_for
@@ -27,8 +26,8 @@ from wdsload.stream.run.agreement import check_recipe, name_by_caller
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.pipeline import Pipeline
 from wdsload.stream.run.ranks import Place, accelerate_is_running, place_of, stated_place
-from wdsload.stream.selection import join, save, subset, weighting, where
-from wdsload.stream.stages.base import Fields, Stage
+from wdsload.stream.selection import batching, join, save, subset, weighting, where
+from wdsload.stream.stages.base import FieldNames, Stage
 from wdsload.stream.stages.chain import Chain, field_names, fields_after
 from wdsload.stream.stages.collate import Batched, Pad
 from wdsload.stream.stages.decoding import Decode
@@ -90,7 +89,7 @@ class Dataset(Chain, IterableDataset[Any]):
                     raise UsageError(
                         f"epoch_size cannot be met from a dataset with no samples{which}."
                     )
-        verbs.check_combination(recipe)
+        batching.check_combination(recipe)
         self._recipe = recipe
         self._name = name_by_caller()
         self._epochs = EpochCounter(epoch)
@@ -195,7 +194,10 @@ class Dataset(Chain, IterableDataset[Any]):
             dataset, size = self, whole_number("The batch size", n)
         elif n is None:
             source = self._only_source("batched(max_total=)")
-            dataset, size = self._with_source(verbs.by_length(source, max_total, by, too_long)), 0
+            dataset, size = (
+                self._with_source(batching.by_length(source, max_total, by, too_long)),
+                0,
+            )
             lists = lists or not (pad or collate_fn)
         else:
             raise UsageError("batched() takes a batch size, or max_total= and by=, but not both.")
@@ -223,8 +225,8 @@ class Dataset(Chain, IterableDataset[Any]):
         """
         resize = ResizeToNearest(sizes, random_crop, interpolation)
         size, steps = whole_number("batch_size", batch_size), self._recipe.steps
-        verbs.check_not_resized(steps, field)
-        source = verbs.by_shape(
+        batching.check_not_resized(steps, field)
+        source = batching.by_shape(
             self._only_source("bucketed()"), field, resize.sizes, size, bool(drop_last)
         )
         if steps and isinstance(steps[-1], Decode):  # which would decode all of each image
@@ -255,14 +257,14 @@ class Dataset(Chain, IterableDataset[Any]):
                 "packed() needs a field, and plans its rows from columns, so it must come before "
                 "batched(), select() and compose(). Choose documents with where()."
             )
-        source = verbs.into_rows(source, fields[0], length, by, too_long)
+        source = batching.into_rows(source, fields[0], length, by, too_long)
         earlier = [*source.stages, *earlier]
         row = TokenRow(fields, length, pad_value, too_long == "cut", source.skips, earlier)
         return self._with_steps(())._with_source(replace(source, stages=(row,)))._then()
 
     def select(self, predicate: Function) -> "Dataset":
         """Keeps the samples for which `predicate` is true. The stream becomes uncounted."""
-        return self._then(Select(predicate, self._rng_turn()))
+        return self._then(Select(predicate, self._stage_index()))
 
     def compose(self, *stages: Callable[[Iterator[Any]], Iterable[Any]]) -> "Dataset":
         """Adds generator stages, such as webdataset's filters. The stream becomes uncounted."""
@@ -361,7 +363,7 @@ class Dataset(Chain, IterableDataset[Any]):
     def _earlier_stages(self) -> Sequence[Step]:
         return self._recipe.all_steps
 
-    def _known_fields(self) -> Fields:
+    def _known_fields(self) -> FieldNames:
         sources = self._recipe.sources
         each = [fields_after(source.stages, frozenset(source.fields or ())) for source in sources]
         return frozenset().union(*filter(None, each)) if all(each) else None

@@ -99,7 +99,7 @@ class DatasetIterator(Iterator[Any]):
         position, _ = reader.start(self._loaded or Position(self._epoch()), layout, rank)
         part = Assignment(position, rank)
         if self._worker:
-            return replace(part, worker=self._worker.id, workers=self._workers, seeding="own")
+            return replace(part, worker=self._worker.id, workers=self._workers)
         return part
 
     def _loop_number(self) -> int:
@@ -118,4 +118,4 @@ class DatasetIterator(Iterator[Any]):
 def _values_of(pipeline: Pipeline, part: Assignment) -> Generator[Any, None, None]:
     with closing(pipeline.run(part)) as batches:
         for batch in batches:
-            yield from batch.values
+            yield from batch.column.values()

@@ -22,7 +22,6 @@ from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
 from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.agreement import check_position, check_recipe, name_by_caller
-from wdsload.stream.run.cores import share_of_cores
 from wdsload.stream.run.device import checked_device
 from wdsload.stream.run.lightning import FitLoop
 from wdsload.stream.run.next_epoch import moves_on
@@ -30,6 +29,7 @@ from wdsload.stream.run.pipeline import Pipeline, with_last_marked
 from wdsload.stream.run.ranks import check_start, place_of
 from wdsload.stream.selection.mix_state import can_change, describe_mix, resume_mix
 from wdsload.stream.stats import Stats, add_seconds
+from wdsload.stream.work.cores import share_of_cores
 from wdsload.threads import closed_at_exit
 
 _IN_PLACE_OF = {
@@ -60,8 +60,16 @@ class _Loop:
 class Loader:
     """An iterable of batches. Each loop is one epoch, and the next loop is the next epoch.
 
-    By default this rank's share of the cores decode as threads. `num_workers` uses processes
-    instead, and `threads=0` runs everything in the caller.
+    dataset      A `Dataset`. Its shuffle(), transform() and other steps say what is loaded.
+    batch_size   Samples in a batch. Leave it out for single samples, or if the dataset is batched.
+    drop_last    Gives full batches only.
+    even         Gives every rank as many steps. Turn it off only if ranks need not keep in step.
+    collate_fn   Makes a batch of a list of samples, in place of the stacking that is built in.
+    num_workers  Runs all stages in this many processes, which share this rank's cores.
+    threads      Runs all stages on this many threads, your functions too; 0 runs them in the
+                 caller. By default, wdsload's stages run on this rank's share of the cores, and
+                 your functions in the caller, one at a time, with the random generators seeded.
+    device       Copies each batch there, one step ahead.
     """
 
     def __init__(
@@ -97,8 +105,10 @@ class Loader:
         else:
             recipe = replace(dataset._recipe, even=bool(even))
         workers = whole_number("num_workers", num_workers, 0)
+        self._functions_on_threads = bool(threads)
         if threads is None:
-            threads = 0 if workers else share_of_cores()
+            threads = share_of_cores() // max(1, workers)
+            threads = 0 if workers and threads < 2 else threads
         threads = whole_number("threads", threads, 0)
 
         self.dataset = dataset
@@ -106,7 +116,7 @@ class Loader:
         self._threads = threads
         device = None if device is None else checked_device(device)
         self._pipeline = Pipeline(reader_for(recipe), workers, device)
-        self._stats = Stats(threads, workers, recipe)
+        self._stats = Stats(threads, workers, recipe, self._functions_on_threads)
         self._loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         self._name = name_by_caller()
         self._dataset_epoch_set = dataset._epochs.times_set
@@ -285,13 +295,14 @@ class Loader:
                 stats.samples += batch.samples
                 add_seconds(stats.work, batch.seconds)
                 stats.paths.update(batch.counts)
-                for row, value in enumerate(batch.values, 1):
+                values = batch.column.values()
+                for row, value in enumerate(values, 1):
                     if batched:
                         self._masks.append((batch.samples, batch.padded))
                     else:
                         self._masks.append((1, [0] if row - 1 in batch.padded else []))
                     self._count_step(loop)
-                    if is_last and row == len(batch.values):
+                    if is_last and row == len(values):
                         loop.following = reader.next_epoch(loop.start)
                     handed = perf_counter()
                     stats.note_wait(handed - asked, is_first=loop.steps == 1)
@@ -349,9 +360,12 @@ class Loader:
         return self._last
 
     def _assignment(self, start: Position, rank: int) -> Assignment:
-        if self._pipeline.workers:  # they take turns step by step
-            return Assignment(start, rank, threads=self._threads, single_steps=True, seeding="own")
-        if self._threads:
-            return Assignment(start, rank, threads=self._threads)
-        seeded = self._recipe.has_user_code  # step by step, too
-        return Assignment(start, rank, in_caller=True, single_steps=seeded, seeding="borrow")
+        workers = bool(self._pipeline.workers)
+        return Assignment(
+            start,
+            rank,
+            threads=self._threads,
+            in_caller=not (workers or self._threads),
+            single_steps=workers,  # they take turns step by step
+            functions_on_threads=self._functions_on_threads,
+        )

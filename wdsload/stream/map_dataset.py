@@ -17,18 +17,20 @@ from wdsload.arguments import whole_number
 from wdsload.codecs.limits import MAX_PIXELS, Limits
 from wdsload.columns.saving import open_view
 from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
-from wdsload.format import MAX_MEMBER_SIZE, Sample, Shard
+from wdsload.format import MAX_MEMBER_SIZE, Record, Sample, Shard
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, local_path, redact
+from wdsload.stream.batch.batch import merged
 from wdsload.stream.dataset import Dataset, Location
 from wdsload.stream.description import describe_recipe
 from wdsload.stream.recipe import Recipe, Source
 from wdsload.stream.run.epoch_counter import EpochCounter
-from wdsload.stream.stages.base import Context, Fields, Stage
+from wdsload.stream.stages.base import FieldNames, Stage
 from wdsload.stream.stages.chain import Chain
-from wdsload.stream.stages.deferred import resolve
-from wdsload.stream.stages.running import is_error, run_stages, working_copy
+from wdsload.stream.stages.runner import Runner
 from wdsload.stream.stages.transform import Transform
+from wdsload.stream.work.context import Executor
+from wdsload.threads import Pool
 
 _WORTH_MAPPING = 1 << 20
 
@@ -72,16 +74,19 @@ class MapDataset(Chain, TorchDataset[Any]):
         return len(self._source.view.selection)
 
     def __getitem__(self, index: int | str) -> Any:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int | str]) -> list[Any]:
+        """Several samples at once, as torch's DataLoader asks for a batch."""
         local = self._in_this_process()
-        number = self._number_of(index, local)
-        record = self._read(number, local)
-        values = [working_copy(record)]
-        defers = any(stage.defers for stage in self._stages)
-        context = Context(self._source.seed, [record], [self._item_of(number, local)], defers)
-        run_stages(self._stages, values, range(1), context)
-        if is_error(values[0]):
-            raise values[0]
-        return resolve(values[0]) if defers else values[0]
+        numbers = [self._number_of(index, local) for index in indices]
+        records = [self._read(number, local) for number in numbers]
+        runner = Runner(local.executor, self._source.seed)
+        items = [self._item_of(number, local) for number in numbers]
+        parts = runner.run(self._stages, runner.start(records, items))
+        if runner.errors:
+            raise runner.errors[min(runner.errors)]
+        return list(merged(parts).values()) if parts else []
 
     def set_epoch(self, epoch: int) -> None:
         """Fixes each sample's random draws by seed, epoch and position. Until then they vary."""
@@ -132,7 +137,7 @@ class MapDataset(Chain, TorchDataset[Any]):
         if (epoch := self._epochs.epoch) >= 0:
             return epoch * len(self) + number
         # Most loops never call set_epoch on a dataset, and must not get the same crop each time.
-        return derive(number, getattr(get_worker_info(), "seed", 0), next(local.accesses))
+        return derive(number, getattr(get_worker_info(), "seed", 0), next(local.accesses)) >> 1
 
     def _read(self, number: int, local: "_ProcessState") -> Any:
         stored = self._source.stored
@@ -143,9 +148,9 @@ class MapDataset(Chain, TorchDataset[Any]):
         direct = self._source.storage.reads_directly(shard.url) and not shard.class_numbers
         large = stored.sample_bytes[shard_number] >= _WORTH_MAPPING
         sample = large and direct and self._mapped(shard, row, number, local)
-        records: list[Any] = [sample] if sample else local.reader.read(shard, np.array([row]))
-        self._source.view.add_joined(shard_number, np.array([row]), records)
-        return records[0]
+        rows = np.array([row])
+        records = [Record.of(sample)] if sample else local.reader.records(shard, rows)
+        return self._source.view.joined(shard_number, rows, records, None)[0]
 
     def _mapped(self, shard: Shard, row: int, number: int, local: "_ProcessState") -> Sample | None:
         """The sample with the arrays that are about to be cropped left in the file.
@@ -185,7 +190,7 @@ class MapDataset(Chain, TorchDataset[Any]):
         other._stages, other._epochs, other._local = steps, EpochCounter(self._epochs.epoch), None
         return other
 
-    def _known_fields(self) -> Fields:
+    def _known_fields(self) -> FieldNames:
         return frozenset(self.fields) if self.fields else None
 
     def _decode_limits(self) -> Limits:
@@ -200,6 +205,8 @@ class _ProcessState:
         self.reader = source.shard_reader(stages)
         self.verified: set[int] = set()
         self.accesses = count()
+        # Python's and NumPy's generators stay those of the DataLoader's worker.
+        self.executor = Executor(Pool(0, "stage"), seeds_all=False)
         self._source = source
         self._numbers: dict[str, int] | None = None  # -1 for a key that several samples have
 

@@ -25,8 +25,8 @@ from wdsload.plan.lines import Population
 from wdsload.plan.planner import Planner, Shuffle, SourceSpec
 from wdsload.plan.weighted import Weights
 from wdsload.storage import Storage
-from wdsload.stream.batching.group_columns import Grouping
-from wdsload.stream.selection.sizes import growth_of
+from wdsload.stream.grouping import Grouping
+from wdsload.stream.growth import growth_of
 from wdsload.stream.stages.base import Stage, alternatives
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import GeneratorStage, Select
@@ -211,12 +211,12 @@ class Recipe:
         return (*(stage for source in self.sources for stage in source.stages), *self.steps)
 
     @cached_property
-    def defers(self) -> bool:
-        return any(isinstance(step, Stage) and step.defers for step in self.all_steps)
+    def normalizes(self) -> bool:
+        return any(isinstance(step, Stage) and step.normalizes for step in self.all_steps)
 
     @cached_property
     def has_user_code(self) -> bool:
-        return any(_is_user_code(step) for step in self.all_steps)
+        return any(is_user_code(step) for step in self.all_steps)
 
     @cached_property
     def is_random(self) -> bool:
@@ -253,7 +253,7 @@ class Recipe:
         return self.steps.index(self.batched, len(self.filters))
 
 
-def _is_user_code(step: Step) -> bool:
+def is_user_code(step: Step) -> bool:
     if isinstance(step, Stage):
         return step.is_user_code
     return isinstance(step, GeneratorStage) or step.collate_fn is not None

@@ -1,68 +1,58 @@
 """Boxes and points, which follow the geometry as they do in torchvision's v2 transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from wdsload.errors import SampleError, UsageError
-from wdsload.transforms.geometry import Filter, Geometry, Padding
-from wdsload.transforms.op import Draws, GeometricOp
-from wdsload.transforms.rasters import Raster
+from wdsload.plan.hashing import Ints
+from wdsload.transforms.draws import Bools, Draws
+from wdsload.transforms.geometry import Geometry
+from wdsload.transforms.op import GeometricOp
 
 Coordinates = NDArray[np.float64]
+
+# Calls a function with the number of each of some rows, and the values of that row's first mask.
+OnMasks = Callable[[Callable[[int, NDArray[Any]], None], Bools], None]
+
+
+class Marks(NamedTuple):
+    """One field's boxes or points, of all the rows together."""
+
+    corners: Coordinates  # marks x corners x (x, y). A box has two corners, and a point has one
+    owners: Ints  # the row of each
 
 
 class AnnotatedGeometry(Geometry):
     """Also moves boxes and points, in place, and lets an op look at the masks."""
 
-    __slots__ = ("boxes", "kept", "masks", "points")
-
     def __init__(
-        self,
-        shape: Sequence[int],
-        masks: Sequence[Raster],
-        boxes: list[Coordinates],
-        points: list[Coordinates],
+        self, shapes: Ints, on_masks: OnMasks, boxes: list[Marks], points: list[Marks]
     ) -> None:
-        super().__init__(shape)
-        self.masks, self.boxes, self.points = masks, boxes, points
-        self.kept: NDArray[np.bool_] | None = None  # the boxes that are not to be dropped
+        super().__init__(shapes)
+        self.on_masks, self.boxes, self.points = on_masks, boxes, points
+        self.kept: Bools | None = None  # the boxes that are not to be dropped
 
-    def crop(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
-        super().crop(offsets, sizes)
-        self._move(1, -_as_xy(offsets, 0))
+    def flip(self, axis: int, rows: Bools) -> None:
+        super().flip(axis, rows)
+        column = (-1 - axis) % self.shapes.shape[1]
+        for corners, owners in (*self.boxes, *self.points):
+            chosen = (rows & self.active)[owners]
+            # Points are pixels' numbers, where boxes are pixels' edges.
+            last = self.shapes[owners[chosen], axis] - (corners.shape[1] == 1)
+            corners[chosen, :, column] = last[:, None] - corners[chosen, ::-1, column]
 
-    def resize(self, sizes: Sequence[int], filter: Filter) -> None:
-        before = _as_xy(self.shape, 1)
-        super().resize(sizes, filter)
-        self._move(_as_xy(self.shape, 1) / before, 0)
-
-    def pad(self, amounts: Sequence[tuple[int, int]], padding: Padding) -> None:
-        super().pad(amounts, padding)
-        self._move(1, _as_xy([before for before, _ in amounts], 0))
-
-    def flip(self, number: int) -> None:
-        super().flip(number)
-        length, column = self.shape[number], (-1 - number) % len(self.shape)
-        for boxes in self.boxes:
-            boxes[:, [column, column + 2]] = length - boxes[:, [column + 2, column]]
-        for points in self.points:  # they are pixels' numbers, where boxes are pixels' edges
-            points[..., column] = length - 1 - points[..., column]
-
-    def _move(self, scale: Any, shift: Any) -> None:
-        for boxes in self.boxes:
-            corners = boxes.reshape(-1, 2)
-            corners[:] = np.minimum(np.maximum(corners * scale + shift, 0), self.shape[::-1])
-        for points in self.points:
-            points[..., :2] = points[..., :2] * scale + shift
-
-
-def _as_xy(numbers: Sequence[int], missing: int) -> NDArray[Any]:
-    return np.array([numbers[-1], numbers[-2] if len(numbers) > 1 else missing])
+    def _moved(self, scale: Any, shift: Any) -> None:
+        for corners, owners in (*self.boxes, *self.points):
+            corners *= np.broadcast_to(scale, self.shapes.shape)[owners, None, ::-1]
+            corners += np.broadcast_to(shift, self.shapes.shape)[owners, None, ::-1]
+        for corners, owners in self.boxes:
+            clipped = np.clip(corners, 0, self.shapes[owners, None, ::-1])
+            np.copyto(corners, clipped, where=self.active[owners, None, None])
 
 
 class SanitizeBoundingBoxes(GeometricOp):
@@ -71,6 +61,8 @@ class SanitizeBoundingBoxes(GeometricOp):
     `labels` names the fields that have one entry for each box. By default these are
     `labels`, and COCO's `crowd` and `area` if they are there, with any extension.
     """
+
+    is_random = False
 
     def __init__(
         self,
@@ -90,9 +82,10 @@ class SanitizeBoundingBoxes(GeometricOp):
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
         assert isinstance(geometry, AnnotatedGeometry)
-        boxes = geometry.boxes[0].astype(np.float32)
-        widths, heights = boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]
+        corners, owners = geometry.boxes[0]
+        widths, heights = np.diff(corners.astype(np.float32), axis=1)[:, 0].T
         kept = (np.minimum(widths, heights) >= self.min_size) & (widths * heights >= self.min_area)
+        kept |= ~geometry.active[owners]
         geometry.kept = kept if geometry.kept is None else kept & geometry.kept
 
 

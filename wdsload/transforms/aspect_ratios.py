@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wdsload.errors import UsageError
+from wdsload.transforms.crops import random_offsets
+from wdsload.transforms.draws import Draws
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, GeometricOp
-from wdsload.transforms.sizes import drawn, filter_of, sizes_of
+from wdsload.transforms.op import GeometricOp
+from wdsload.transforms.parameters import Filter, sizes_of
 
 _BLOCK = 4096  # images at a time
 
@@ -57,18 +59,19 @@ class ResizeToNearest(GeometricOp):
             raise UsageError(f"sizes must be a list of (height, width), not {sizes!r}.")
         self.sizes = tuple(sizes_of("A size", tuple(pair)) for pair in pairs)
         self.random_crop = bool(random_crop)
-        self.filter = filter_of(interpolation, antialias)
+        self.filter = Filter(interpolation, antialias)
+        self.is_random = self.random_crop or self.filter.name == "random"
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        height, width = geometry.shape[-2:]
-        rows, columns = size = self.sizes[nearest_size([height], [width], self.sizes)[0]]
-        scale = max(rows / height, columns / width)
-        covering = max(rows, round(height * scale)), max(columns, round(width * scale))
-        geometry.resize(covering, drawn(self.filter, draws))
-        room = covering[0] - rows, covering[1] - columns
-        offsets = [draws.below(spare + 1) if self.random_crop else spare // 2 for spare in room]
-        geometry.crop(offsets, size)
+        shapes = geometry.shapes[:, -2:]
+        sizes = np.array(self.sizes)[nearest_size(shapes[:, 0], shapes[:, 1], self.sizes)]
+        scales = (sizes / shapes).max(1, keepdims=True)
+        covering = np.maximum(sizes, np.rint(shapes * scales).astype(np.int64))
+        geometry.resize(covering, self.filter.drawn(draws))
+        room = covering - sizes
+        offsets = random_offsets(room, draws) if self.random_crop else room // 2
+        geometry.crop(offsets, sizes)
         geometry.fields = {
-            "original_size": np.array([height, width]),
-            "crop_offset": np.array(offsets),
+            "original_size": shapes,
+            "crop_offset": offsets * geometry.active[:, None],
         }

@@ -1,15 +1,15 @@
 """The ops that hold other ops: ours, torchvision's, or any callable."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 
 from wdsload.errors import UsageError
-from wdsload.transforms.op import ContainerOp, Draws, Op
-from wdsload.transforms.pixels.checks import number_in, numbers_in
+from wdsload.transforms.draws import Bools, Draws
+from wdsload.transforms.op import ContainerOp
+from wdsload.transforms.parameters import number_in, numbers_in
 
 
 class Compose(ContainerOp):
@@ -20,8 +20,8 @@ class Compose(ContainerOp):
     def __init__(self, transforms: Sequence[Any]) -> None:
         self.ops = _listed(transforms)
 
-    def choose(self, draws: Draws) -> Sequence[Op]:
-        return self.ops
+    def choose(self, draws: Draws) -> Sequence[Bools]:
+        return [np.ones(len(draws.keys), bool)] * len(self.ops)
 
 
 class RandomApply(ContainerOp):
@@ -31,8 +31,8 @@ class RandomApply(ContainerOp):
         self.ops = _listed(transforms)
         self.p = number_in("p", p, 0, 1)
 
-    def choose(self, draws: Draws) -> Sequence[Op]:
-        return self.ops if draws.uniform() < self.p else ()
+    def choose(self, draws: Draws) -> Sequence[Bools]:
+        return [draws.chance(self.p)] * len(self.ops)
 
 
 class RandomChoice(ContainerOp):
@@ -46,10 +46,11 @@ class RandomChoice(ContainerOp):
                 f"p must have a weight for each of the {len(self.ops)} transforms, and not all "
                 f"may be 0. It is {p!r}."
             )
-        self._ends = list(accumulate(self.p))
+        self._ends = np.cumsum(self.p)
 
-    def choose(self, draws: Draws) -> Sequence[Op]:
-        return (self.ops[bisect_right(self._ends, draws.uniform(0, self._ends[-1]))],)
+    def choose(self, draws: Draws) -> Sequence[Bools]:
+        chosen = self._ends.searchsorted(draws.uniform(0, self._ends[-1]), "right")
+        return [chosen == number for number in range(len(self.ops))]
 
 
 def _listed(transforms: Any) -> list[Any]:

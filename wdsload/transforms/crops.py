@@ -1,25 +1,49 @@
 """The ops that pick a box."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from wdsload.arguments import whole_number
-from wdsload.errors import SampleError, UsageError
-from wdsload.transforms.geometry import Geometry, Padding
-from wdsload.transforms.op import Draws, GeometricOp
-from wdsload.transforms.sizes import (
-    Size,
-    SizedOp,
-    drawn,
-    fill_of,
-    filter_of,
-    for_each_axis,
-    range_of,
-    sizes_of,
-)
+import numpy as np
 
-_PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+from wdsload.arguments import whole_number
+from wdsload.errors import UsageError
+from wdsload.kernel import PADDING_MODES
+from wdsload.plan.hashing import Ints
+from wdsload.transforms.draws import Bools, Draws, Floats
+from wdsload.transforms.geometry import Geometry, Padding
+from wdsload.transforms.op import GeometricOp
+from wdsload.transforms.parameters import TINY, Filter, Size, SizedOp, fill_of, sizes_of, span_in
+
+_TRIES = 10
+
+
+def draw_boxes(
+    areas: Ints | Floats,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    fits: Callable[[Floats, Floats], Bools],
+    draws: Draws,
+) -> tuple[Ints, Ints]:
+    """The sides of the first of ten random boxes that `fits`, or 0. `ratio` is second / first."""
+    first, second = np.zeros((2, len(areas)))
+    missing = np.ones(len(areas), bool)
+    log_ratio = np.log(ratio) / 2
+    for _ in range(_TRIES):
+        side = np.sqrt(areas * draws.uniform(*scale))
+        stretch = np.exp(draws.uniform(*log_ratio))
+        one, other = np.rint(side / stretch), np.rint(side * stretch)
+        found = fits(one, other) & missing
+        np.copyto(first, one, where=found)
+        np.copyto(second, other, where=found)
+        missing ^= found
+        if not missing.any():
+            break
+    return first.astype(np.int64), second.astype(np.int64)
+
+
+def random_offsets(room: Ints, draws: Draws) -> Ints:
+    """From 0 to `room`, which is rows x axes."""
+    return np.array([draws.below(spare + 1) for spare in room.T]).T
 
 
 class RandomResizedCrop(GeometricOp):
@@ -40,41 +64,44 @@ class RandomResizedCrop(GeometricOp):
                 "RandomCrop and then Resize."
             )
         self.size = (sizes[0], sizes[-1])
-        self.scale = range_of("scale", scale, 0)
-        self.ratio = range_of("ratio", ratio)
-        self.filter = filter_of(interpolation, antialias)
+        self.scale = span_in("scale", scale, 0)
+        self.ratio = span_in("ratio", ratio, TINY)
+        self.filter = Filter(interpolation, antialias)
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        height, width = geometry.shape[-2:]
-        narrowest, widest = self.ratio
-        for _ in range(10):
-            area = height * width * draws.uniform(*self.scale)
-            aspect = narrowest * (widest / narrowest) ** draws.uniform()
-            rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-            if 0 < rows <= height and 0 < columns <= width:
-                offsets = draws.below(height - rows + 1), draws.below(width - columns + 1)
-                break
-        else:  # the largest central box of an allowed shape
-            rows = max(1, min(height, round(width / narrowest)))
-            columns = max(1, min(width, round(height * widest)))
-            offsets = (height - rows) // 2, (width - columns) // 2
-        geometry.crop(offsets, (rows, columns))
-        geometry.resize(self.size, drawn(self.filter, draws))
+        shapes = geometry.shapes[:, -2:]
+        height, width = shapes.T
+
+        def fits(rows: Floats, columns: Floats) -> Any:
+            return (rows <= height) & (columns <= width) & (rows * columns > 0)
+
+        boxes = draw_boxes(height * width, self.scale, self.ratio, fits, draws.part("size"))
+        sizes = np.array(boxes).T
+        offsets = random_offsets(shapes - sizes, draws)
+        missing = sizes[:, 0] == 0
+        if missing.any():  # these get the largest central box of an allowed shape
+            narrowest, widest = self.ratio
+            largest = np.rint([width / narrowest, height * widest]).T
+            sizes[missing] = np.clip(largest, 1, shapes)[missing]
+            offsets[missing] = (shapes - sizes)[missing] // 2
+        geometry.crop(offsets, sizes)
+        geometry.resize(self.size, self.filter.drawn(draws))
 
 
 class Pad(GeometricOp):
     """Adds a border: one width, (across, down), or (left, top, right, bottom)."""
 
+    is_random = False
+
     def __init__(
         self, padding: Size, fill: float | Sequence[float] = 0, padding_mode: str = "constant"
     ) -> None:
         self.padding = _padding_of(padding)
-        self.fill = fill_of(fill)
-        self.padding_mode = _mode_of(padding_mode)
+        self.border = Padding(_mode_of(padding_mode), fill_of(fill))
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
         left, top, right, bottom = (self.padding * 4)[:4]
-        geometry.pad([(top, bottom), (left, right)], Padding(self.padding_mode, self.fill))
+        geometry.pad((top, left), (bottom, right), self.border)
 
 
 class RandomCrop(SizedOp):
@@ -91,39 +118,44 @@ class RandomCrop(SizedOp):
         super().__init__(size)
         self.padding = _padding_of(padding or 0)
         self.pad_if_needed = pad_if_needed
-        self.fill = fill_of(fill)
-        self.padding_mode = _mode_of(padding_mode)
+        self.border = Padding(_mode_of(padding_mode), fill_of(fill))
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        size = for_each_axis(self.size, geometry)
-        amounts = [(self.padding[0], self.padding[0])] * len(size)
+        size = self.size_in(geometry)
+        axes = len(size)
+        before = after = np.full(axes, self.padding[0])
         if len(self.padding) > 1:
             left, top, right, bottom = (self.padding * 2)[:4]
-            amounts = [*[(0, 0)] * (len(size) - 2), (top, bottom), (left, right)][-len(size) :]
-        shape = geometry.shape[-len(size) :]
-        for number, (before, after) in enumerate(amounts):
-            lacking = max(0, size[number] - shape[number] - before - after)
-            if lacking and not self.pad_if_needed:
-                raise SampleError(
-                    f"a crop of {size} does not fit into {tuple(shape)}. Pass "
-                    "pad_if_needed=True, or put a Resize before it."
-                )
-            amounts[number] = before + lacking, after + lacking
-        geometry.pad(amounts, Padding(self.padding_mode, self.fill))
-        room = zip(geometry.shape[-len(size) :], size, strict=True)
-        geometry.crop([draws.below(have - want + 1) for have, want in room], size)
+            amounts = [*[(0, 0)] * axes, (top, bottom), (left, right)][-axes:]
+            before, after = np.array(amounts).T
+        shapes = geometry.shapes[:, -axes:]
+        room = shapes + (before + after - size)
+        lacking = np.maximum(0, -room)
+        if not self.pad_if_needed:
+            geometry.refuse(
+                np.any(lacking, 1),
+                lambda row: (
+                    f"a crop of {size} does not fit into {tuple(shapes[row].tolist())}. "
+                    "Pass pad_if_needed=True, or put a Resize before it."
+                ),
+            )
+        geometry.pad(before + lacking, after + lacking, self.border)
+        geometry.crop(random_offsets(room + 2 * lacking, draws), size)
 
 
 class CenterCrop(SizedOp):
     """The central box of `size`. A smaller image is padded with zeros."""
 
+    is_random = False
+    border = Padding()
+
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        size = for_each_axis(self.size, geometry)
-        room = [have - want for have, want in zip(geometry.shape[-len(size) :], size, strict=True)]
-        if min(room) < 0:
-            amounts = [(max(0, -spare // 2), max(0, (1 - spare) // 2)) for spare in room]
-            geometry.pad(amounts, Padding())
-        geometry.crop([max(0, round(spare / 2)) for spare in room], size)
+        size = self.size_in(geometry)
+        room = geometry.shapes[:, -len(size) :] - size
+        if room.min() < 0:
+            lacking = np.maximum(0, -room)
+            geometry.pad(lacking // 2, lacking - lacking // 2, self.border)
+        geometry.crop(np.rint(np.maximum(0, room) / 2).astype(np.int64), size)
 
 
 def _padding_of(padding: Size) -> tuple[int, ...]:
@@ -133,10 +165,10 @@ def _padding_of(padding: Size) -> tuple[int, ...]:
             "padding must be one number, (across, down) or (left, top, right, bottom), "
             f"not {padding!r}."
         )
-    return tuple(whole_number("padding", amount, 0) for amount in amounts)
+    return tuple(whole_number("padding", amount, 0, most=1 << 31) for amount in amounts)
 
 
 def _mode_of(padding_mode: str) -> str:
-    if padding_mode not in _PADDING_MODES:
-        raise UsageError(f"padding_mode must be one of {_PADDING_MODES}, not {padding_mode!r}.")
+    if padding_mode not in PADDING_MODES:
+        raise UsageError(f"padding_mode must be one of {PADDING_MODES}, not {padding_mode!r}.")
     return padding_mode

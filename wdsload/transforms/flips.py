@@ -1,23 +1,23 @@
 """The ops that mirror an axis."""
 
 from wdsload.errors import UsageError
+from wdsload.transforms.draws import Draws
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, GeometricOp
-from wdsload.transforms.sizes import probability_of
+from wdsload.transforms.op import GeometricOp
+from wdsload.transforms.parameters import number_in
 
 
 class _RandomFlip(GeometricOp):
     def __init__(self, p: float, axis: int) -> None:
         if type(axis) is not int:
             raise UsageError(f"axis must be a whole number, such as -3, not {axis!r}.")
-        self.p = probability_of("p", p)
+        self.p = number_in("p", p, 0, 1)
         self.axis = axis
         self.fewest_dimensions = -axis if axis < 0 else axis + 1
         self.dimensions = self.fewest_dimensions if axis < 0 else 0
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        if draws.uniform() < self.p:
-            geometry.flip(self.axis)
+        geometry.flip(self.axis, draws.chance(self.p))
 
 
 class RandomHorizontalFlip(_RandomFlip):

@@ -1,131 +1,155 @@
-"""A chain of crops, resizes and flips, worked out from a shape alone, before any decoding."""
+"""Chains of crops, resizes, pads and flips, worked out from shapes alone, for many rows at once."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from wdsload.errors import SampleError
+from wdsload.plan.hashing import Ints
+from wdsload.transforms.draws import Bools
 
-Box = Sequence[tuple[int, int]]  # the start and stop on each spatial axis
-
-
-class Filter(NamedTuple):
-    name: str = "bilinear"
-    antialias: bool = True
+# Added to the kernel's BILINEAR or BICUBIC, for torch's filter of that name with no antialiasing.
+NO_ANTIALIAS = 4
 
 
 class Padding(NamedTuple):
     mode: str = "constant"
-    fill: Any = 0
+    fill: Sequence[float] = (0,)  # one value, or one for each channel
+    mask_fill: float = 0  # unless transform() was given one
 
 
-@dataclass(slots=True)
-class Axis:
-    """Source `start:stop` is resized to `size`. Of that, `low:high` is kept, and maybe flipped.
+class Window(NamedTuple):
+    """What one copy can do to each of some rows.
 
-    `low:high` reaches beyond `0:size` where there is padding.
+    `spans` is 6 x rows x axes: start, stop, size, low, high and flip. The source's `start:stop` is
+    resized to `size`. Of that, `low:high` is kept, with padding beyond `0:size`, and maybe flipped.
     """
 
-    start: int
-    stop: int
-    size: int
-    low: int
-    high: int
-    flip: bool = False
+    rows: Ints
+    spans: Ints
+    filters: Ints  # 0 where nothing is resized
+    paddings: Ints  # places in `Geometry.paddings`; 0 where nothing is padded
 
-    def as_span(self) -> tuple[int, int, int, int, int, bool]:
-        return self.start, self.stop, self.size, self.low, self.high, self.flip
+    def only(self, chosen: Bools) -> "Window":
+        if chosen.all():
+            return self
+        rows, spans, filters, paddings = self
+        return Window(rows[chosen], spans[:, chosen], filters[chosen], paddings[chosen])
 
-
-class Window:
-    """One box of the source, resized or padded, cropped and flipped: what one copy can do."""
-
-    __slots__ = ("axes", "filter", "padding")
-
-    def __init__(self, shape: Sequence[int]) -> None:
-        self.axes = [Axis(0, length, length, 0, length) for length in shape]
-        self.filter: Filter | None = None
-        self.padding: Padding | None = None
-
-    def shrink(self) -> float:
-        """The least factor by which an axis is scaled down."""
-        return min([(axis.stop - axis.start) / axis.size for axis in self.axes])
-
-    def source_box(self) -> Box:
-        """All of the source that the result can depend on."""
-        if self.filter or self.padding:
-            return [(axis.start, axis.stop) for axis in self.axes]
-        return [(axis.start + axis.low, axis.start + axis.high) for axis in self.axes]
+    @property
+    def shapes(self) -> Ints:
+        shapes: Ints = self.spans[4] - self.spans[3]
+        return shapes
 
 
 class Geometry:
     """Most chains collapse to one window. A second resize, or work on padding, starts another.
 
-    Sizes and offsets apply to the last axes, so that 2D ops act on each slice of a volume.
+    Sizes and offsets apply to the last axes, so that 2D ops act on each slice of a volume. They
+    are the same for all rows, or have a row each.
     """
 
-    __slots__ = ("fields", "shape", "windows")
+    def __init__(self, shapes: Ints) -> None:
+        rows = len(shapes)
+        self.shapes = shapes  # rows x axes, as they are now
+        self.active: Bools = np.ones(rows, bool)  # the rows that the current op runs on
+        self.paddings = [Padding()]
+        self.errors: dict[int, Exception] = {}
+        self.fields: dict[str, Ints] = {}  # for an op to add to the samples
+        self._source_shapes = shapes
+        self._earlier: list[Window] = []
+        self._spans = np.zeros((6, *shapes.shape), np.int64)
+        self._spans[1] = self._spans[2] = self._spans[4] = shapes
+        self._filters, self._paddings = np.zeros((2, rows), np.int64)
 
-    def __init__(self, shape: Sequence[int]) -> None:
-        self.shape = list(shape)
-        self.windows = [Window(shape)]
-        self.fields: dict[str, Any] | None = None  # for an op to add to the sample
+    def crop(self, offsets: ArrayLike, sizes: ArrayLike) -> None:
+        offsets, self.shapes = self._on_all_axes(offsets, 0), self._on_all_axes(sizes, self.shapes)
+        low, high, flip = self._spans[3:]
+        low[:] = np.where(flip, high - offsets - self.shapes, low + offsets)
+        high[:] = low + self.shapes
+        self._moved(1, -offsets)
 
-    def crop(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
-        axes = self.windows[-1].axes
-        for number in range(-len(sizes), 0):
-            axis, offset, size = axes[number], offsets[number], sizes[number]
-            axis.low = axis.high - offset - size if axis.flip else axis.low + offset
-            axis.high = axis.low + size
-            self.shape[number] = size
+    def resize(self, sizes: ArrayLike, filter: int | Ints) -> None:
+        before, sizes = self.shapes, self._on_all_axes(sizes, self.shapes)
+        rows = np.any(sizes != before, 1)
+        # The kernel can still decode the crop that comes before a filter that it lacks.
+        self._start_window(rows & ((self._filters | self._paddings | filter & NO_ANTIALIAS) != 0))
+        self._rebase(rows)
+        np.copyto(self._spans[2], sizes, where=rows[:, None])
+        np.copyto(self._spans[4], sizes, where=rows[:, None])
+        np.copyto(self._filters, filter, where=rows)
+        self.shapes = sizes
+        self._moved(sizes / before, 0)
 
-    def resize(self, sizes: Sequence[int], filter: Filter) -> None:
-        if self.shape[-len(sizes) :] == list(sizes):
-            return
-        window = self._plain_window()
-        window.filter = filter
-        for number in range(-len(sizes), 0):
-            axis = window.axes[number]
-            axis.size = axis.high = self.shape[number] = sizes[number]
+    def pad(self, before: ArrayLike, after: ArrayLike, padding: Padding) -> None:
+        before, after = self._on_all_axes(before, 0), self._on_all_axes(after, 0)
+        rows = np.any(before + after, 1)
+        if rows.any():
+            size, low, high, flip = self._spans[2:]
+            is_cropped = (self._filters != 0) & np.any(self.shapes != size, 1)
+            self._start_window(rows & (is_cropped | (self._paddings != 0)))
+            self._rebase(rows & (self._filters == 0))
+            low -= np.where(flip, after, before)
+            high += np.where(flip, before, after)
+            self._paddings[rows] = len(self.paddings)
+            self.paddings.append(padding)
+            self.shapes = self.shapes + before + after
+        self._moved(1, before)
 
-    def pad(self, amounts: Sequence[tuple[int, int]], padding: Padding) -> None:
-        if not any(before or after for before, after in amounts):
-            return
-        window = self._plain_window()
-        window.padding = padding
-        for number in range(-len(amounts), 0):
-            axis = window.axes[number]
-            before, after = amounts[number][::-1] if axis.flip else amounts[number]
-            axis.low, axis.high = -before, axis.high + after
-            self.shape[number] += before + after
+    def flip(self, axis: int, rows: Bools) -> None:
+        self._spans[5, :, axis] ^= rows & self.active
 
-    def flip(self, number: int) -> None:
-        axis = self.windows[-1].axes[number]
-        axis.flip = not axis.flip
+    def refuse(self, rows: Bools, why: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(rows & self.active).tolist():
+            self.errors.setdefault(row, SampleError(why(row)))
 
-    def check_size(self, limit: int) -> None:
-        """Refuses to enlarge anything beyond `limit` pixels."""
-        if len(self.windows) == 1 and math.prod(self.shape) <= limit:
-            return
-        source = [axis.stop - axis.start for axis in self.windows[0].axes]
-        for window in self.windows:
-            shape = [axis.high - axis.low for axis in window.axes]
-            if math.prod(shape) > max(limit, math.prod(source)):
-                raise SampleError(
-                    f"the ops would enlarge {tuple(source)} to {tuple(shape)}, above the limit of "
-                    f"{limit:,} pixels. Give Resize a max_size, or crop after it. If the result "
-                    "really is that large, raise max_pixels."
-                )
+    def windows(self, max_pixels: int) -> list[Window]:
+        """In order; the last has all the rows. It refuses to enlarge any beyond `max_pixels`."""
+        self._rebase((self._filters | self._paddings) == 0)
+        last = Window(np.arange(len(self.shapes)), self._spans, self._filters, self._paddings)
+        for window in (*self._earlier, last):
+            areas = window.shapes.prod(1, np.float64)
+            for place in np.flatnonzero(areas > max_pixels).tolist():
+                row = int(window.rows[place])
+                source, shape = self._source_shapes[row], window.shapes[place]
+                if areas[place] > source.prod():
+                    self.errors[row] = SampleError(
+                        f"the ops would enlarge {tuple(source.tolist())} to "
+                        f"{tuple(shape.tolist())}, above the limit of {max_pixels:,} pixels. Give "
+                        "Resize a max_size, or crop after it. If the result really is that large, "
+                        "raise max_pixels."
+                    )
+        return [*self._earlier, last]
 
-    def _plain_window(self) -> Window:
-        """A window that only picks a box of its source, and keeps all of it."""
-        window = self.windows[-1]
-        if window.filter or window.padding:
-            self.windows.append(Window(self.shape))
-            return self.windows[-1]
-        for axis in window.axes:
-            axis.start, axis.stop = axis.start + axis.low, axis.start + axis.high
-            axis.size = axis.high = axis.high - axis.low
-            axis.low = 0
-        return window
+    def _moved(self, scale: Any, shift: Any) -> None:
+        """For a subclass that has more to move than pixels."""
+
+    def _on_all_axes(self, values: Any, unchanged: int | Ints) -> Ints:
+        """`values` for the last axes of the active rows, and `unchanged` elsewhere."""
+        result = np.empty_like(self.shapes)
+        result[:] = unchanged
+        axes = np.shape(values)[-1]
+        np.copyto(result[:, -axes:], values, where=self.active[:, None])
+        return result
+
+    def _rebase(self, rows: Bools) -> None:
+        """Makes the part that is kept the source box, for rows that have only been cropped."""
+        if rows.any():
+            start, stop, size, low, high, _ = self._spans
+            shift = low * rows[:, None]
+            start += shift
+            low -= shift
+            high -= shift
+            np.copyto(size, high, where=rows[:, None])
+            np.copyto(stop, start + high, where=rows[:, None])
+
+    def _start_window(self, rows: Bools) -> None:
+        if rows.any():
+            self._rebase(rows & ((self._filters | self._paddings) == 0))
+            state = self._spans[:, rows], self._filters[rows], self._paddings[rows]
+            self._earlier.append(Window(np.flatnonzero(rows), *state))
+            self._spans[:, rows] = self._filters[rows] = self._paddings[rows] = 0
+            for number in (1, 2, 4):
+                self._spans[number, rows] = self.shapes[rows]

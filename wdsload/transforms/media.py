@@ -17,7 +17,8 @@ from wdsload.codecs.media.derived import Excerpt, Resampled
 from wdsload.codecs.media.sound import Sound, open_sound
 from wdsload.codecs.media.video import Clip, open_video
 from wdsload.errors import SampleError, UsageError
-from wdsload.transforms.op import Draws, MediaOp
+from wdsload.transforms.draws import Draws
+from wdsload.transforms.op import MediaOp
 
 _LOWEST_SAMPLE_RATE = 1000
 _TIME_ROUNDING = 0.001  # seconds. WebM keeps no finer times
@@ -46,6 +47,8 @@ class Resample(TimeOp):
 
     With `mono`, the channels are averaged.
     """
+
+    is_random = False
 
     def __init__(
         self, rate: int | None = None, *, fps: float | None = None, mono: bool = False
@@ -134,11 +137,13 @@ class RandomClip(_ClipOp):
 
     def _start(self, room: int, draws: Draws) -> int:
         # A share of the room, so that fields of one duration and different rates start together.
-        return int(draws.uniform() * (room + 1))
+        return int(draws.below(room + 1)[0])
 
 
 class CenterClip(_ClipOp):
     """As RandomClip, from the middle."""
+
+    is_random = False
 
     def _start(self, room: int, draws: Draws) -> int:
         return room // 2

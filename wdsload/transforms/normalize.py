@@ -1,20 +1,22 @@
 """The op that makes floats, which a Loader runs on whole batches, on their device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from wdsload import kernel
 from wdsload.errors import SampleError, UsageError
 from wdsload.transforms.op import Op
 
-_BLOCK = 1 << 18  # values
+Empty = Callable[[Sequence[int], torch.dtype], torch.Tensor]  # gives an uninitialised tensor
 
 
 class Normalize(Op):
     """`(images - mean) / std` for each channel, as floats. uint8 is first scaled to 0..1."""
 
+    is_random = False
     _dtype: torch.dtype | None = None  # of the result, unless it follows from the input
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
@@ -38,18 +40,34 @@ class Normalize(Op):
                 f"{tuple(images.shape)}. It needs channels, height and width as the last axes."
             )
 
-    def __call__(self, images: Any) -> torch.Tensor:
+    def __call__(self, images: Any, empty: Empty | None = None) -> torch.Tensor:
         self.check(images)
         tensor = torch.as_tensor(images)
+        if self._dtype in (None, torch.float32) and _suits_kernel(tensor):
+            return self._by_table(tensor, empty)
+        return self._computed(tensor)
+
+    def _computed(self, tensor: torch.Tensor) -> torch.Tensor:
         dtype = self._dtype or (tensor.dtype if tensor.is_floating_point() else torch.float32)
-        constants = np.array([self.mean, self.std]) * self._peak(tensor.dtype)
-        if tensor.dtype == torch.uint8 and dtype == torch.float32 and _is_packed(tensor):
-            return _by_rows(tensor, constants)
-        shape = (-1, 1, 1) if len(self.mean) > 1 else ()
         exact = torch.promote_types(dtype, torch.float32) if self._dtype else dtype
+        constants = np.array([self.mean, self.std]) * self._peak(tensor.dtype)
         mean, std = torch.from_numpy(constants).to(exact).to(tensor.device)
+        shape = (-1, 1, 1) if len(self.mean) > 1 else ()
         result = tensor.to(exact, copy=True).sub_(mean.reshape(shape)).div_(std.reshape(shape))
         return result.to(dtype)
+
+    def _by_table(self, images: torch.Tensor, empty: Empty | None) -> torch.Tensor:
+        """The same values as `_computed` gives, in one pass over memory."""
+        constants = np.array([self.mean, self.std]) * self._peak(torch.uint8)
+        mean, std = constants.astype(np.float32)[..., None]
+        tables = (np.arange(256, dtype=np.float32) - mean) / std
+        pixels = images.movedim(-3, -1)
+        if empty:
+            result = empty(pixels.shape, torch.float32)
+        else:
+            result = torch.empty_like(pixels, dtype=torch.float32)
+        kernel.native.look_up_floats(pixels.numpy(), tables, result.numpy())
+        return result.movedim(-1, -3)
 
     def _peak(self, dtype: torch.dtype) -> int:
         """The value that counts as 1."""
@@ -66,22 +84,32 @@ class Normalize(Op):
 
 
 class ToFloats(Normalize):
-    """torchvision's ToDtype, and the Normalize that may follow it."""
+    """torchvision's ToDtype, and the Normalize that may follow it.
+
+    With no `dtype` it is ToTensor, which scales uint8 and leaves all other values as they are.
+    """
 
     makes_tensors = True
 
     def __init__(
         self,
-        dtype: torch.dtype,
+        dtype: torch.dtype | None,
         scale: bool,
         mean: Sequence[float] = (0.0,),
         std: Sequence[float] = (1.0,),
     ) -> None:
         super().__init__(mean, std)
-        self._dtype, self._scale = dtype, scale
+        self._dtype = dtype
+        self.scales_by_type = scale and dtype is not None
+
+    def _computed(self, tensor: torch.Tensor) -> torch.Tensor:
+        stays = self._dtype is None and self.only_converts and tensor.dtype != torch.uint8
+        return tensor if stays else super()._computed(tensor)
 
     def _peak(self, dtype: torch.dtype) -> int:
-        is_scaled = self._scale and not dtype.is_floating_point and dtype != torch.bool
+        if self._dtype is None:
+            return super()._peak(dtype)
+        is_scaled = self.scales_by_type and not dtype.is_floating_point and dtype != torch.bool
         return torch.iinfo(dtype).max if is_scaled else 1
 
     @property
@@ -89,27 +117,12 @@ class ToFloats(Normalize):
         return (self.mean, self.std) == ((0,), (1,))
 
     def then(self, other: Normalize) -> "ToFloats":
-        assert self._dtype
-        return ToFloats(self._dtype, self._scale, other.mean, other.std)
+        return ToFloats(self._dtype, self.scales_by_type, other.mean, other.std)
 
 
-def _is_packed(images: torch.Tensor) -> bool:
-    """Whether they are on the CPU, and stored channels last."""
-    fits = images.is_cpu and images.dim() >= 3 and images.numel() > 0
-    return fits and images.movedim(-3, -1).is_contiguous()
-
-
-def _by_rows(images: torch.Tensor, constants: Any) -> torch.Tensor:
-    """Broadcasting would go three values at a time. This goes by rows, within the cache."""
-    pixels = images.movedim(-3, -1).numpy()
-    width, channels = pixels.shape[-2:]
-    mean, std = np.tile(np.broadcast_to(constants, (2, channels)), width).astype(np.float32)
-    result = np.empty(pixels.shape, np.float32)
-    rows, out = pixels.reshape(-1, len(mean)), result.reshape(-1, len(mean))
-    step = max(1, _BLOCK // len(mean))
-    for start in range(0, len(rows), step):
-        block = out[start : start + step]
-        block[...] = rows[start : start + step]
-        block -= mean
-        block /= std
-    return torch.from_numpy(result).movedim(-1, -3)
+def _suits_kernel(images: torch.Tensor) -> bool:
+    """Whether they are bytes on the CPU, stored channels last."""
+    fits = images.dtype == torch.uint8 and images.is_cpu and images.dim() >= 3 and images.numel()
+    if not (fits and images.shape[-3] <= kernel.MOST_CHANNELS and kernel.is_available()):
+        return False
+    return images.movedim(-3, -1).is_contiguous()

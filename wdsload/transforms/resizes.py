@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
+from wdsload.plan.hashing import Ints
+from wdsload.transforms.draws import Draws, Floats
 from wdsload.transforms.geometry import Geometry
-from wdsload.transforms.op import Draws, GeometricOp
-from wdsload.transforms.sizes import Size, SizedOp, drawn, filter_of, range_of, sizes_of
+from wdsload.transforms.op import GeometricOp
+from wdsload.transforms.parameters import TINY, Filter, Size, SizedOp, sizes_of, span_in
 
 
 class Resize(SizedOp):
@@ -29,16 +33,20 @@ class Resize(SizedOp):
             raise UsageError(
                 f"max_size={max_size} needs a size that is one smaller number, not {size!r}."
             )
-        self.filter = filter_of(interpolation, antialias)
+        self.filter = Filter(interpolation, antialias)
+        self.is_random = self.filter.name == "random"
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        sizes = list(self.size)
-        if len(sizes) < 2:
-            shape = geometry.shape
-            sizes = _scaled(shape, sizes[0], min(shape)) if sizes else shape
-            if self.max_size and (not self.size or max(sizes) > self.max_size):
-                sizes = _scaled(sizes, self.max_size, max(sizes))
-        geometry.resize(sizes, drawn(self.filter, draws))
+        sizes = geometry.shapes
+        if len(self.size) > 1:
+            sizes = np.array(self.size)
+        elif self.size:
+            sizes = _scaled(sizes, self.size[0], sizes.min(1))
+        if self.max_size:
+            longest = sizes.max(1)
+            wanted = np.minimum(longest, self.max_size) if self.size else self.max_size
+            sizes = _scaled(sizes, wanted, longest)
+        geometry.resize(sizes, self.filter.drawn(draws))
 
 
 class RandomShortestSize(GeometricOp):
@@ -53,14 +61,14 @@ class RandomShortestSize(GeometricOp):
     ) -> None:
         self.min_size = sizes_of("min_size", min_size)
         self.max_size = None if max_size is None else whole_number("max_size", max_size)
-        self.filter = filter_of(interpolation, antialias)
+        self.filter = Filter(interpolation, antialias)
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        shape = geometry.shape
-        factor = self.min_size[draws.below(len(self.min_size))] / min(shape)
+        shapes = geometry.shapes
+        factors = np.array(self.min_size)[draws.below(len(self.min_size))] / shapes.min(1)
         if self.max_size:
-            factor = min(factor, self.max_size / max(shape))
-        geometry.resize(_times(shape, factor), drawn(self.filter, draws))
+            factors = np.minimum(factors, self.max_size / shapes.max(1))
+        geometry.resize(_times(shapes, factors), self.filter.drawn(draws))
 
 
 class RandomResize(GeometricOp):
@@ -75,12 +83,12 @@ class RandomResize(GeometricOp):
     ) -> None:
         self.min_size = whole_number("min_size", min_size)
         self.max_size = whole_number("max_size", max_size, self.min_size + 1)
-        self.filter = filter_of(interpolation, antialias)
+        self.filter = Filter(interpolation, antialias)
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        shape = geometry.shape
+        shapes = geometry.shapes
         shortest = self.min_size + draws.below(self.max_size - self.min_size)
-        geometry.resize(_scaled(shape, shortest, min(shape)), drawn(self.filter, draws))
+        geometry.resize(_scaled(shapes, shortest, shapes.min(1)), self.filter.drawn(draws))
 
 
 class ScaleJitter(GeometricOp):
@@ -96,19 +104,21 @@ class ScaleJitter(GeometricOp):
         self.target_size = sizes_of("target_size", target_size)
         if len(self.target_size) > 2:
             raise UsageError(f"target_size must be a width and a height, not {target_size!r}.")
-        self.scale_range = range_of("scale_range", scale_range)
-        self.filter = filter_of(interpolation, antialias)
+        self.scale_range = span_in("scale_range", scale_range, TINY)
+        self.filter = Filter(interpolation, antialias)
 
     def apply(self, geometry: Geometry, draws: Draws) -> None:
-        height, width = shape = geometry.shape[-2:]
-        factor = min(self.target_size[-1] / height, self.target_size[0] / width)
-        factor *= draws.uniform(*self.scale_range)
-        geometry.resize(_times(shape, factor), drawn(self.filter, draws))
+        shapes = geometry.shapes[:, -2:]
+        fitting = ((self.target_size[-1], self.target_size[0]) / shapes).min(1)
+        factors = fitting * draws.uniform(*self.scale_range)
+        geometry.resize(_times(shapes, factors), self.filter.drawn(draws))
 
 
-def _times(shape: list[int], factor: float) -> list[int]:
-    return [max(1, int(length * factor)) for length in shape]
+def _times(shapes: Ints, factors: Floats) -> Ints:
+    sizes: Ints = np.maximum(1, (shapes.T * factors).T.astype(np.int64))
+    return sizes
 
 
-def _scaled(shape: list[int], new: int, old: int) -> list[int]:
-    return [max(1, length * new // old) for length in shape]
+def _scaled(shapes: Ints, new: int | Ints, old: Ints) -> Ints:
+    sizes: Ints = np.maximum(1, (shapes.T * new // old).T)
+    return sizes

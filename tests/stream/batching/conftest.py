@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.images.pictures import encoded, picture
 from tests.stream.data import write
+from tests.transforms.pictures import encoded, picture
 
 LENGTHS = np.random.default_rng(0).lognormal(3, 0.7, 700).astype(int).clip(1, 120)
 SHAPES = [(24, 24), (20, 30), (30, 20), (22, 25), (16, 40)]

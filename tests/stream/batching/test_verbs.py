@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.images.pictures import encoded, picture
 from tests.stream.batching.conftest import LENGTHS, document, shape_of
 from tests.stream.data import saved, write
+from tests.transforms.pictures import encoded, picture
 from wdsload import Dataset, Loader, WdsloadError, mix
 from wdsload import transforms as T
 from wdsload.columns.reading import Columns

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 
 from tools.bench.loaders import BATCH, SIDE
-from wdsload import Dataset
+from wdsload import Dataset, kernel
 from wdsload import transforms as T
-from wdsload.codecs.jpeg import kernel
-from wdsload.codecs.jpeg.entry_points import find_entry_points
-from wdsload.stream.run.cores import share_of_cores, stage_pool
+from wdsload.kernel import find_entry_points
+from wdsload.stream.work.cores import share_of_cores, stage_pool
 from wdsload.transforms.geometry import Geometry
 from wdsload.transforms.op import Draws
 

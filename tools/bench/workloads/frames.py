@@ -14,7 +14,7 @@ from tools.bench import data
 from tools.bench.harness import Row, Setup, at_least, compare, interleave
 from tools.bench.workloads.measuring import plain_loader, speed_of
 from tools.photos import jpegs_in, photo
-from wdsload.stream.run.cores import share_of_cores
+from wdsload.stream.work.cores import share_of_cores
 
 _COPIES = 8  # of each scene in the shards, which make an epoch long enough to time
 

@@ -8,7 +8,7 @@ import psutil
 from torch.utils.data import DataLoader
 
 from tools.bench.harness import rate_of
-from wdsload.stream.run.cores import share_of_cores
+from wdsload.stream.work.cores import share_of_cores
 
 
 def plain_loader(dataset: Any, batch_size: int, **options: Any) -> DataLoader[Any]:

@@ -16,7 +16,7 @@ import wdsload
 from examples import scans_from_csv as example
 from tools.bench.harness import Row, Setup, at_least, at_most, compare, interleave, skipped
 from tools.bench.workloads.measuring import over_processes, plain_loader
-from wdsload.stream.run.cores import share_of_cores
+from wdsload.stream.work.cores import share_of_cores
 
 _STEADY = "E. Cold epoch, speed of the last tenth over the first"
 

@@ -122,6 +122,9 @@ class Clip:
         self._orientation = orientation_of_frame(frame)
         self.shape = self._size if self._orientation >= 5 else self._size[::-1]
 
+    def __len__(self) -> int:
+        return len(self._numbers)
+
     def frames(self, top: int, left: int, bottom: int, right: int) -> NDArray[np.uint8]:
         """T x H x W x 3 RGB, of a box of the upright frames. It can be called once."""
         shape = (len(self._numbers), bottom - top, right - left, 3)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.codecs import images
+from wdsload.codecs import images, png
 from wdsload.codecs.failures import unsupported
-from wdsload.codecs.image_encoding import encode_deep_png, is_transparent, orientation_exif
+from wdsload.codecs.image_encoding import is_transparent, orientation_exif
 from wdsload.codecs.limits import MAX_PIXELS
 from wdsload.codecs.tiff import TiffStack, encode_tiff, turned
 
@@ -109,9 +109,7 @@ def reencode(
     elif _keeps_deep_colour(source, image, target):
         values = _moved(images.deep_colour_values(source.data, image), target)
         extension = "tiff" if (target.extension or source.extension) == "tiff" else "png"
-        if extension == "png" and values.shape[2] == 2:  # OpenCV writes no grey with alpha
-            values = values[..., [0, 0, 0, 1]]
-        data = encode_tiff(values, True) if extension == "tiff" else encode_deep_png(values)
+        data = encode_tiff(values, True) if extension == "tiff" else png.encode_deep_colour(values)
     else:
         extension = target.extension or source.extension or "png"
         if is_lossless:

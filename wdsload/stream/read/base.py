@@ -13,16 +13,19 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from wdsload.errors import UsageError, WdsloadError
+from wdsload.format import Record
 from wdsload.plan.epoch import Position, continue_on
 from wdsload.plan.schedule import Layout, Schedule
 from wdsload.stream.bad_samples import Candidates
+from wdsload.stream.batch.columns import Column
 from wdsload.stream.read.prefetch import ReadCache
 from wdsload.stream.recipe import Recipe
-from wdsload.stream.run.seeding import Seeding
 from wdsload.stream.stages.collate import Batched
+from wdsload.stream.work.caller import Caller
 from wdsload.threads import Resources
 
 _CHUNK_BYTES = 1 << 19
+_PHOTOS = 16  # in a chunk
 _SAMPLE_OVERHEAD = 1024  # about what a dict and its key take in memory
 
 B = TypeVar("B", bound="Steps")
@@ -39,7 +42,7 @@ class Assignment:
     threads: int = 0
     in_caller: bool = False  # no threads at all, not even to read ahead from a disk
     single_steps: bool = False  # an unbatched stream must not take several steps together
-    seeding: Seeding = "leave"  # applies only with no threads
+    functions_on_threads: bool = False  # the user's too, and not only our stages
 
     @property
     def layout(self) -> Layout:
@@ -55,7 +58,7 @@ class RawBatch:
     """The samples of one batch, or of a few steps of an unbatched stream, still encoded."""
 
     lane: int
-    records: list[Any]  # sample dicts; a damaged sample is its error
+    records: list[Any]  # a damaged sample is its error
     items: list[int]  # seed each record's random draws, and say which source it is from
     spares: Callable[[int], Candidates]  # from a seed to samples that may be repeated as padding
     is_padding: bool = False  # a step with no records, to be filled by one repeat
@@ -69,7 +72,7 @@ class RawBatch:
 class Steps(Protocol):
     """What a Reader may know of a batch that has been built."""
 
-    values: list[Any]
+    column: Column
     replayed: int
 
 
@@ -84,6 +87,10 @@ class Reader(ABC):
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self._cache = ReadCache(recipe)
+
+    @property
+    def caller(self) -> Caller:
+        return self._cache.caller
 
     @property
     @abstractmethod
@@ -165,13 +172,12 @@ class Reader(ABC):
 
 
 def size_of(record: Any) -> int:
-    values = record.values() if type(record) is dict else ()
-    return _SAMPLE_OVERHEAD + sum([len(value) for value in values if type(value) is bytes])
+    return _SAMPLE_OVERHEAD + (record.stored_bytes() if isinstance(record, Record) else 0)
 
 
-def chunk_length(record: Any, photos: int = 6) -> int:
-    """How many samples like this one to handle at a time: small ones go together, to save calls."""
+def chunk_length(record: Any) -> int:
+    """How many samples like this one to handle at a time: they go together, to save calls."""
     size = size_of(record)
     if size == _SAMPLE_OVERHEAD:  # decoded already, and so of any size
         return 1
-    return max(1, _CHUNK_BYTES // size, min(photos, photos * _CHUNK_BYTES // 2 // size))
+    return max(1, _CHUNK_BYTES // size, min(_PHOTOS, _PHOTOS * _CHUNK_BYTES // 4 // size))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from wdsload.stream.recipe import Source
 _FIRST_BLOCK_BYTES = 1 << 20  # blocks start small, so that the first batch comes soon
 _WORTH_A_SEEK = 1 << 20  # a shorter gap is read through
 _MOST_ITEMS = 1 << 16
+
+
+class Prefetcher(Protocol):
+    """Puts one source's samples into a lane's buffer, each under its position on the line."""
+
+    def read_ahead(self) -> None: ...
+
+    def fill(self, buffer: dict[int, Any], last: int) -> None:
+        """Adds every sample up to position `last`, and maybe more."""
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,19 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from wdsload.format import Record
 from wdsload.plan.buffer import Piece
 from wdsload.plan.groups import Groups
 from wdsload.plan.hashing import Ints
+from wdsload.stream.read.blocks import Prefetcher
 from wdsload.stream.stages.token_rows import MEMBERS
 
-if TYPE_CHECKING:
-    from wdsload.stream.read.prefetch import Prefetcher
-
 NUMBERS = "__numbers__"  # of a group's samples
+_FIELDS = ("__key__", "__padding__", MEMBERS, NUMBERS)
 
 
 class _Run(NamedTuple):
@@ -35,7 +35,7 @@ class GroupPrefetcher:
         self,
         groups: Groups,
         pieces: Iterator[Piece],
-        read_samples: "Callable[[Iterator[Piece]], Prefetcher]",
+        read_samples: Callable[[Iterator[Piece]], Prefetcher],
     ) -> None:
         self._runs = _Shared(_runs(groups, pieces))
         ahead = iter(self._runs.next_to_read, None)
@@ -57,13 +57,8 @@ class GroupPrefetcher:
             records = [self._read.pop(run.first + n) for n in range(len(run.samples))]
             for position, group in zip(run.positions, run.groups, strict=True):
                 members = [records[n] for n in run.samples.searchsorted(group).tolist()]
-                keys = [member["__key__"] for member in members[:1] if type(member) is dict]
-                buffer[position] = {
-                    "__key__": keys,
-                    "__padding__": False,
-                    MEMBERS: members,
-                    NUMBERS: group,
-                }
+                keys = [member.get("__key__") for member in members[:1] if type(member) is Record]
+                buffer[position] = Record(_FIELDS, (keys, False, members, group))
         if run := self._run:
             used = 1 - len(buffer.keys() & run.positions) / len(run.positions)
             self._samples.fill(self._read, run.first + int(len(run.samples) * (1 + used)) - 1)

@@ -7,25 +7,26 @@ from concurrent.futures import Future
 from contextlib import closing, nullcontext
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from wdsload.errors import DamageError
-from wdsload.format import Sample, ShardReader
+from wdsload.format import Record, ShardReader
 from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES
 from wdsload.storage import is_local
-from wdsload.stream.read.blocks import Block, blocks_of
+from wdsload.stream.read.blocks import Block, Prefetcher, blocks_of
 from wdsload.stream.read.disk_turns import DiskTurns
 from wdsload.stream.read.group_prefetch import GroupPrefetcher
 from wdsload.stream.read.scanning import RowScanner
 from wdsload.stream.read.windows import WindowPrefetcher
 from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.work.caller import Caller
 from wdsload.threads import Pool
 
-Record = Sample | DamageError
+RecordOrError = Record | DamageError
 
 _LOCAL_AHEAD = 16 << 20
 _REMOTE_THREADS, _REMOTE_AHEAD = 16, 96 << 20  # a bucket needs many requests in flight
@@ -40,6 +41,7 @@ class ReadCache:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
+        self._callers: dict[int, Caller] = {}
         self._kept: dict[tuple[int, str], dict[Any, Any]] = {}
 
     def kept(self, kind: str) -> dict[Any, Any]:
@@ -54,22 +56,18 @@ class ReadCache:
             readers[number] = source.shard_reader((*source.stages, *self.recipe.steps), share)
         return readers[number]
 
+    @property
+    def caller(self) -> Caller:
+        """It is kept, since an uncounted lane's filters go on from one epoch to the next."""
+        if os.getpid() not in self._callers:
+            self._callers[os.getpid()] = Caller()
+        return self._callers[os.getpid()]
+
     def clear(self) -> None:
         self._kept.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReadCache, (self.recipe,)
-
-
-class Prefetcher(Protocol):
-    """Puts one source's samples into a lane's buffer, each under its position on the line."""
-
-    def read_ahead(self) -> None: ...
-
-    def fill(self, buffer: dict[int, Any], last: int) -> None:
-        """Adds every sample up to position `last`, and maybe more."""
-
-    def close(self) -> None: ...
 
 
 class ReadAhead:
@@ -176,7 +174,7 @@ class BlockPrefetcher:
         self._pool = Pool(min(1, pool.size), "scan") if self._scanner else pool
         self._ahead = ahead
         self._blocks = blocks_of(source, pieces)
-        self._pending: deque[tuple[Block, Future[list[Record]] | None]] = deque()
+        self._pending: deque[tuple[Block, Future[list[RecordOrError]] | None]] = deque()
         self._pending_bytes = 0
 
     def read_ahead(self) -> None:
@@ -208,7 +206,7 @@ class BlockPrefetcher:
             self._pool.close()
             self._scanner.close()
 
-    def _read(self, block: Block) -> list[Record]:
+    def _read(self, block: Block) -> list[RecordOrError]:
         is_new = np.diff(block.rows, prepend=-1) != 0
         rows = block.rows[is_new]
         if self._scanner:
@@ -216,8 +214,8 @@ class BlockPrefetcher:
         else:
             shard = self._view.catalog.shards[block.shard]
             with self._turn():
-                records = self._reader.read(shard, rows, self._pool.closing)
-        self._view.add_joined(block.shard, rows, records, self._pool.closing)
+                records = self._reader.records(shard, rows, self._pool.closing)
+        records = self._view.joined(block.shard, rows, records, self._pool.closing)
         if len(rows) == len(block.rows):
             return records
         return [records[number] for number in (np.cumsum(is_new) - 1).tolist()]
@@ -226,7 +224,9 @@ class BlockPrefetcher:
 class ResidentPrefetcher:
     """Serves a source that is in memory."""
 
-    def __init__(self, source: Source, records: dict[int, Record], pieces: Iterator[Piece]) -> None:
+    def __init__(
+        self, source: Source, records: dict[int, RecordOrError], pieces: Iterator[Piece]
+    ) -> None:
         self._population = source.population
         self._records = records
         self._pieces = pieces

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from wdsload.errors import DamageError
-from wdsload.format import Sample, ShardReader
+from wdsload.format import Record, ShardReader
 from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.unindexed import ShardPart, shard_parts, through_buffer
 from wdsload.storage import basename
@@ -24,8 +24,8 @@ class RowScanner:
     def __init__(self, source: Source, reader: ShardReader) -> None:
         self._shards = source.catalog.shards
         self._reader = reader
-        self._scan: Generator[list[Sample], None, None] | None = None
-        self._samples: Iterator[Sample] = iter(())
+        self._scan: Generator[list[Record], None, None] | None = None
+        self._samples: Iterator[Record] = iter(())
         self._shard = self._row = -1
         self._has_spilled = False
         self._damage: DamageError | None = None
@@ -33,7 +33,7 @@ class RowScanner:
     def read(self, shard: int, rows: Ints, planned_bytes: int) -> list[Any]:
         if shard != self._shard or rows[0] < self._row:
             self.close()
-            self._scan = self._reader.scan(self._shards[shard])
+            self._scan = self._reader.scan_records(self._shards[shard])
             self._samples = chain.from_iterable(self._scan)
             self._shard, self._row, self._damage = shard, 0, None
         records: list[Any] = []
@@ -43,7 +43,7 @@ class RowScanner:
                 gap = row - self._row
                 sample: Any = next(islice(self._samples, gap, None) if gap else self._samples)
                 if room != math.inf and (room := room - (_bytes_of(sample) or 0)) < 0:
-                    spill = spill or self._new_spill_file(sample["__url__"])
+                    spill = spill or self._new_spill_file(sample.get("__url__"))
                     sample = spill.store(sample)
                 records.append(sample)
                 self._row = row + 1
@@ -103,7 +103,9 @@ class PassScanner:
     def _in_stored_order(self, number: int) -> Generator[Any, None, None]:
         for part in self._parts(number):
             count = 0
-            with closing(self._reader.scan(self._source.catalog.shards[part.shard])) as groups:
+            with closing(
+                self._reader.scan_records(self._source.catalog.shards[part.shard])
+            ) as groups:
                 samples = islice(chain.from_iterable(groups), part.first, None, part.stride)
                 try:
                     for sample in samples:
@@ -115,6 +117,4 @@ class PassScanner:
 
 
 def _bytes_of(record: Any) -> int | None:
-    if type(record) is not dict:
-        return None
-    return sum([len(value) for value in record.values() if type(value) is bytes])
+    return record.stored_bytes() if type(record) is Record else None

@@ -20,15 +20,16 @@ from wdsload.plan.planner import SPARES, spare_positions
 from wdsload.plan.schedule import Layout, Schedule
 from wdsload.plan.unindexed import place_in_pass
 from wdsload.stream.bad_samples import Candidates
+from wdsload.stream.batch.columns import Column
 from wdsload.stream.read.base import Assignment, B, RawBatch, Reader, chunk_length
 from wdsload.stream.read.counted import CountedLane
 from wdsload.stream.read.filter_chain import Filters
 from wdsload.stream.read.prefetch import ReadAhead, ReadCache
 from wdsload.stream.read.scanning import PassScanner
 from wdsload.stream.recipe import Recipe
-from wdsload.stream.run.seeding import Generators
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stats import READING
+from wdsload.stream.work.seeding import Generators
 from wdsload.threads import Resources, close_generator
 
 _FEWEST_EMPTY_PASSES = 8  # before a lane gives up; shuffled passes differ
@@ -84,9 +85,9 @@ class OnePassReader(Reader):
         steps = part.position.legs[-1].done // (part.layout.world_size * part.workers)
         for batch in batches:
             steps = max(0, steps - batch.replayed)
-            old = min(steps, len(batch.values))
-            steps -= old
-            del batch.values[:old]
+            if old := min(steps, len(batch.column)):
+                steps -= old
+                batch.column = Column(batch.column.values()[old:])
             yield batch
 
     def _why_uncounted(self) -> tuple[str, str]:
@@ -156,10 +157,10 @@ class UncountedLane:
         self._lane, self._lanes = lane, part.layout.lanes
         self._reads = ReadAhead(cache, part.lanes_of_rank, part.in_caller)
         self._scanner = PassScanner(recipe.sources[0], cache.shard_reader(0), lane, self._lanes)
-        self._filters = Filters(recipe, part.threads)
+        self._filters = Filters(recipe, part, cache.caller)
         self._spares = partial(_spares, recipe)
         self._first_item = derive("uncounted", recipe.seed, epoch or 0, lane) >> 2
-        seeds = part.seeding != "leave" and not part.threads and recipe.filters
+        seeds = recipe.filters and not part.functions_on_threads
         self._generators = Generators(self._first_item) if seeds else nullcontext()
         self._to_pass_over = 0
         self._values = self._endless() if epoch is None else self._one_pass(epoch)

@@ -65,8 +65,8 @@ class _BatchLane:
         raw, groups = self._lane.take(count), self._epoch.groups
         (group,), (item,) = raw.records, raw.items
         item, start, stop = self._epoch.part_of(item) if item < 0 else (item, 0, None)
-        numbers = group[NUMBERS][start:stop] + item // groups.total * groups.blocks.samples
-        records, items = group[MEMBERS][start:stop], numbers.tolist()
+        numbers = group.get(NUMBERS)[start:stop] + item // groups.total * groups.blocks.samples
+        records, items = group.get(MEMBERS)[start:stop], numbers.tolist()
         return replace(raw, records=records, items=items, is_padding=not items, is_matched=True)
 
 

@@ -6,16 +6,14 @@ thousand sources would take a thousand times the memory, and a rare one would lo
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import by_source
-
-if TYPE_CHECKING:
-    from wdsload.stream.read.prefetch import Prefetcher
+from wdsload.stream.read.blocks import Prefetcher
 
 _FIRST_WINDOW_BYTES = 1 << 20
 _MOST_POSITIONS = 1 << 15
@@ -27,7 +25,7 @@ class WindowPrefetcher:
         arrivals: Iterator[Piece],
         sample_bytes: Ints,
         window_bytes: int,
-        open_source: "Callable[[int, Iterator[Piece]], Prefetcher]",
+        open_source: Callable[[int, Iterator[Piece]], Prefetcher],
     ) -> None:
         """`sample_bytes` is each source's mean, or 0 for one that is read elsewhere."""
         self._arrivals = arrivals

@@ -1,6 +1,9 @@
-"""Copies batches to a device, one ahead of the training step."""
+"""Copies batches to a device and makes their floats there, one ahead of the training step."""
 
-from collections.abc import Generator, Iterator
+import copy
+from collections.abc import Callable, Generator, Iterator, MutableMapping
+from concurrent.futures import Future
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from itertools import count
 from time import perf_counter
@@ -9,11 +12,11 @@ from typing import Any
 import torch
 
 from wdsload.errors import UsageError
+from wdsload.stream.batch.columns import Column, with_floats
 from wdsload.stream.run.batch_builder import BuiltBatch
-from wdsload.stream.run.cores import keep_torch_to_this_thread
-from wdsload.stream.stages.deferred import resolve
-from wdsload.stream.stages.slots import Allocate, pinned_memory, private_memory
 from wdsload.stream.stats import COPYING
+from wdsload.stream.work.cores import keep_torch_to_this_thread
+from wdsload.stream.work.memory import Allocate, empty_batch, pinned_memory
 from wdsload.threads import Pool
 
 _ON_MPS = {torch.float64: torch.float32, torch.complex128: torch.complex64}  # it has no doubles
@@ -35,14 +38,15 @@ def checked_device(device: Any) -> torch.device:
 class Copier:
     """Made as a loop starts, when "cuda" means the device that this rank has chosen.
 
-    For CUDA, a thread copies from pinned memory on a stream of its own.
+    For CUDA, a thread copies from pinned memory on a stream of its own. With no device, it only
+    makes the floats of what workers have sent.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device | None, allocate: Allocate) -> None:
         self._stream: Any = None
         self._training_stream: Any = None
-        self.allocate: Allocate = private_memory
-        if device.type == "cuda":
+        self.allocate = allocate
+        if device and device.type == "cuda":
             index = torch.cuda.current_device() if device.index is None else device.index
             device = torch.device("cuda", index)
             self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
@@ -51,19 +55,19 @@ class Copier:
         self._device = device
 
     def copies(
-        self, batches: Iterator[BuiltBatch], pool: Pool
+        self, batches: Iterator[BuiltBatch], pool: Pool, wait: Callable[[Future[Any]], Any]
     ) -> Generator[BuiltBatch, None, None]:
-        if self._device.type not in ("cuda", "cpu"):
+        if self._device and self._device.type not in ("cuda", "cpu"):
             pool = Pool(0, "copy")  # two threads that use Metal at once can end the process
         elif self._stream and pool.size:
             # A new thread starts on GPU 0, and every rank would take memory there.
             pool.submit(torch.cuda.set_device, self._device).result()
-        for batch in pool.map(lambda _: self._copy(next(batches, None)), count(), ahead=1):
+        for batch in pool.map(lambda _: self._copy(next(batches, None)), count(), 1, wait):
             if batch is None:
                 return
             if self._stream:
                 self._training_stream = torch.cuda.current_stream(self._device)
-                resolve(batch.values, self._hand_over)
+                _with_leaves(batch.column, self._hand_over)
             yield batch
 
     def _copy(self, batch: BuiltBatch | None) -> BuiltBatch | None:
@@ -71,15 +75,16 @@ class Copier:
             started = perf_counter()
             if self._stream:
                 with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-                    batch.values = resolve(batch.values, self._move_to_cuda)
+                    batch.column = with_floats(_with_leaves(batch.column, self._move_to_cuda))
                 self._stream.synchronize()  # holds up this thread alone
             else:
-                batch.values = resolve(batch.values, self._move)
+                moved = _with_leaves(batch.column, self._move) if self._device else batch.column
+                batch.column = with_floats(moved, partial(empty_batch, self.allocate))
             batch.seconds[COPYING] = perf_counter() - started
         return batch
 
     def _move(self, value: Any) -> Any:
-        if self._device.type == "mps" and isinstance(value, torch.Tensor):
+        if self._device and self._device.type == "mps" and isinstance(value, torch.Tensor):
             value = value.to(_ON_MPS.get(value.dtype, value.dtype))
         # Tokenizers' outputs, graphs, packed sequences and their like move themselves.
         return value.to(self._device) if callable(getattr(value, "to", None)) else value
@@ -89,8 +94,6 @@ class Copier:
             return (value.pin_memory() if value.is_cpu else value).to(
                 self._device, non_blocking=True
             )
-        if not hasattr(value, "to"):
-            return value
         # We cannot see the tensors in such an object, so they must belong to the training stream.
         with torch.cuda.stream(self._training_stream):
             return self._move(value)
@@ -104,6 +107,32 @@ class Copier:
 
 def copy_pool(in_caller: bool) -> Pool:
     return Pool(0 if in_caller else 1, "copy", prepare=keep_torch_to_this_thread)
+
+
+def _with_leaves(column: Column, change: Callable[[Any], Any]) -> Column:
+    """With everything that its values hold passed through `change`."""
+    return column.changed(lambda own: replace(own, data=_inside(own.data, change), notes=None))
+
+
+def _inside(value: Any, change: Callable[[Any], Any]) -> Any:
+    if type(value) is dict:
+        return {key: _inside(item, change) for key, item in value.items()}
+    if hasattr(value, "to"):
+        return change(value)
+    if isinstance(value, MutableMapping):
+        other = copy.copy(value)
+        for key, item in value.items():
+            other[key] = _inside(item, change)
+        return other
+    if is_dataclass(value) and not isinstance(value, type):
+        record = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(record, field.name, _inside(getattr(value, field.name), change))
+        return record
+    if isinstance(value, tuple | list):
+        items = [item if type(item) in (str, bytes) else _inside(item, change) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
 
 
 def _is_dense(value: Any) -> bool:

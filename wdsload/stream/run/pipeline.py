@@ -1,6 +1,6 @@
 """The Pipeline: runs a Reader and the stages, for a Dataset and a Loader alike.
 
-`run(part, steps)` yields the built batches of one loop, in order. Threads, worker processes and the
+`run(part)` yields the built batches of one loop, in order. Threads, worker processes and the
 device only change how fast they come, never what is in them. Data flows one way:
 
     Reader -> RawBatch -> stages -> collation -> BuiltBatch -> device -> caller
@@ -22,8 +22,10 @@ from wdsload.stream.run.device import Copier, copy_pool
 from wdsload.stream.run.threaded import build_batches
 from wdsload.stream.run.workers import Workers
 from wdsload.stream.selection.labels import check_labels
-from wdsload.stream.stages.slots import private_memory, shared_memory
+from wdsload.stream.work.memory import ReusedMemory, private_memory, shared_memory
 from wdsload.threads import close_generator
+
+_IDLE_BUFFERS = 6
 
 
 class Pipeline:
@@ -34,6 +36,7 @@ class Pipeline:
         self.workers = workers
         self.device = device
         self._idle: list[Workers] = []  # left by an epoch that ran to its end
+        self._memory = ReusedMemory(private_memory, _IDLE_BUFFERS)
         weakref.finalize(self, _stop, self._idle, reader)
 
     def run(
@@ -44,7 +47,8 @@ class Pipeline:
         with ExitStack() as cleanup:
             workers = self._take_workers(cleanup)
             bad_samples = BadSamples(self.reader.recipe)
-            for batch in self.reader.without_replayed(self._start(part, workers, cleanup), part):
+            batches = self.reader.caller.serving(self._start(part, workers, cleanup))
+            for batch in self.reader.without_replayed(batches, part):
                 bad_samples.report(batch.lane, batch.skipped)
                 on_skip(len(batch.skipped))
                 yield batch
@@ -53,6 +57,7 @@ class Pipeline:
 
     def close(self) -> None:
         _stop(self._idle, self.reader)
+        self._memory.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, (self.reader, self.workers, self.device)
@@ -60,29 +65,30 @@ class Pipeline:
     def _take_workers(self, cleanup: ExitStack) -> Workers | None:
         if not self.workers:
             return None
-        if self._idle:
-            workers = self._idle.pop()
-        else:
-            workers = Workers(self.reader, self.workers, self.device is not None)
+        workers = self._idle.pop() if self._idle else Workers(self.reader, self.workers)
         cleanup.callback(lambda: None if workers in self._idle else workers.close())
         return workers
 
     def _start(
         self, part: Assignment, workers: Workers | None, cleanup: ExitStack
     ) -> Iterator[BuiltBatch]:
-        copier = Copier(self.device) if self.device else None
+        copier = None
+        if self.device or (workers and self.reader.recipe.normalizes):
+            copier = Copier(self.device, self._memory)
         if workers:
             batches = workers.run(part)
         elif copier:
-            batches = build_batches(self.reader, part, copier.allocate, leave_deferred=True)
+            batches = build_batches(self.reader, part, copier.allocate, makes_floats=False)
         else:
-            allocate = shared_memory if get_worker_info() else private_memory
-            batches = build_batches(self.reader, part, allocate, leave_deferred=False)
+            allocate = shared_memory if get_worker_info() else self._memory
+            batches = build_batches(self.reader, part, allocate, makes_floats=True)
         cleanup.callback(close_generator, batches)
         if not copier:
             return batches
         pool = cleanup.enter_context(copy_pool(part.in_caller))
-        return cleanup.enter_context(closing(copier.copies(batches, pool)))
+        return cleanup.enter_context(
+            closing(copier.copies(batches, pool, self.reader.caller.result))
+        )
 
 
 def with_last_marked(
@@ -95,12 +101,12 @@ def with_last_marked(
     held = None
     with closing(batches):
         for batch in batches:
-            if not batch.values:
+            if not batch.column:
                 continue
             if held:
                 yield held, False
             held = batch
-            if steps is not None and (steps := steps - len(batch.values)) > 0:
+            if steps is not None and (steps := steps - len(batch.column)) > 0:
                 held = None
                 yield batch, False
     if steps:

@@ -6,6 +6,7 @@ from wdsload.errors import UsageError
 from wdsload.format import classes
 from wdsload.stream.recipe import Recipe, Step
 from wdsload.stream.stages.base import Stage
+from wdsload.stream.stages.functions import Calls
 
 
 def check_labels(recipe: Recipe) -> None:
@@ -29,6 +30,10 @@ def check_labels(recipe: Recipe) -> None:
 def _followed(names: set[str], steps: Sequence[Step], stops_at_functions: bool) -> set[str]:
     """What the stored labels are called after these steps. Empty if they are gone."""
     for step in steps:
-        if isinstance(step, Stage) and names and (stops_at_functions or not step.is_user_code):
+        if (
+            isinstance(step, Stage)
+            and names
+            and (stops_at_functions or not isinstance(step, Calls))
+        ):
             names = step.follow(names)
     return names

@@ -6,8 +6,8 @@ import numpy as np
 
 from wdsload.columns.saving import save_view
 from wdsload.errors import UsageError
+from wdsload.stream.growth import GROWTH
 from wdsload.stream.recipe import Recipe
-from wdsload.stream.selection.sizes import GROWTH
 
 
 def save(recipe: Recipe, path: "str | os.PathLike[str]", overwrite: bool) -> None:

@@ -1,92 +1,56 @@
-"""The Stage contract: one step of a chain, such as decode() or map(), applied to some rows."""
+"""The Stage contract: one step of a chain, such as decode() or map(), from a batch to a batch."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Sequence
 
-from wdsload.errors import UsageError, WdsloadError
-from wdsload.stream.stages.blame import MissingFieldError, blame
-from wdsload.stream.stages.slots import Slots
-from wdsload.threads import Pool
+from wdsload.errors import UsageError
+from wdsload.stream.batch.batch import Batch
+from wdsload.stream.work.blame import MissingFieldError
+from wdsload.stream.work.context import Context
 
 DECODING = "decoding"
 COLLATION = "collation"
 
-Fields = frozenset[str] | None  # every field that a sample may have; None if that is not known
-
-
-@dataclass(slots=True)
-class Context:
-    """What one thread knows about the batch that it works on. A row is a place in that batch."""
-
-    seed: int
-    records: Sequence[Any]  # for each row, the sample as it was read
-    items: Sequence[int]  # for each row, the number that its random draws come from
-    defers: bool  # values may hold a Deferred
-    row: int = 0  # the row being worked on
-    stage: "Stage | None" = None  # the stage that is running
-    slots: Slots | None = None  # the batch's memory, where results may be written directly
-    pool: Pool | None = None  # may lend threads to one sample
-    seconds: dict[str, float] = field(default_factory=dict)  # by account
-    skipped: list[WdsloadError] = field(default_factory=list)  # bad parts that a stage left out
-    counts: Counter[str] = field(default_factory=Counter)  # images, by the path that they took
-
-    def draw_name(self, kind: str, turn: int) -> bytes:
-        """Seeds this row's draws in the `turn`th stage of a kind, whatever other stages exist."""
-        return f"{kind}/{turn}/{self.seed}/{self.items[self.row]}".encode()
+FieldNames = frozenset[str] | None  # every field that a sample may have; None if that is not known
 
 
 class Stage(ABC):
-    """Turns each value into one new value.
+    """A stage holds only its arguments, since threads share it and workers get a pickled copy.
 
-    A stage holds only its arguments, since threads share it and workers get a pickled copy. A
-    row's result may depend on its value and on `context.draw_name`, but never on the other rows.
-    That is why results are the same for any number of threads, and after a resume.
-
-    Most stages define only `__call__`. One that gains from seeing several rows overrides `run`.
+    A row's result may depend on its value and its item, but never on the other rows. That is why
+    results are the same for any number of threads, and after a resume.
     """
 
     name: str  # in errors
-    account: str | None = None  # the name under which its time is reported
+    timer_name: str | None = None  # under which its time is reported
+    reads_fields = True  # it needs `batch.fields`, and so rows that all have the same
     is_user_code = False
     is_random = False
-    defers = False  # its results may hold a Deferred
-    only_rearranges = False  # it can take a Deferred; for other stages they are resolved first
+    only_rearranges = False  # it looks at no value
+    may_expand = False  # what it holds, or gives, may be far larger than the bytes that it gets
+    normalizes = False  # it may give a Normalized column
     uses_entry_points = False  # the reader should fetch the JPEGs' entry points
     makes_ragged = False  # its results vary in their fields or lengths, and so collate as lists
 
     @abstractmethod
-    def __call__(self, value: Any, context: Context) -> Any:
-        """The result for `context.row`. It may change a dict in place, and may raise anything."""
-
-    def run(self, values: list[Any], rows: Sequence[int], context: Context) -> None:
-        """Replaces each `values[row]` by its result, or by the error that stopped that row."""
-        for row in rows:
-            context.row = row
-            try:
-                values[row] = self(values[row], context)
-            except Exception as error:
-                values[row] = blame(error, self.name, self.is_user_code, context.records[row])
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        """A row that fails is reported to `context`. An exception is the error of every row."""
 
     def follow(self, names: set[str]) -> set[str]:
         """Where the values of these fields are in its result, if they are there unchanged."""
         return names
 
-    def fields_after(self, fields: frozenset[str]) -> Fields:
+    def fields_after(self, fields: frozenset[str]) -> FieldNames:
         """The fields of its results. Raises at once if it needs one that no sample has."""
         return None
 
 
-def find_field(sample: Any, names: Sequence[str]) -> str:
-    """The first of `names` that the sample has."""
-    if type(sample) is not dict and not isinstance(sample, Mapping):
-        raise not_a_dict(sample)
+def find_field(fields: Collection[str], names: Sequence[str]) -> str:
+    """The first of `names` that is among the fields."""
     for name in names:
-        if name in sample:
+        if name in fields:
             return name
-    found = [name for name in sample if not str(name).startswith("__")]
+    found = [name for name in fields if not str(name).startswith("__")]
     raise MissingFieldError(
         f"there is no field {';'.join(names)!r}; the sample has {found}. Ask for one of those. "
         "If only some samples lack it, a sample's files may lie apart in the tar: "
@@ -101,13 +65,6 @@ def require_field(stage: Stage, fields: frozenset[str], names: Sequence[str]) ->
             f"{stage.name} asks for the field {';'.join(names)!r}, but no sample has it at that "
             f"point of the chain. The fields there are {sorted(fields)}."
         )
-
-
-def not_a_dict(sample: Any) -> UsageError:
-    return UsageError(
-        f"a stage that picks fields by name got a {type(sample).__name__}, not a dict. Move it "
-        "before the to_tuple() or map() that made this value."
-    )
 
 
 def alternatives(name: str | Sequence[str]) -> tuple[str, ...]:

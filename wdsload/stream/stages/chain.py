@@ -9,15 +9,15 @@ from wdsload.arguments import whole_number
 from wdsload.codecs.decode import Handler
 from wdsload.codecs.limits import Limits
 from wdsload.errors import UsageError
-from wdsload.stream.stages.base import Fields, Stage
+from wdsload.stream.stages.base import FieldNames, Stage
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.decoding import Decode
 from wdsload.stream.stages.fields import Rename, ToTuple
-from wdsload.stream.stages.functions import Function, Map, MapField, MapItem, Turn
+from wdsload.stream.stages.functions import Function, Map, MapField, MapItem, StageIndex
 from wdsload.stream.stages.token_rows import TokenRow
 from wdsload.stream.stages.transform import Transform, Views
+from wdsload.transforms.engine.passes import unwrapped
 from wdsload.transforms.normalize import Normalize
-from wdsload.transforms.passes import unwrapped
 from wdsload.transforms.translation import translate
 
 Self = TypeVar("Self", bound="Chain")
@@ -33,7 +33,7 @@ class Chain(ABC):
     @abstractmethod
     def _decode_limits(self) -> Limits: ...
 
-    def _known_fields(self) -> Fields:
+    def _known_fields(self) -> FieldNames:
         """Every field that a sample may have before the chain's own steps, if an index says."""
         return None
 
@@ -44,29 +44,30 @@ class Chain(ABC):
         masks: str | Sequence[str] = (),
         boxes: str | Sequence[str] = (),
         points: str | Sequence[str] = (),
-        mask_fill: float = 0,
+        mask_fill: float | None = None,
         axes: Sequence[int] | None = None,
         each: bool = False,
-        exact: bool = False,
+        exact: bool = True,
     ) -> Self:
         """Decodes `fields`, and applies one random draw of `ops` to them all.
 
         `masks`, `boxes` and `points` follow the geometry. On arrays, the ops act on the last axes,
-        or on `axes`. With `each`, every field that matches a pattern gets a draw of its own. With
-        `exact`, no JPEG is ever scaled down while it is decoded.
+        or on `axes`. With `each`, every field that matches a pattern gets a draw of its own.
+        `exact` changes nothing: every JPEG is decoded at its full size.
         """
         names, mask_names = field_names("fields", fields), field_names("masks", masks)
-        own_ops = translate(ops)
         if self._on_batches():
-            own_ops = list(unwrapped(own_ops))
+            own_ops = list(unwrapped(translate(ops)))
             only_normalizes = all(isinstance(op, Normalize) for op in own_ops)
             if masks or boxes or points or each or not only_normalizes:
                 raise UsageError("transform() works on samples. Put it before batched().")
-            return self._then(*(MapField(name, op, Turn()) for op in own_ops for name in names))
+            return self._then(
+                *(MapField(name, op, StageIndex()) for op in own_ops for name in names)
+            )
         stage = Transform(
             names,
             mask_names,
-            own_ops,
+            ops,
             axes,
             self._decode_limits(),
             self._count_of(Transform),
@@ -74,7 +75,6 @@ class Chain(ABC):
             points=field_names("points", points),
             mask_fill=mask_fill,
             each=each,
-            exact=exact,
         )
         steps = _leaving_encoded(self._own_steps(), mask_names)
         return self._with_steps(steps)._then(stage)
@@ -85,7 +85,7 @@ class Chain(ABC):
         /,
         *,
         axes: Sequence[int] | None = None,
-        exact: bool = False,
+        exact: bool = True,
         **views: tuple[int, Any],
     ) -> Self:
         """Replaces `field` by several crops of it, from one decode: `views("jpg", big=(2, ops))`.
@@ -105,12 +105,12 @@ class Chain(ABC):
         checked = {
             name: (
                 whole_number(f"The count of {name}", count),
-                translate(ops if isinstance(ops, Sequence) else [ops]),
+                ops if isinstance(ops, Sequence) else [ops],
             )
             for name, (count, ops) in views.items()
         }
         limits = self._decode_limits()
-        return self._then(Views(field, checked, axes, exact, limits, self._count_of(Views)))
+        return self._then(Views(field, checked, axes, limits, self._count_of(Views)))
 
     def decode(
         self: Self,
@@ -133,14 +133,14 @@ class Chain(ABC):
     def map(self: Self, function: Function, *, handler: None = None) -> Self:
         """Calls `function` on each sample. With an `rng` parameter, it gets a seeded generator."""
         _refuse_handler(handler)
-        return self._then(Map(function, self._rng_turn(), self._on_batches()))
+        return self._then(Map(function, self._stage_index(), self._on_batches()))
 
     def map_dict(self: Self, *, handler: None = None, **functions: Function) -> Self:
         """Calls each function on the field that it is named for."""
         _refuse_handler(handler)
         chain = self
         for field, function in functions.items():
-            chain = chain._then(MapField(field, function, chain._rng_turn()))
+            chain = chain._then(MapField(field, function, chain._stage_index()))
         return chain
 
     def map_tuple(self: Self, *functions: Function | None, handler: None = None) -> Self:
@@ -149,7 +149,7 @@ class Chain(ABC):
         chain = self
         for index, function in enumerate(functions):
             if function is not None:
-                chain = chain._then(MapItem(index, function, chain._rng_turn()))
+                chain = chain._then(MapItem(index, function, chain._stage_index()))
         return chain
 
     def rename(
@@ -189,11 +189,11 @@ class Chain(ABC):
                 return isinstance(stage, Batched)
         return False
 
-    def _rng_turn(self) -> Turn:
-        return Turn.after(self._earlier_stages())
+    def _stage_index(self) -> StageIndex:
+        return StageIndex.after(self._earlier_stages())
 
 
-def fields_after(steps: Sequence[object], fields: Fields) -> Fields:
+def fields_after(steps: Sequence[object], fields: FieldNames) -> FieldNames:
     """Follows `fields` through `steps` as far as it can. Raises for a name that no sample has."""
     for step in steps:
         fields = step.fields_after(fields) if fields and isinstance(step, Stage) else None

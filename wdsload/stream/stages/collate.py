@@ -1,33 +1,34 @@
 """Samples to a batch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from time import perf_counter
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from xxhash import xxh3_64_intdigest
 
-from wdsload.codecs.arrays import owned
+from wdsload.codecs.arrays import owned, torch_has
 from wdsload.errors import UsageError
+from wdsload.format import Record
+from wdsload.stream.batch.batch import Batch
+from wdsload.stream.batch.columns import Column, Dense, Fields, Normalized
+from wdsload.stream.stages import padding
 from wdsload.stream.stages.base import COLLATION
-from wdsload.stream.stages.blame import blame, place_of
-from wdsload.stream.stages.deferred import Deferred, resolve
-from wdsload.stream.stages.padding import Padded, PaddedImages, is_image, pad_arrays, pad_images
-from wdsload.stream.stages.slots import Allocate, Slots, empty_batch, torch_has
+from wdsload.stream.stages.padding import Padded, PaddedImages
+from wdsload.stream.stages.runner import Runner
+from wdsload.stream.work.blame import place_of
 from wdsload.transforms.aspect_ratios import ResizeToNearest
-from wdsload.transforms.callables import name_of
-from wdsload.transforms.randomness import SeededCalls
+from wdsload.transforms.callables import Place, name_of
+from wdsload.transforms.engine.augmentation import ViewList
+from wdsload.transforms.normalize import Empty
+from wdsload.transforms.translation.kinds import place_of as place_to_run
 
 Pad = bool | Mapping[Any, int]  # a mapping gives the axis whose lengths are wanted, by field
 
 _ONE_SIZE = ResizeToNearest.adds_fields
 _WORTH_PADDING = ("npy", "pt", "pth", "wav", "flac", "mp3", "opus")
-
-
-class ViewList(list[Any]):
-    """Several views of one sample. A batch of these is a list with one batch for each view."""
 
 
 class Unstacked(np.ndarray[Any, Any]):
@@ -45,7 +46,6 @@ class Batched:
     pad: Pad = False
     lists: bool = False
     ragged: bool = False  # set by the chain, if a stage `makes_ragged`
-    calls: SeededCalls = field(default_factory=lambda: SeededCalls("collate_fn"), compare=False)
 
     def __post_init__(self) -> None:
         axes = self.pad.values() if isinstance(self.pad, Mapping) else None
@@ -57,61 +57,57 @@ class Batched:
         if bool(self.pad) + bool(self.lists) + bool(self.collate_fn) > 1:
             raise UsageError("pad, lists and collate_fn each say how to collate. Pass only one.")
 
-    def collate(
-        self,
-        samples: list[Any],
-        default: "Collator",
-        defers: bool,
-        seconds: dict[str, float],
-        draw_name: bytes | None = None,
-    ) -> Any:
-        """`draw_name` seeds what a collate_fn draws from torch."""
-        started = perf_counter()
-        account = name_of(self.collate_fn) if self.collate_fn else COLLATION
-        try:
-            if self.collate_fn:
-                samples = resolve(samples) if defers else samples
-                if draw_name is None:
-                    batch = self.collate_fn(samples)
-                else:
-                    batch = self.calls(xxh3_64_intdigest(draw_name), self.collate_fn, samples)
-            elif self.pad or self.lists or self.ragged:
-                batch = replace(default, pad=self.pad, lists=self.lists, ragged=self.ragged)(
-                    samples
+    @cached_property
+    def _place(self) -> Place:
+        return place_to_run(self.collate_fn)
+
+    def collate(self, samples: Batch, item: int, runner: Runner) -> Batch:
+        """A batch of one row, whose value is the samples together. `item` seeds its draws."""
+        key = samples.records[0].get("__key__")
+        whole = Batch(samples.column, [0], [item], [Record.of({"__key__": [key] if key else None})])
+        if function := self.collate_fn:
+            context = runner.context(whole, f"collate_fn {name_of(function)}")
+            seed = xxh3_64_intdigest(f"collate/0/{runner.seed}/{item}".encode())
+            values = list(samples.values())
+            results = context.call(
+                name_of(function), self._place, lambda _, call: call(seed, function, values), [0]
+            )
+            column = Column(results)
+        else:
+            context, timer = runner.context(whole, COLLATION), runner.tally.time(COLLATION)
+            try:
+                column = _Collator(self, samples.records, runner.executor.empty).whole(
+                    samples.column
                 )
-            else:
-                batch = default(samples)
-        except Exception as error:
-            if isinstance(error, UsageError) and not self.collate_fn:  # it names its sample
+            except UsageError:  # it names its sample
                 raise
-            name = f"collate_fn {account}" if self.collate_fn else account
-            blamed = blame(error, name, bool(self.collate_fn), default.place)
-            raise blamed from blamed.__cause__
-        seconds[account] = seconds.get(account, 0.0) + perf_counter() - started
-        return batch
+            except Exception as error:
+                context.fail(0, error)
+            runner.tally.time(timer)
+        if context.errors:  # a whole batch has nothing to stand in for it
+            raise context.errors[0]
+        return whole.with_column(column)
 
 
-@dataclass(frozen=True)
-class Collator:
-    """Arrays and numbers become tensors, dicts and tuples keep their form, all else is a list."""
+class _Collator:
+    """Arrays and numbers become tensors, dicts and tuples keep their form, all else is a list.
 
-    records: Sequence[Any]  # to name samples in errors
-    allocate: Allocate
-    slots: Slots | None = None
-    pad: Pad = False
-    lists: bool = False
-    ragged: bool = False  # like `lists`, but images of one size are stacked; fields may be absent
+    Each method turns a column of the samples into a column of one row.
+    """
 
-    @property
-    def place(self) -> dict[str, Any] | None:
-        """Stands for the whole batch in errors."""
-        first = next((record for record in self.records if isinstance(record, dict)), {})
-        return {"__key__": [first["__key__"]]} if "__key__" in first else None
+    def __init__(self, batched: Batched, records: Sequence[Record], empty: Empty) -> None:
+        self.pad, self.lists, self.ragged = batched.pad, batched.lists, batched.ragged
+        self.records = records  # to name samples in errors
+        self.empty = empty
+        self._used: set[Column] = set()  # a field that is picked twice must not share memory
 
-    def __call__(self, samples: list[Any]) -> Any:
+    def whole(self, column: Column) -> Column:
+        if type(column) is not Column:
+            return self._column(column, None)
+        samples = column.values()
         first = samples[0]
         if not isinstance(first, Mapping | tuple | list) or type(first) is ViewList:
-            return self._column(samples, None)
+            return self._values(samples, None)
         if (self.ragged or self.lists) and all(type(sample) is dict for sample in samples):
             absent = dict.fromkeys(key for sample in samples for key in sample)
             samples = [absent | sample for sample in samples]
@@ -121,26 +117,47 @@ class Collator:
                 f"of its batch has {_form(first)}. Pick what they share with to_tuple() "
                 'or rename() ("jpg;png" takes either), or pass a collate_fn.'
             )
-        return self._transpose(samples)
+        return self._column(_transposed(samples), None)
 
-    def _transpose(self, values: list[Any]) -> Any:
-        first = values[0]
-        if not isinstance(first, Mapping):
-            places = enumerate(zip(*values, strict=True))
-            columns = [self._column(list(column), place) for place, column in places]
-            return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
-        batch = {}
-        for key in first:
-            batch[key] = column = self._column([value[key] for value in values], key)
-            if type(column) in (Padded, PaddedImages):
-                batch[key], *extras = column
-                names = [f"{key}.{name}" for name in column._fields[1:]]
-                if clash := next((name for name in names if name in first), None):
+    def _column(self, column: Column, name: Any) -> Column:
+        if isinstance(column, Fields) and column.form is not list:
+            return self._fields(column, name)
+        if isinstance(column, Normalized):
+            return self._normalized(column, name)
+        if isinstance(column, Dense) and column not in self._used and not (self.pad or self.lists):
+            self._used.add(column)
+            if not self.ragged or column.data.dim() > 3:
+                return Column([column.data])
+        return self._values(column.values(), name)
+
+    def _fields(self, column: Fields, name: Any) -> Column:
+        if column.form is ViewList:
+            return Fields.of(list, [self._column(view, name) for view in column.data.values()], 1)
+        fields = {}
+        for key, own in column.data.items():
+            fields[key] = done = self._column(own, key)
+            if column.form is dict and getattr(done, "form", None) in (Padded, PaddedImages):
+                fields[key], *extras = done.data.values()
+                names = [f"{key}.{part}" for part in done.form._fields[1:]]  # type: ignore[attr-defined]
+                if clash := next((name for name in names if name in column.data), None):
                     raise UsageError(f"pad would add the field {clash!r}, which exists. Rename it.")
-                batch.update(zip(names, extras, strict=True))
-        return batch
+                fields.update(zip(names, extras, strict=True))
+        return Fields(fields, form=column.form, length=1)
 
-    def _column(self, values: list[Any], name: Any) -> Any:
+    def _normalized(self, column: Normalized, name: Any) -> Column:
+        is_dense = isinstance(column.data, torch.Tensor)
+        done = self._column((Dense if is_dense else Column)(column.data), name)
+        if not isinstance(done, Fields):
+            return replace(column, data=done.data[0], is_one_row=True)
+        if done.form is not PaddedImages:  # or the padding would be normalised too
+            return self._values(column.values(), name)
+        images, sizes = done.data[0].data[0], done.data[1].data[0].tolist()
+        pairs = zip(sizes, column.erasing, strict=True)
+        erasing = [padding.zeros_beyond(size, images.shape[-2:], steps) for size, steps in pairs]
+        done.data[0] = replace(column, data=images, erasing=erasing, is_one_row=True)
+        return done
+
+    def _values(self, values: Sequence[Any], name: Any) -> Column:
         first = values[0]
         if isinstance(first, str | bytes):
             if self.pad and isinstance(first, bytes) and str(name).endswith(_WORTH_PADDING):
@@ -148,73 +165,63 @@ class Collator:
                     f"pad cannot pad {name!r}, since it is still bytes. Put decode() or "
                     "transform() before batched()."
                 )
-            return values
+            return Column([list(values)])
         kinds = set(map(type, values))
         if kinds == {Unstacked}:
-            return [torch.from_numpy(np.asarray(value)) for value in values]
-        if Deferred in kinds:
-            return self._deferred(values, name)
+            return Column([[torch.from_numpy(np.asarray(value)) for value in values]])
         if all(issubclass(kind, torch.Tensor | np.ndarray) for kind in kinds):
             return self._arrays(values, name)
         if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
             numbers = np.array(values)
             too_large = kinds == {int} and numbers.dtype.kind == "f"
-            return (
-                torch.from_numpy(numbers) if torch_has(numbers.dtype) and not too_large else values
-            )
-        if kinds == {ViewList} and _first_unlike(values) is None:
-            return [self._column(list(views), name) for views in zip(*values, strict=True)]
-        if isinstance(first, Mapping | tuple) and _first_unlike(values) is None:
-            return self._transpose(values)
-        return values
+            if torch_has(numbers.dtype) and not too_large:
+                return Column([torch.from_numpy(numbers)])
+        is_nested = kinds == {ViewList} or isinstance(first, Mapping | tuple)
+        if is_nested and _first_unlike(values) is None:
+            return self._fields(_transposed(values), name)
+        return Column([list(values)])
 
-    def _deferred(self, values: list[Any], name: Any) -> Any:
-        if not all(type(value) is Deferred for value in values):
-            return self._column([resolve(value) for value in values], name)
-        function = values[0].function
-        if any(value.function is not function and value.function != function for value in values):
-            return self._column([resolve(value) for value in values], name)
-        batch = self._column([value.value for value in values], name)
-        steps = [value.steps for value in values]
-        if isinstance(batch, list):
-            return [Deferred(value, function, own) for value, own in zip(batch, steps, strict=True)]
-        if isinstance(batch, PaddedImages):
-            return batch._replace(
-                values=Deferred(batch.values, function, steps, batch.mask[:, None])
-            )
-        if isinstance(batch, Padded):  # or the padding would be normalised too
-            return self._column([resolve(value) for value in values], name)
-        return Deferred(batch, function, steps if any(steps) else ())
-
-    def _arrays(self, values: list[Any], name: Any) -> Any:
+    def _arrays(self, values: Sequence[Any], name: Any) -> Column:
         first = values[0]
-        if self.pad or self.lists or self.ragged:
-            if not all(map(_suits_torch, values)):
-                return values
-            if self.pad and first.ndim:
-                return self._padded(values, name)
+        if not all(map(_suits_torch, values)):
+            return Column([list(values)])
+        tensors = list(map(_tensor_of, values))
+        self._check_depth(tensors)
+        if self.pad and first.ndim:
+            padded = self._padded(values, tensors, name)
+            return Fields.of(type(padded), [Column([part]) for part in padded], 1)
+        if (self.lists or self.ragged) and first.ndim:
             stacks = name in _ONE_SIZE or (not self.lists and first.ndim >= 3)
-            if first.ndim and not (stacks and all(v.shape == first.shape for v in values)):
-                return list(map(_tensor_of, values))
-        if self.slots and (batch := self.slots.batch_of(values)) is not None:
-            return batch
-        return (
-            self._stacked(list(map(_tensor_of, values)))
-            if all(map(_suits_torch, values))
-            else values
-        )
+            if not (stacks and all(value.shape == first.shape for value in values)):
+                return Column([tensors])
+        return Column([self._stacked(tensors)])
 
-    def _padded(self, values: list[Any], name: Any) -> Any:
-        first, tensors = values[0], list(map(_tensor_of, values))
+    def _check_depth(self, tensors: list[torch.Tensor]) -> None:
+        are_bytes = [tensor.dtype == torch.uint8 for tensor in tensors]
+        if tensors[0].dim() == 3 and len(set(are_bytes)) > 1 and not self.lists:
+            row = are_bytes.index(False)
+            raise UsageError(
+                f"{place_of(self.records[row])} has {tensors[row].dtype} values, but another "
+                "sample of its batch has 8 bits, so one tensor would mix two scales. Bring them to "
+                'one, as with decode("torchrgb8") or a map(), or use batched(n, lists=True).'
+            )
+
+    def _padded(
+        self, values: Sequence[Any], tensors: list[torch.Tensor], name: Any
+    ) -> Padded | PaddedImages:
+        first = values[0]
         for row, tensor in enumerate(tensors):
             if tensor.dim() != first.ndim:
                 raise self._unlike_shapes(row, tensor, first, "Give them as many axes, with map().")
         axis = self.pad.get(name) if isinstance(self.pad, Mapping) else None
-        if axis is None and all(map(is_image, values)):
-            return pad_images(tensors, self.allocate)
+        if axis is None and all(map(padding.is_image, values)):
+            for row, tensor in enumerate(tensors):
+                if len(tensor) != len(first):
+                    raise self._unlike_shapes(row, tensor, first, "Give them as many channels.")
+            return padding.pad_images(tensors, self.empty)
         # Sound and spectrograms are tensors with time last. Arrays and clips have theirs first.
         usual_axis = -1 if isinstance(first, torch.Tensor) and first.ndim < 4 else 0
-        return pad_arrays(tensors, self.allocate, name, axis, usual_axis)
+        return padding.pad_arrays(tensors, self.empty, name, axis, usual_axis)
 
     def _stacked(self, tensors: list[torch.Tensor]) -> torch.Tensor:
         first = tensors[0]
@@ -231,7 +238,7 @@ class Collator:
         channels_last = first.dim() in (3, 4) and first.stride(-3) == 1 and first.shape[-3] > 1
         if channels_last:
             tensors = [tensor.movedim(-3, -1) for tensor in tensors]
-        batch = empty_batch(self.allocate, (len(tensors), *tensors[0].shape), first.dtype)
+        batch = self.empty((len(tensors), *tensors[0].shape), first.dtype)
         torch.stack(tensors, out=batch)
         return batch.movedim(-1, -3) if channels_last else batch
 
@@ -240,6 +247,16 @@ class Collator:
             f"{place_of(self.records[row])} has the shape {tuple(tensor.shape)}, but another "
             f"sample of its batch has {tuple(first.shape)}. {remedy}"
         )
+
+
+def _transposed(values: Sequence[Any]) -> Fields:
+    """Of dicts with the same keys, or of tuples or lists of one length."""
+    first = values[0]
+    if isinstance(first, Mapping):
+        columns = {key: Column([value[key] for value in values]) for key in first}
+        return Fields(columns, form=dict, length=len(values))
+    form = type(first) if hasattr(first, "_fields") or type(first) is ViewList else tuple
+    return Fields.of(form, map(Column, zip(*values, strict=True)), len(values))
 
 
 def _suits_torch(value: Any) -> bool:
@@ -253,7 +270,7 @@ def _tensor_of(value: Any) -> torch.Tensor:
     return torch.from_numpy(value if takes else owned(value))
 
 
-def _first_unlike(values: list[Any]) -> int | None:
+def _first_unlike(values: Sequence[Any]) -> int | None:
     """The first row that has other keys, or another length, than row 0."""
     first = values[0]
     if isinstance(first, Mapping):

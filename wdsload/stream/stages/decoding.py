@@ -1,29 +1,31 @@
 """The stage behind decode()."""
 
 import copy
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from wdsload.codecs.decode import SPECS, Handler, decode_field
+from wdsload.codecs.decode import SPECS, Handler, ask_handlers, decode_column, decode_field
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.failures import field_error
 from wdsload.codecs.limits import Limits
 from wdsload.errors import UsageError
-from wdsload.stream.stages.base import (
-    DECODING,
-    Context,
-    Stage,
-    alternatives,
-    not_a_dict,
-    require_field,
-)
-from wdsload.stream.stages.palettes import note_decoded
+from wdsload.plan.hashing import derive
+from wdsload.stream.batch.batch import Batch
+from wdsload.stream.batch.columns import Column
+from wdsload.stream.stages.base import DECODING, Stage, alternatives, require_field
+from wdsload.stream.work.context import Context
+from wdsload.transforms.callables import Place
+from wdsload.transforms.engine.palettes import may_have_palette
+from wdsload.transforms.op import SeededCall
+
+_WORTH_THREADS = 16 << 10  # bytes of a value that is no image
 
 
 class Decode(Stage):
     name = "decode()"
-    account = DECODING
-    only_rearranges = True  # it passes over what is decoded already
+    timer_name = DECODING
+    may_expand = True
 
     def __init__(
         self, specs: Sequence[str | Handler], only: str | Sequence[str] | None, limits: Limits
@@ -33,7 +35,10 @@ class Decode(Stage):
                 raise UsageError(
                     f"decode() takes handler functions and the specs {sorted(SPECS)}, not {spec!r}."
                 )
-        self._specs = tuple(specs)
+        self._specs = tuple(spec for spec in specs if isinstance(spec, str))
+        self._handlers = tuple(specs) if len(self._specs) < len(specs) else ()
+        modules = {str(getattr(spec, "__module__", "")) for spec in specs if callable(spec)}
+        self.is_user_code = not all(module.startswith("webdataset.") for module in modules)
         self._only = only.replace(";", " ").split() if isinstance(only, str) else only
         self._limits = limits
         self._left: set[str] = set()
@@ -44,22 +49,57 @@ class Decode(Stage):
         other._left = self._left.union(*map(alternatives, fields))
         return other
 
-    def __call__(self, value: Any, context: Context) -> Any:
-        if not isinstance(value, dict):
-            raise not_a_dict(value)
-        for field, data in value.items():
-            if type(data) is not bytes or field.startswith("__") or field in self._left:
-                continue
-            if self._only is None or field in self._only:
-                try:
-                    value[field] = decode_field(field, data, self._limits, self._specs)
-                except Exception as error:
-                    raise field_error(field, error) from error
-                if codec_of(field).raster == "image":
-                    note_decoded(data, value[field])
-        return value
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        fields = dict(batch.fields)
+        for field, column in fields.items():
+            is_wanted = field not in self._left and (self._only is None or field in self._only)
+            if is_wanted and type(column) is Column and not str(field).startswith("__"):
+                quickly = None if self._handlers else decode_column(field, column.data)
+                fields[field] = Column(quickly) if quickly else self._decoded(field, batch, context)
+        return batch.with_fields(fields)
+
+    def _decoded(self, field: str, batch: Batch, context: Context) -> Column:
+        column = batch.fields[field]
+        sizes = [len(value) for value in column.data if type(value) is bytes]
+        if not sizes:
+            return column
+        # What is left to decode in each row: the name that says how, or None, and the value.
+        left = [(field if type(value) is bytes else None, value) for value in column.data]
+
+        def ask(row: int, call: SeededCall) -> None:
+            if left[row][0]:
+                seed = derive("decode", context.seed, batch.items[row], field)
+                left[row] = _in_field(field, call, seed, ask_handlers, *left[row], *asked)
+
+        def decode(row: int) -> Any:
+            name, value = left[row]
+            return (
+                _in_field(field, decode_field, name, value, self._limits, self._specs)
+                if name
+                else value
+            )
+
+        if self._handlers:
+            asked = self._limits, self._handlers
+            place = Place.AS_THE_USER_SAYS if self.is_user_code else Place.ANY_THREAD
+            context.call(DECODING, place, ask, range(len(batch)))
+        is_image = codec_of(field).raster == "image"
+        values = context.each(decode, is_image or sum(sizes) > _WORTH_THREADS * len(sizes))
+        if all(map(operator.is_, values, column.data)):
+            return column
+        files = (
+            [data if may_have_palette(data) else None for data in column.data] if is_image else []
+        )
+        return Column(values, files if any(files) else None)
 
     def fields_after(self, fields: frozenset[str]) -> frozenset[str]:
         if self._only:
             require_field(self, fields, self._only)
         return fields
+
+
+def _in_field(field: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise field_error(field, error) from error

@@ -1,20 +1,13 @@
 """The stages that rename and pick fields."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from wdsload.errors import UsageError
 from wdsload.format import fields as patterns_of
-from wdsload.stream.stages.base import (
-    Context,
-    Fields,
-    Stage,
-    alternatives,
-    find_field,
-    not_a_dict,
-    require_field,
-)
-from wdsload.stream.stages.blame import MissingFieldError
+from wdsload.stream.batch.batch import Batch
+from wdsload.stream.batch.columns import Column, Fields
+from wdsload.stream.stages.base import FieldNames, Stage, alternatives, find_field, require_field
+from wdsload.stream.work.context import Context
 
 
 class Rename(Stage):
@@ -27,20 +20,20 @@ class Rename(Stage):
         self._patterns = [name for name in self._replaced if patterns_of.is_pattern(name)]
         self._keep = keep
 
-    def __call__(self, value: Any, context: Context) -> Any:
-        renamed = {new: _pick(value, old) for new, old in self.sources.items()}
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        renamed = {new: _pick(batch, old) for new, old in self.sources.items()}
         if not self._keep:
-            return renamed
-        replaced = self._replaced
-        if self._patterns:
-            replaced = replaced.union(matching(value, self._patterns))
-        return {k: v for k, v in value.items() if k not in replaced} | renamed
+            return batch.with_fields(renamed)
+        replaced = self._replaced.union(matching(batch.fields, self._patterns))
+        return batch.with_fields(
+            {k: v for k, v in batch.fields.items() if k not in replaced} | renamed
+        )
 
     def follow(self, names: set[str]) -> set[str]:
         renamed = {new for new, old in self.sources.items() if patterns_of.matching(names, old)}
         return renamed | (names - self._replaced if self._keep else set())
 
-    def fields_after(self, fields: frozenset[str]) -> Fields:
+    def fields_after(self, fields: frozenset[str]) -> FieldNames:
         _require_all(self, fields, self.sources.values())
         kept = fields - self._replaced if self._keep else frozenset()
         return kept.union(self.sources)
@@ -58,39 +51,36 @@ class ToTuple(Stage):
         self._fields = [alternatives(field) for field in fields]
         self._missing_is_error = missing_is_error
 
-    def __call__(self, value: Any, context: Context) -> Any:
-        return tuple([_pick(value, names, self._missing_is_error) for names in self._fields])
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        columns = [_pick(batch, names, self._missing_is_error) for names in self._fields]
+        return batch.with_column(Fields.of(tuple, columns, len(batch)))
 
     def follow(self, names: set[str]) -> set[str]:
         return {
             str(n) for n, field in enumerate(self._fields) if patterns_of.matching(names, field)
         }
 
-    def fields_after(self, fields: frozenset[str]) -> Fields:
+    def fields_after(self, fields: frozenset[str]) -> FieldNames:
         if self._missing_is_error:
             _require_all(self, fields, self._fields)
         return None
 
 
-def matching(sample: Any, patterns: Sequence[str]) -> list[str]:
-    """The sample's fields that match, with 2.jpg before 10.jpg."""
-    if not isinstance(sample, Mapping | frozenset):
-        raise not_a_dict(sample)
-    return sorted(patterns_of.matching(sample, patterns), key=patterns_of.natural_order)
+def matching(fields: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """The fields that match, with 2.jpg before 10.jpg."""
+    return sorted(patterns_of.matching(fields, patterns), key=patterns_of.natural_order)
 
 
-def _pick(sample: Any, names: Sequence[str], missing_is_error: bool = True) -> Any:
-    """The value of the first of `names`, or for a pattern the list of all that match."""
-    if type(sample) is dict and names[0] in sample:
-        return sample[names[0]]
+def _pick(batch: Batch, names: Sequence[str], missing_is_error: bool = True) -> Column:
+    """The column of the first of `names`, or for a pattern the lists of all that match."""
+    fields = batch.fields
+    if names[0] in fields:
+        return fields[names[0]]
     if _is_pattern(names):
-        return [sample[name] for name in matching(sample, names)]
-    try:
-        return sample[find_field(sample, names)]
-    except MissingFieldError:
-        if missing_is_error:
-            raise
-        return None
+        return Fields.of(list, [fields[name] for name in matching(fields, names)], len(batch))
+    if not missing_is_error and fields.keys().isdisjoint(names):
+        return Column([None] * len(batch))
+    return fields[find_field(fields, names)]
 
 
 def _is_pattern(names: Sequence[str]) -> bool:

@@ -1,12 +1,14 @@
 """Pads arrays of different lengths, or images of different sizes, into one batch."""
 
-import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from wdsload.errors import UsageError
-from wdsload.stream.stages.slots import Allocate, empty_batch
+from wdsload.transforms.draws import Floats
+from wdsload.transforms.normalize import Empty
+from wdsload.transforms.steps import FILL
 
 
 class Padded(NamedTuple):
@@ -31,41 +33,44 @@ def is_image(value: Any) -> bool:
     return len(value) > 2 or not value.is_floating_point()
 
 
-def pad_images(images: list[torch.Tensor], allocate: Allocate) -> PaddedImages:
+def pad_images(images: list[torch.Tensor], empty: Empty) -> PaddedImages:
     shapes = _shapes_of(images)
     channels, height, width = shapes.amax(0).tolist()
-    batch = empty_batch(allocate, (len(images), height, width, channels), _type_of(images))
+    batch = empty((len(images), height, width, channels), _type_of(images))
     batch = batch.permute(0, 3, 1, 2)
-    mask = empty_batch(allocate, (len(images), height, width), torch.bool).zero_()
+    mask = empty((len(images), height, width), torch.bool).zero_()
     for row, image in enumerate(images):
         _copy_padded(image, batch[row])
         mask[row, : image.shape[1], : image.shape[2]] = True
     return PaddedImages(batch, shapes[:, 1:].contiguous(), mask)
 
 
-def pad_arrays(
-    arrays: list[torch.Tensor], allocate: Allocate, name: Any, axis: int | None, usual_axis: int
-) -> Padded:
-    """The lengths are those along `axis`, or else along the axis that varies.
+def zeros_beyond(size: list[int], largest: tuple[int, ...], steps: Floats | None) -> Floats:
+    """`steps`, and then two that make an image's padding 0 again after a Normalize."""
+    (height, width), rows = size, [] if steps is None else steps.tolist()
+    rows += [[FILL, height, 0, *largest, 1, 0], [FILL, 0, width, *largest, 1, 0]]
+    longest = max(map(len, rows))
+    return np.array([row + [0] * (longest - len(row)) for row in rows], np.float64)
 
-    Where none varies, as in a batch of one, they are those along `usual_axis`.
-    """
+
+def pad_arrays(
+    arrays: list[torch.Tensor], empty: Empty, name: Any, axis: int | None, usual_axis: int
+) -> Padded:
+    """The lengths are those along `axis`. If none is named, only `usual_axis` may vary."""
     shapes = _shapes_of(arrays)
     largest = shapes.amax(0)
     if axis is None:
-        usual_axis %= len(largest)
+        axis = usual_axis % len(largest)
         varying = (shapes != largest).any(0).nonzero().flatten().tolist()
-        axis = usual_axis if usual_axis in varying or not varying else varying[0]
-        if axis != usual_axis and len(varying) == 1:
-            warnings.warn(
-                f"The arrays of {name!r} vary along axis {axis}. In a batch where they happen not "
-                f"to, their lengths would be taken along axis {usual_axis}. To be sure, pass "
-                f"pad={{{name!r}: {axis}}}.",
-                stacklevel=1,
+        if others := [other for other in varying if other != axis]:
+            raise UsageError(
+                f"The arrays of {name!r} vary along axis {others[0]}, and pad=True pads only their "
+                f"axis {axis}. If that is their length, pass pad={{{name!r}: {others[0]}}}. If it "
+                "is their channels, make those alike first, as Resample(rate, mono=True) does."
             )
     elif not -len(largest) <= axis < len(largest):
         raise UsageError(f"pad names axis {axis} of {name!r}, which has {len(largest)} axes.")
-    batch = empty_batch(allocate, (len(arrays), *largest.tolist()), _type_of(arrays))
+    batch = empty((len(arrays), *largest.tolist()), _type_of(arrays))
     for row, array in enumerate(arrays):
         _copy_padded(array, batch[row])
     return Padded(batch, shapes[:, axis].contiguous())

@@ -1,17 +1,20 @@
 """The stage behind packed(): lays the documents of a row end to end."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from wdsload.codecs.arrays import view_npy
-from wdsload.errors import DamageError, SampleError, UsageError
+from wdsload.errors import DamageError, SampleError, UsageError, WdsloadError
 from wdsload.plan.hashing import derive
-from wdsload.stream.stages.base import Context, Stage, alternatives, find_field, require_field
+from wdsload.stream.batch.batch import Batch, as_padding
+from wdsload.stream.stages.base import Stage, alternatives, find_field, require_field
 from wdsload.stream.stages.collate import Unstacked
-from wdsload.stream.stages.deferred import resolve
-from wdsload.stream.stages.running import is_error, run_stages, working_copy
+from wdsload.stream.stages.runner import Runner
+from wdsload.stream.work.context import Context
 
 MEMBERS = "__members__"  # the key under which the reader hands over a group's samples
 _ADDED = ("position_ids", "cu_seqlens")
@@ -26,7 +29,11 @@ class _Tokens(Stage):
         self.fields = {field: alternatives(field) for field in fields}
         self._cut_to = cut_to
 
-    def __call__(self, value: Any, context: Context) -> Any:
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        values = batch.with_fields(batch.fields).values()
+        return batch.with_values(context.each(lambda row: self._with_tokens(values[row])))
+
+    def _with_tokens(self, value: dict[str, Any]) -> dict[str, Any]:
         for field, names in self.fields.items():
             found = find_field(value, names)
             data = value.pop(found)
@@ -74,33 +81,42 @@ class TokenRow(Stage):
             require_field(self, fields, names)
         return fields.union(_ADDED, (names[0] for names in self._tokens.fields.values()))
 
-    def run(self, values: list[Any], rows: Sequence[int], context: Context) -> None:
-        for context.row in rows:
-            values[context.row] = self(values[context.row], context)
-
-    def __call__(self, value: Any, context: Context) -> Any:
+    def __call__(self, batch: Batch, context: Context) -> Batch:
         """A bad document is left out of its row, so that the others still come."""
-        documents = self._documents(value, context)
-        errors = [document for document in documents if is_error(document)]
-        for error in errors:
-            if not (self._skips and isinstance(error, SampleError | DamageError)):
-                return error
-        good = [document for document in documents if not is_error(document)]
-        context.skipped += errors if good else errors[1:]
-        return self._row(good, value["__padding__"]) if good else errors[0]
+        groups, padding = (batch.fields[name].values() for name in (MEMBERS, "__padding__"))
+        documents = iter(self._documents(groups, padding, batch.items, context))
+        rows = []
+        for row, group in enumerate(groups):
+            own = list(islice(documents, len(group)))
+            good = [document for document in own if not isinstance(document, WdsloadError)]
+            errors = [error for error in own if isinstance(error, WdsloadError)]
+            fatal = [
+                e for e in errors if not (self._skips and isinstance(e, SampleError | DamageError))
+            ]
+            if not fatal:
+                context.tally.skipped += errors if good else errors[1:]
+            rows.append(
+                self._row(good, padding[row]) if good and not fatal else (fatal or errors)[0]
+            )
+            if isinstance(rows[-1], WdsloadError):
+                context.errors[row] = rows[-1]
+        return batch.with_values(rows)
 
-    def _documents(self, value: Any, context: Context) -> list[Any]:
-        records, item = value[MEMBERS], context.items[context.row]
-        items = [derive(item, number) >> 2 for number in range(len(records))]
-        defers = any(stage.defers for stage in self._stages)
-        inner = Context(context.seed, records, items, defers)
-        inner.seconds, inner.counts = context.seconds, context.counts
-        documents = list(map(working_copy, records))
-        for document in documents if value["__padding__"] else ():
-            if not is_error(document):
-                document["__padding__"] = True
-        run_stages(self._stages, documents, range(len(records)), inner)
-        return resolve(documents) if defers else documents
+    def _documents(
+        self, groups: Sequence[Any], padding: Sequence[bool], items: Sequence[int], context: Context
+    ) -> list[Any]:
+        """Those of all the rows, with an error in place of a bad one."""
+        records: list[Any] = []
+        own_items: list[int] = []
+        for group, is_padding, item in zip(groups, padding, items, strict=True):
+            records += [as_padding(record) for record in group] if is_padding else group
+            own_items += [derive(item, number) >> 2 for number in range(len(group))]
+        runner = Runner(replace(context.executor, stacks=False), context.seed, context.tally)
+        found: dict[int, Any] = {}
+        for done in runner.run(self._stages, runner.start(records, own_items)):
+            found.update(zip(done.places, done.values(), strict=True))
+        found.update(runner.errors)
+        return [found[place] for place in range(len(records))]
 
     def _row(self, documents: list[dict[str, Any]], is_padding: bool) -> Any:
         packed = [names[0] for names in self._tokens.fields.values()]

@@ -1,6 +1,6 @@
-"""Turns torchvision's and timm's transforms into our ops, and wraps all other callables.
+"""Turns the transforms of torchvision, timm and open_clip into our ops, and wraps all others.
 
-Neither library is imported: their classes are known by module and name.
+None of these is imported: their classes are known by module and name.
 """
 
 from wdsload.transforms.translation.recipes import translate

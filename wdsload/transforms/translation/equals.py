@@ -7,23 +7,25 @@ from typing import Any
 import torch
 
 from wdsload.errors import UsageError
-from wdsload.transforms import crops, flips, resizes
+from wdsload.transforms import crops, flips, photometric, policies, resizes, steps
 from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.containers import RandomApply, RandomChoice
+from wdsload.transforms.erasing import RandomErasing
+from wdsload.transforms.geometry import Padding
 from wdsload.transforms.normalize import Normalize, ToFloats
 from wdsload.transforms.op import Op
-from wdsload.transforms.pixels import colours, photometric, policies
-from wdsload.transforms.pixels.erasing import RandomErasing
-from wdsload.transforms.pixels.filters import Sharpen
-from wdsload.transforms.pixels.photometric import Sometimes
+from wdsload.transforms.parameters import fill_of, number_in
+from wdsload.transforms.photometric import Sometimes
 from wdsload.transforms.translation.kinds import kind_of
+from wdsload.transforms.translation.open_clip_ops import OPEN_CLIP
 from wdsload.transforms.translation.timm_ops import TIMM
 
 
 def equal_of(transform: Any) -> Op | None:
     """None if there is none, or ours does not take these arguments."""
     library, _, name = kind_of(transform).partition(".")
-    make = {"v1": _TORCHVISION, "v2": _TORCHVISION, "timm": TIMM}.get(library, {}).get(name)
+    tables = {"v1": _TORCHVISION, "v2": _TORCHVISION, "timm": TIMM, "open_clip": OPEN_CLIP}
+    make = tables.get(library, {}).get(name)
     try:
         return make(transform) if make else None
     except (UsageError, AttributeError):  # the latter, for other versions of the library
@@ -53,8 +55,31 @@ def _random_crop(theirs: Any) -> Op:
     padding = theirs.padding
     if padding and kind_of(theirs) == "v2.RandomCrop":  # it keeps left, right, top, bottom
         padding = [padding[side] for side in (0, 2, 1, 3)]
-    return crops.RandomCrop(
-        theirs.size, padding, theirs.pad_if_needed, theirs.fill, theirs.padding_mode
+    op = crops.RandomCrop(theirs.size, padding, theirs.pad_if_needed, 0, theirs.padding_mode)
+    op.border = _border(theirs)
+    return op
+
+
+def _pad(theirs: Any) -> Op:
+    op = crops.Pad(theirs.padding, 0, theirs.padding_mode)
+    op.border = _border(theirs)
+    return op
+
+
+def _border(theirs: Any) -> Padding:
+    """v2 pads masks with its fill too, and may have a fill for each type."""
+    fills = theirs.fill
+    if kind_of(theirs).startswith("v1."):
+        return Padding(theirs.padding_mode, fill_of(fills))
+    if not isinstance(fills, dict):
+        fills = {"others": fills}
+    by_name = {getattr(kind, "__module__", kind).rpartition(".")[2]: f for kind, f in fills.items()}
+    others = by_name.get("others")
+    pillow, image, mask = (by_name.get(name, others) or 0 for name in ("Image", "_image", "_mask"))
+    if "torch" in by_name or (pillow != image and ("Image" in by_name or "others" in by_name)):
+        raise UsageError("Its fill depends on the type that the image has.")
+    return Padding(
+        theirs.padding_mode, fill_of(image), fill_of(mask)[0] * (len(fill_of(mask)) == 1)
     )
 
 
@@ -91,7 +116,7 @@ _TORCHVISION: dict[str, Callable[[Any], Op | None]] = {
     "RandomShortestSize": _Like(resizes.RandomShortestSize, f"min_size max_size {_RESAMPLING}"),
     "RandomResize": _Like(resizes.RandomResize, f"min_size max_size {_RESAMPLING}"),
     "ScaleJitter": _Like(resizes.ScaleJitter, f"target_size scale_range {_RESAMPLING}"),
-    "Pad": _Like(crops.Pad, "padding fill padding_mode"),
+    "Pad": _pad,
     "SanitizeBoundingBoxes": _sanitize,
     "RandomHorizontalFlip": _Like(flips.RandomHorizontalFlip, "p"),
     "RandomVerticalFlip": _Like(flips.RandomVerticalFlip, "p"),
@@ -99,18 +124,20 @@ _TORCHVISION: dict[str, Callable[[Any], Op | None]] = {
     "GaussianBlur": _Like(photometric.GaussianBlur, "kernel_size sigma"),
     "RandomGrayscale": _Like(photometric.RandomGrayscale, "p"),
     "RandomSolarize": _Like(photometric.RandomSolarize, "threshold p"),
-    "RandomAdjustSharpness": lambda t: Sometimes(Sharpen(t.sharpness_factor), t.p),
-    "RandomAutocontrast": lambda t: Sometimes(colours.AutoContrast(), t.p),
-    "RandomEqualize": lambda t: Sometimes(colours.Equalize(), t.p),
-    "RandomInvert": lambda t: Sometimes(colours.invert(), t.p),
-    "RandomPosterize": lambda t: Sometimes(colours.posterize(t.bits), t.p),
+    "RandomAdjustSharpness": lambda t: Sometimes(
+        steps.sharpness(number_in("factor", t.sharpness_factor, 0)), t.p
+    ),
+    "RandomAutocontrast": lambda t: Sometimes((steps.AUTOCONTRAST,), t.p),
+    "RandomEqualize": lambda t: Sometimes((steps.EQUALIZE,), t.p),
+    "RandomInvert": lambda t: Sometimes(steps.solarize(0), t.p),
+    "RandomPosterize": lambda t: Sometimes(steps.posterize(t.bits), t.p),
     "RandomErasing": _erasing,
     "RandAugment": _Like(policies.RandAugment, f"num_ops magnitude {_POLICY}"),
     "TrivialAugmentWide": _Like(policies.TrivialAugmentWide, _POLICY),
     "AutoAugment": _auto_augment,
     "RandomApply": _Like(RandomApply, "transforms p"),
     "RandomChoice": _Like(RandomChoice, "transforms p"),
-    "ToTensor": lambda _: ToFloats(torch.float32, scale=True),
+    "ToTensor": lambda _: ToFloats(None, scale=True),
     "ToDtype": _to_dtype,
     "ConvertImageDtype": _to_dtype,
     "Normalize": _Like(Normalize, "mean std"),

@@ -3,8 +3,7 @@
 import functools
 import importlib
 import inspect
-from collections.abc import Iterator
-from types import CodeType
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -12,16 +11,16 @@ import torch
 from PIL import Image
 
 from wdsload.errors import SampleError, UsageError
-from wdsload.transforms.callables import name_of, takes_rng
-from wdsload.transforms.op import Draws, ForeignOp, Scene
-from wdsload.transforms.randomness import SeededCalls
-from wdsload.transforms.randomness.tracing import values_named
+from wdsload.transforms.callables import mentions, name_of, takes_rng
+from wdsload.transforms.op import ForeignOp, Scene, SeededCall
 from wdsload.transforms.translation.kinds import (
     CONVERSIONS,
+    FROM_PIL,
     both,
     is_v2,
     kind_of,
     leaves,
+    place_of,
 )
 
 Form = Literal["pil", "tensor"]
@@ -33,11 +32,13 @@ _MOVE_NOTHING = CONVERSIONS | both(
 )
 _REFUSE_ANNOTATIONS = both("AutoAugment", "AugMix", "RandAugment", "TrivialAugmentWide")
 _TAKE_PIL = {"ToTensor", "PILToTensor", "ToImage", "to_tensor", "pil_to_tensor"}
-_DEEPEST = 5  # of the objects inside a callable that are searched for a sign of PIL
+_MARK = 113  # a level that nobody fills with
 
 
 class Foreign(ForeignOp):
     """With no `form`, it gets what the op before it gave. A wrong guess is tried the other way."""
+
+    wraps_tensors = False  # a v2 transform gets them as tv_tensors.Image
 
     def __init__(self, function: Any, form: Form | None, is_guess: bool = False) -> None:
         self.function = function
@@ -45,7 +46,9 @@ class Foreign(ForeignOp):
         self.form = form
         self._is_guess = is_guess
         self._takes_rng = takes_rng(function)
-        self._calls = SeededCalls(f"{self.name} in transform()")
+        self.place = place_of(function)
+        self.is_random = self._takes_rng or "Rand" in repr(function)
+        self.makes_tensors = kind_of(function) in FROM_PIL
         inside = list(leaves([function]))
         self._takes_all = is_v2(function) and all(
             is_v2(op) and kind_of(op) not in _REFUSE_ANNOTATIONS for op in inside
@@ -58,16 +61,16 @@ class Foreign(ForeignOp):
                 'ours, and name them: T.SanitizeBoundingBoxes(labels="labels.npy").'
             )
 
-    def run(self, scene: Scene, draws: Draws) -> None:
-        seed, form = draws.seed(), self.form
+    def run(self, scene: Scene, seed: int, call: SeededCall) -> None:
+        form, seeded = self.form, functools.partial(self._call, call, seed)
         try:
-            self._run(scene, seed, form)
+            self._run(scene, seeded, form)
         except Exception as error:
             if not self._is_guess or not any(map(_is_picture, scene.images)):
                 raise
             other: Form = "pil" if form == "tensor" else "tensor"
             try:
-                self._run(scene, seed, other)
+                self._run(scene, seeded, other)
             except Exception as second:
                 on_tensor, on_pil = (error, second) if form == "tensor" else (second, error)
                 raise SampleError(
@@ -76,36 +79,40 @@ class Foreign(ForeignOp):
                 ) from error
             self.form = other
 
-    def _run(self, scene: Scene, seed: int, form: Form | None) -> None:
+    def _run(self, scene: Scene, seeded: Callable[[Any], Any], form: Form | None) -> None:
         images = [_as(form, image) for image in scene.images]
         if self._takes_all and (scene.masks or scene.boxes or scene.points):
-            self._run_on_all(scene, images, seed)
-        else:  # one seed gives each image the same draws
-            scene.images[:] = [_plain(self._call(seed, image)) for image in images]
+            self._run_on_all(scene, images, seeded)
+            return
+        if self.wraps_tensors and is_v2(self.function):
+            images = list(map(_as_tv_image, images))
+        scene.images[:] = [_plain(seeded(image)) for image in images]  # each gets the same draws
 
-    def _call(self, seed: int, value: Any) -> Any:
+    def _call(self, call: SeededCall, seed: int, value: Any) -> Any:
         options = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
-        result = self._calls(seed, self.function, value, **options)
+        result = call(seed, self.function, value, **options)
         if result is None:
             raise UsageError(f"{self.name} returned None. Return the image.")
         return result
 
-    def _run_on_all(self, scene: Scene, images: list[Any], seed: int) -> None:
+    def _run_on_all(self, scene: Scene, images: list[Any], seeded: Callable[[Any], Any]) -> None:
         types = importlib.import_module("torchvision.tv_tensors")
         first = (images or scene.masks)[0]
         size = first.size[::-1] if isinstance(first, Image.Image) else tuple(first.shape[-2:])
-        images, masks, boxes, points = self._call(
-            seed,
+        # One more mask shows where the transform has added pixels, whatever it fills them with.
+        marked = [torch.full(size, _MARK, dtype=torch.uint8)] if scene.mask_fill is not None else []
+        images, masks, boxes, points = seeded(
             (
-                [
-                    image if isinstance(image, Image.Image) else types.Image(image)
-                    for image in images
-                ],
-                [types.Mask(mask) for mask in scene.masks],
+                [i if isinstance(i, Image.Image) else types.Image(i) for i in images],
+                [types.Mask(mask) for mask in (*scene.masks, *marked)],
                 [types.BoundingBoxes(box, format="XYXY", canvas_size=size) for box in scene.boxes],
                 [types.KeyPoints(p[..., :2].clone(), canvas_size=size) for p in scene.points],
-            ),
+            )
         )
+        masks = list(map(_plain, masks))
+        if marked:
+            is_new = masks.pop() != _MARK
+            masks = [mask.masked_fill(is_new, scene.mask_fill) for mask in masks]
         if any(box.format != types.BoundingBoxFormat.XYXY for box in boxes):
             raise UsageError(
                 f"{self.name} changes the format of the boxes, which is XYXY throughout "
@@ -113,7 +120,7 @@ class Foreign(ForeignOp):
             )
         scene.images[:], scene.boxes[:] = map(_plain, images), map(_plain, boxes)
         scene.masks[:] = [
-            _plain(new).numpy() if isinstance(old, np.ndarray) else _plain(new)
+            new.numpy() if isinstance(old, np.ndarray) else new
             for old, new in zip(scene.masks, masks, strict=True)
         ]
         scene.points[:] = [
@@ -124,7 +131,8 @@ class Foreign(ForeignOp):
 
 def _is_picture(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
-        return value.dtype == torch.uint8 and value.dim() == 3 and value.shape[0] <= 4
+        channels = len(value) if value.dim() == 3 else 0
+        return 0 < channels <= (4 if value.dtype == torch.uint8 else value.dtype == torch.uint16)
     return isinstance(value, Image.Image)
 
 
@@ -137,22 +145,22 @@ def _as(form: Form | None, value: Any) -> Any:
     return value
 
 
+def _as_tv_image(value: Any) -> Any:
+    is_image = isinstance(value, torch.Tensor) and value.dim() >= 3
+    return importlib.import_module("torchvision.tv_tensors").Image(value) if is_image else value
+
+
 def _plain(value: Any) -> Any:
     """Without torchvision's subclasses of Tensor, which do not survive stacking."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
     is_subclass = isinstance(value, torch.Tensor) and type(value) is not torch.Tensor
     return value.as_subclass(torch.Tensor) if is_subclass else value
 
 
 def seems_to_need_pil(function: Any) -> bool:
     """Whether it names something of Pillow's or timm's, or holds a transform such as ToTensor."""
-    found, seen = [function], set()
-    for _ in range(_DEEPEST):
-        found = [value for value in found if id(value) not in seen]
-        seen |= set(map(id, found))
-        if any(map(_is_a_sign_of_pil, found)):
-            return True
-        found = [part for value in found for part in _parts(value)]
-    return False
+    return mentions(function, _is_a_sign_of_pil)
 
 
 def _is_a_sign_of_pil(value: Any) -> bool:
@@ -160,27 +168,3 @@ def _is_a_sign_of_pil(value: Any) -> bool:
     if str(module).startswith("torchvision."):
         return name_of(value) in _TAKE_PIL
     return str(module).startswith(("PIL.", "timm.data."))
-
-
-def _named_in(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
-    yield from values_named(code, names)
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _named_in(inner, names)
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        yield from filter(callable, value[:100])
-    elif isinstance(value, functools.partial):
-        yield from (value.func, *value.args, *value.keywords.values())
-    elif inspect.ismethod(value):
-        yield from (value.__func__, value.__self__)
-    elif inspect.isfunction(value):
-        if not str(value.__module__).startswith(("torch", "numpy", "wdsload")):
-            yield from _named_in(value.__code__, value.__globals__)
-            yield from inspect.getclosurevars(value).nonlocals.values()
-    elif callable(value) and not isinstance(value, type):
-        is_module = isinstance(value, torch.nn.Module)
-        yield from value.children() if is_module else ()
-        yield getattr(type(value), "forward" if is_module else "__call__", None)
-        yield from getattr(value, "__dict__", {}).values()

@@ -11,7 +11,6 @@ from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.containers import Compose
 from wdsload.transforms.normalize import Normalize, ToFloats
 from wdsload.transforms.op import ContainerOp, ForeignOp, GeometricOp, Op, PixelOp
-from wdsload.transforms.pixels.opencv import opencv
 from wdsload.transforms.translation import kinds
 from wdsload.transforms.translation.equals import equal_of
 from wdsload.transforms.translation.foreign import Foreign, Form, seems_to_need_pil
@@ -23,15 +22,19 @@ _LINEAR |= {"v2.SanitizeBoundingBoxes"}
 _MAKE_ANYTHING = both("Lambda", "FiveCrop", "TenCrop")
 
 
-def translate(ops: Sequence[object]) -> list[Op]:
-    """The ops that do what `ops` say. These may be ours, other libraries', or any callables."""
+def translate(ops: Sequence[object], are_ordinary: bool = True) -> list[Op]:
+    """The ops that do what `ops` say. These may be ours, other libraries', or any callables.
+
+    Unless the images `are_ordinary` (uint8, and RGB where a conversion asks for it), the other
+    libraries' transforms that depend on that run as they are.
+    """
     for op in flattened(ops):
         if not callable(op) or isinstance(op, type):
             raise UsageError(
                 f"transform() takes ops and functions, one argument each, not {op!r}. For "
                 'example: transform("jpg", T.RandomResizedCrop(224), T.RandomHorizontalFlip()).'
             )
-    return _Translator(ops).translated(ops, ())
+    return _Translator(ops, are_ordinary).translated(ops, ())
 
 
 class AsTensor(Compose):
@@ -41,8 +44,10 @@ class AsTensor(Compose):
 
 
 class _Translator:
-    def __init__(self, recipe: Sequence[Any]) -> None:
+    def __init__(self, recipe: Sequence[Any], are_ordinary: bool) -> None:
         self._recipe = recipe
+        self._are_ordinary = are_ordinary
+        self._is_tv_image = True  # a tensor would be a tv_tensors.Image, as after ToImage
         self._form: Form | None = None  # until a conversion settles it
         self._values: Literal["bytes", "floats", "unknown"] = "bytes"
 
@@ -58,6 +63,10 @@ class _Translator:
         is_ours = isinstance(transform, Op)
         op = transform if is_ours else equal_of(transform)
         last = done[-1] if done else None
+        if kind_of(transform) in (*kinds.FROM_PIL, "v2.ToPureTensor"):
+            self._is_tv_image = kind_of(transform) == "v2.ToImage"
+        if getattr(getattr(op, "filter", None), "name", "") == "nearest" and self._form == "tensor":
+            op = op if is_ours else None  # ours is Pillow's, and torch rounds another way
         if self._only_changes_the_form(transform):
             self._form = "pil" if kind_of(transform) in kinds.TO_PIL else "tensor"
             if self._form == "tensor" and self._values == "bytes":
@@ -77,10 +86,6 @@ class _Translator:
             done.append(self._container(op, after))
         else:
             done.append(op)
-            if isinstance(op, PixelOp) and not is_ours and self._values == "bytes":
-                op.original = Foreign(transform, None)
-            if isinstance(op, PixelOp) and not op.takes_floats:
-                opencv()  # its import changes sys.path, which is unsafe on a loader's thread
             if isinstance(op, Normalize):
                 self._form, self._values = "tensor", "floats"
 
@@ -91,10 +96,12 @@ class _Translator:
         if kind in kinds.TO_PIL:
             return self._values == "bytes" and transform.mode is None
         if kind == "v2.ToDtype":
-            return self._values == "bytes" and transform.dtype == torch.uint8
+            return self._values == "bytes" and transform.dtype == torch.uint8 and self._are_ordinary
         return kind in kinds.PIL_TO_BYTES or kind == "v2.ToPureTensor"
 
     def _can_run(self, op: Op) -> bool:
+        if not self._are_ordinary and (op.needs_rgb or isinstance(op, PixelOp)):
+            return False
         if isinstance(op, ContainerOp):  # a type that depends on the draw cannot be followed
             return self._values == "bytes" and not conversions_in(op.ops)
         if isinstance(op, SanitizeBoundingBoxes):
@@ -112,7 +119,9 @@ class _Translator:
         inside = conversions_in([transform])
         coming = next(iter(inside or conversions_in(after)), "")
         form = self._form
-        if coming in kinds.FROM_PIL and form is None:
+        if form is None and (
+            coming in kinds.FROM_PIL or kind_of(transform).startswith("open_clip")
+        ):
             form = "pil"
         elif coming and form is None:
             # A Normalize may follow a function that has its own ToTensor inside.
@@ -126,6 +135,7 @@ class _Translator:
             needs_pil = any(map(seems_to_need_pil, leaves(self._recipe)))
             op = Foreign(transform, "pil" if needs_pil else "tensor", is_guess=True)
 
+        op.wraps_tensors = self._is_tv_image
         if inside and inside[-1] in kinds.TO_PIL:
             self._form, self._values = "pil", "bytes"
         elif inside:
@@ -149,4 +159,4 @@ def _may_go_first(transform: Any, op: Op) -> bool:
 
 def _keeps_the_type(transform: Any) -> bool:
     kind = kind_of(transform)
-    return kind.startswith(("v1.", "v2.")) and kind not in _MAKE_ANYTHING
+    return kind.startswith(("v1.", "v2.", "open_clip.")) and kind not in _MAKE_ANYTHING

@@ -5,58 +5,37 @@ timm draws from Python's and NumPy's global generators. These draw from the samp
 
 import math
 import sys
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from statistics import NormalDist
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image, ImageFilter
 
 from wdsload.errors import UsageError
+from wdsload.transforms import steps as step
 from wdsload.transforms.containers import Compose, RandomChoice
 from wdsload.transforms.crops import RandomResizedCrop
+from wdsload.transforms.draws import Bools, Draws, Floats
+from wdsload.transforms.erasing import RandomErasing
 from wdsload.transforms.normalize import ToFloats
-from wdsload.transforms.op import Draws, Op, PixelOp, PixelStep
-from wdsload.transforms.pixels import colours, warps
-from wdsload.transforms.pixels.checks import numbers_in
-from wdsload.transforms.pixels.erasing import RandomErasing
-from wdsload.transforms.pixels.opencv import Pixels
-from wdsload.transforms.pixels.policies import ENHANCEMENTS, WARPS, WITHOUT_STRENGTH
-from wdsload.transforms.sizes import filter_of
+from wdsload.transforms.op import Op, PixelOp
+from wdsload.transforms.parameters import FILTERS, filter_name, numbers_in
+from wdsload.transforms.policies import ENHANCEMENTS, WARPS, WITHOUT_STRENGTH
+from wdsload.transforms.steps import Step, Steps
 from wdsload.transforms.translation.kinds import kind_of
 
-_NORMAL = NormalDist()
-
-
-@dataclass(slots=True)
-class _PillowBlur(colours.ColourStep):
-    """Pillow's blur is made of box filters, and only near a Gaussian one."""
-
-    radius: float
-
-    def change(self, pixels: Pixels) -> None:
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        blurred = image.filter(ImageFilter.GaussianBlur(self.radius))
-        pixels[...] = np.asarray(blurred).reshape(pixels.shape)
-
-
 # From a strength, which is 1 at timm's magnitude 10.
-_BY_STRENGTH: dict[str, Callable[[float], PixelStep]] = {
-    "Posterize": lambda s: colours.posterize(int(4 * s)),
-    "PosterizeIncreasing": lambda s: colours.posterize(4 - int(4 * s)),
-    "PosterizeOriginal": lambda s: colours.posterize(4 + int(4 * s)),
-    "Solarize": lambda s: colours.solarize(int(256 * s)),
-    "SolarizeIncreasing": lambda s: colours.solarize(256 - int(256 * s)),
-    "SolarizeAdd": lambda s: colours.lighten_shadows(min(128, int(110 * s))),
-    "Desaturate": lambda s: colours.saturation(max(0.0, 0.5 - 0.5 * s)),
-    "GaussianBlur": lambda s: _PillowBlur(min(2.0, 0.1 + 1.9 * s)),
+_BY_STRENGTH: dict[str, Callable[[Floats], Step]] = {
+    "Posterize": lambda s: step.posterize(np.trunc(4 * s)),
+    "PosterizeIncreasing": lambda s: step.posterize(4 - np.trunc(4 * s)),
+    "PosterizeOriginal": lambda s: step.posterize(4 + np.trunc(4 * s)),
+    "Solarize": lambda s: step.solarize(np.trunc(256 * s)),
+    "SolarizeIncreasing": lambda s: step.solarize(256 - np.trunc(256 * s)),
+    "SolarizeAdd": lambda s: step.lighten_shadows(np.minimum(128, np.trunc(110 * s))),
+    "Desaturate": lambda s: step.saturation(np.maximum(0.0, 0.5 - 0.5 * s)),
 }
+_BLURS = ("GaussianBlur", "GaussianBlurRand")
 _WARPS = {*WARPS, "TranslateXRel", "TranslateYRel"}
-_KNOWN = {*_BY_STRENGTH, *_WARPS, *WITHOUT_STRENGTH, *ENHANCEMENTS, "GaussianBlurRand"}
+_KNOWN = {*_BY_STRENGTH, *_WARPS, *WITHOUT_STRENGTH, *ENHANCEMENTS, *_BLURS}
 _KNOWN |= {f"{name}Increasing" for name in ENHANCEMENTS}
 
 
@@ -78,22 +57,30 @@ class TimmAugmentation(PixelOp):
         self._shift_share = theirs.hparams.get("translate_pct", 0.45)
         self._shift_pixels = theirs.hparams.get("translate_const", 250)
         fill, filters = theirs.kwargs["fillcolor"], theirs.kwargs["resample"]
-        self._samplings = [
-            warps.Sampling(filter_of(filter, False).name, numbers_in("fill", fill, 0, 255))
-            for filter in (filters if isinstance(filters, list | tuple) else [filters])
-        ]
+        filters = filters if isinstance(filters, list | tuple) else [filters]
+        self._filters = np.array([FILTERS[filter_name(filter)] for filter in filters])
+        self._fill = numbers_in("fill", fill, 0, 255)
 
-    def draw(self, draws: Draws, height: int, width: int) -> Sequence[PixelStep]:
-        if draws.uniform() >= self.p:
-            return ()
-        magnitude = self.magnitude
+    def draw(self, steps: Steps, draws: Draws) -> None:
+        self.add(steps, _Tosses(draws), True)
+
+    def add(self, steps: Steps, tosses: "_Tosses", rows: Bools | bool) -> None:
+        name, rows = self.name, rows & (tosses.whether < self.p)
         if self._deviation == math.inf:
-            magnitude *= draws.uniform()
-        elif self._deviation > 0:
-            magnitude += self._deviation * _NORMAL.inv_cdf(draws.uniform(1e-15, 1 - 1e-15))
-        return (self._step(min(max(magnitude, 0), self._highest) / 10, draws, height, width),)
+            magnitude = self.magnitude * tosses.even
+        else:
+            magnitude = self.magnitude + max(0, self._deviation) * tosses.normal
+        strength = np.minimum(np.maximum(magnitude, 0), self._highest) / 10
+        if name in _BLURS:
+            radius = np.minimum(2.0, 0.1 + 1.9 * strength)
+            if name == "GaussianBlurRand":
+                radius = 0.1 + (2 * np.minimum(1.0, strength) - 0.1) * tosses.other
+            for blur in _pillow_blur(radius):
+                steps.add(blur, rows)
+        else:
+            steps.add(self._step(strength, tosses, steps), rows)
 
-    def _step(self, strength: float, draws: Draws, height: int, width: int) -> PixelStep:
+    def _step(self, strength: Floats, tosses: "_Tosses", steps: Steps) -> Step:
         name = self.name
         if name in WITHOUT_STRENGTH:
             return WITHOUT_STRENGTH[name]
@@ -101,22 +88,42 @@ class TimmAugmentation(PixelOp):
             return _BY_STRENGTH[name](strength)
         if name in ENHANCEMENTS:
             return ENHANCEMENTS[name](0.1 + 1.8 * strength)
-        if name == "GaussianBlurRand":
-            return _PillowBlur(draws.uniform(0.1, 2 * min(1.0, strength)))
-        strength *= -1 if draws.below(2) else 1
+        strength = strength * tosses.sign
         if name not in _WARPS:
-            return ENHANCEMENTS[name.removesuffix("Increasing")](max(0.1, 1 + 0.9 * strength))
+            return ENHANCEMENTS[name.removesuffix("Increasing")](
+                np.maximum(0.1, 1 + 0.9 * strength)
+            )
         across, down = (strength, 0.0) if "X" in name else (0.0, strength)
         if name == "Rotate":
-            matrix = warps.rotation(30 * strength, height, width)
+            matrix = step.rotation(30 * strength, steps.height, steps.width)
         elif name.startswith("Shear"):
-            matrix = warps.shear(0.3 * across, 0.3 * down)
+            matrix = step.shear(0.3 * across, 0.3 * down)
         elif name.endswith("Rel"):
             share = self._shift_share
-            matrix = warps.shift(across * share * width, down * share * height)
+            matrix = step.shift(across * share * steps.width, down * share * steps.height)
         else:
-            matrix = warps.shift(across * self._shift_pixels, down * self._shift_pixels)
-        return warps.Warp(matrix, self._samplings[draws.below(len(self._samplings))])
+            matrix = step.shift(across * self._shift_pixels, down * self._shift_pixels)
+        filters = self._filters[(tosses.other * len(self._filters)).astype(np.int64)]
+        return step.WARP, *matrix, filters, *steps.levels(self._fill)
+
+
+class _Tosses:
+    """All that one augmentation may draw. Those among which a row has only one can share it."""
+
+    def __init__(self, draws: Draws) -> None:
+        self.whether, self.even, self.other = draws.fraction(), draws.fraction(), draws.fraction()
+        self.sign = draws.sign()
+        self.normal = np.sqrt(-2 * np.log1p(-self.even)) * np.cos(draws.uniform(0, 2 * math.pi))
+
+
+def _pillow_blur(radius: Floats) -> list[Step]:
+    """Pillow's is three box blurs on each axis, whose outermost pixels count in part."""
+    variance = np.square(radius) / 3
+    whole = np.floor((np.sqrt(12 * variance + 1) - 1) / 2)
+    part = (2 * whole + 1) * (whole * (whole + 1) - 3 * variance)
+    reach = whole + part / (6 * (variance - np.square(whole + 1)))
+    weights = [np.clip(reach + 1 - distance, 0, 1) / (2 * reach + 1) for distance in range(3)]
+    return [(step.BLUR, is_across, True, 2, *weights) for is_across in [True] * 3 + [False] * 3]
 
 
 class TimmRandAugment(PixelOp):
@@ -130,18 +137,19 @@ class TimmRandAugment(PixelOp):
         if self.weights and self.count > np.count_nonzero(self.weights):
             raise UsageError("timm's RandAugment has fewer ops than layers.")
 
-    def draw(self, draws: Draws, height: int, width: int) -> Sequence[PixelStep]:
-        steps: list[PixelStep] = []
-        weights = list(self.weights or ())
+    def draw(self, steps: Steps, draws: Draws) -> None:
+        rows = np.arange(len(draws.keys))
+        weights = np.tile(np.array(self.weights or (), float), (len(rows), 1))
         for _ in range(self.count):
-            if weights:
-                ends = list(accumulate(weights))
-                choice = bisect_right(ends, draws.uniform(0, ends[-1]))
-                weights[choice] = 0
+            if self.weights:
+                ends = weights.cumsum(1)
+                chosen = (ends <= (draws.fraction() * ends[:, -1])[:, None]).sum(1)
+                weights[rows, chosen] = 0
             else:
-                choice = draws.below(len(self.choices))
-            steps += self.choices[choice].draw(draws, height, width)
-        return steps
+                chosen = draws.below(len(self.choices))
+            tosses = _Tosses(draws)
+            for number in set(chosen.tolist()):
+                self.choices[number].add(steps, tosses, chosen == number)
 
 
 class TimmErasing(RandomErasing):
@@ -155,24 +163,20 @@ class TimmErasing(RandomErasing):
             "random" if theirs.per_pixel or theirs.rand_color else 0,
         )
         self.counts = range(theirs.min_count, theirs.max_count + 1)
-        self.one_colour = theirs.rand_color
+        self._has_one_colour = theirs.rand_color
 
-    def draw(self, draws: Draws, height: int, width: int) -> Sequence[PixelStep]:
-        if draws.uniform() >= self.p:
-            return ()
-        count = self.counts[draws.below(len(self.counts))]
-        boxes = []
-        for _ in range(count):
-            boxes += self.draw_box(draws, height, width, 1 / count)
-        for box in boxes:
-            box.one_colour = self.one_colour
-        return boxes
+    def draw(self, steps: Steps, draws: Draws) -> None:
+        rows, counts = draws.chance(self.p), self.counts.start + draws.below(len(self.counts))
+        for number in range(self.counts[-1]):
+            self._add_box(
+                steps, draws.part(number), rows & (number < counts), 1 / np.maximum(1, counts)
+            )
 
 
 def _random_resized_crop(theirs: Any) -> Op | None:
     interpolation = theirs.interpolation
     if isinstance(interpolation, list | tuple):
-        if [filter_of(mode, True).name for mode in interpolation] != ["bilinear", "bicubic"]:
+        if [filter_name(mode) for mode in interpolation] != ["bilinear", "bicubic"]:
             return None
         interpolation = "random"
     return RandomResizedCrop(theirs.size, theirs.scale, theirs.ratio, interpolation)
@@ -188,5 +192,5 @@ TIMM: dict[str, Callable[[Any], Op | None]] = {
     "RandAugment": TimmRandAugment,
     "AutoAugment": _auto_augment,
     "RandomErasing": TimmErasing,
-    "MaybeToTensor": lambda _: ToFloats(torch.float32, scale=True),
+    "MaybeToTensor": lambda _: ToFloats(None, scale=True),
 }

@@ -1,0 +1,46 @@
+"""Reading and checking a block's members in C."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from xxhash import xxh3_64_intdigest
+
+from wdsload import kernel
+
+pytestmark = pytest.mark.usefixtures("both_forms")
+DATA = random.Random(0).randbytes(200_000)
+
+
+@pytest.fixture(params=["bytes", "file"])
+def shard(request, tmp_path):
+    if request.param == "bytes":
+        yield DATA
+        return
+    if os.name != "posix":
+        pytest.skip("only POSIX reads from a descriptor")
+    (tmp_path / "shard").write_bytes(DATA)
+    with open(tmp_path / "shard", "rb") as file:
+        yield file.fileno()
+
+
+def test_values_and_sums_of_every_length(shard):
+    sizes = [0, 1, *range(kernel.SHORT_MEMBER, 2200), 65_536, 150_001]
+    table = np.array([[512 + n, size, 0, 0] for n, size in enumerate(sizes)])
+    values = kernel.read_members(shard, table)
+    assert values == [DATA[start : start + size] for start, size, *_ in table.tolist()]
+    for value, (start, size, checksum, header) in zip(
+        values, table.view("u8").tolist(), strict=True
+    ):
+        assert size <= kernel.SHORT_MEMBER or checksum == xxh3_64_intdigest(value)
+        assert header == np.frombuffer(DATA[start - 512 : start], "<u8").sum()
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "error"),
+    [(199_999, 2, EOFError), (1 << 40, 1, EOFError), (511, 1, ValueError), (512, -1, ValueError)],
+)
+def test_a_member_outside_the_shard_is_refused(shard, start, size, error):
+    with pytest.raises(error):
+        kernel.read_members(shard, np.array([[start, size, 0, 0]]))

@@ -1,0 +1,83 @@
+// The Python module, and its smaller functions. It has no state, so it needs no GIL.
+#include "module.h"
+
+// Fills a table of int32 with each value's outcome, height and width.
+static PyObject *python_read_sizes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *values;
+    Py_buffer table;
+    if (!PyArg_ParseTuple(arguments, "O!w*", &PyTuple_Type, &values, &table))
+        return NULL;
+    int32_t(*rows)[3] = table.buf;
+    Py_ssize_t count = MIN(PyTuple_Size(values), table.len / (Py_ssize_t)sizeof *rows);
+    for (Py_ssize_t index = 0; index < count; index++) {
+        PyObject *value = PyTuple_GetItem(values, index);
+        Header header = {0};
+        Outcome outcome = PyBytes_Check(value) ? read_header(&header, bytes_of(value)) : NOT_JPEG;
+        rows[index][0] = (int32_t)outcome;
+        rows[index][1] = header.height;
+        rows[index][2] = header.width;
+    }
+    PyBuffer_Release(&table);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *python_find_entry_points(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *data;
+    Py_ssize_t data_size;
+    int avx2;
+    if (!PyArg_ParseTuple(arguments, "y#p", &data, &data_size, &avx2))
+        return NULL;
+    Bytes jpeg = {(const uint8_t *)data, (size_t)data_size};
+    uint8_t *found = PyMem_Malloc(room_for_entry_points(jpeg));
+    if (!found)
+        return PyErr_NoMemory();
+    PyThreadState *thread = PyEval_SaveThread();
+    size_t size = find_entry_points(jpeg, found, avx2 && cpu_has_avx2());
+    PyEval_RestoreThread(thread);
+    PyObject *points = size == SIZE_MAX
+                           ? PyErr_NoMemory()
+                           : PyBytes_FromStringAndSize((char *)found, (Py_ssize_t)size);
+    PyMem_Free(found);
+    return points;
+}
+
+static PyObject *python_look_up_floats(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer pixels, tables, out;
+    if (!PyArg_ParseTuple(arguments, "y*y*w*", &pixels, &tables, &out))
+        return NULL;
+    Py_ssize_t size = sizeof(float), channels = tables.len / size / 256;
+    bool fits = 1 <= channels && channels <= MAX_CHANNELS && out.len / size == pixels.len;
+    if (fits) {
+        PyThreadState *thread = PyEval_SaveThread();
+        look_up_floats(pixels.buf, (size_t)pixels.len, (int)channels, tables.buf, out.buf);
+        PyEval_RestoreThread(thread);
+    } else {
+        PyErr_SetString(PyExc_ValueError, "The pixels, tables and floats do not fit each other.");
+    }
+    PyBuffer_Release(&pixels);
+    PyBuffer_Release(&tables);
+    PyBuffer_Release(&out);
+    return fits ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef METHODS[] = {
+    {"render", python_render, METH_VARARGS, NULL},
+    {"read_sizes", python_read_sizes, METH_VARARGS, NULL},
+    {"read_members", python_read_members, METH_VARARGS, NULL},
+    {"find_entry_points", python_find_entry_points, METH_VARARGS, NULL},
+    {"look_up_floats", python_look_up_floats, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = METHODS};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&MODULE);
+    if (module && PyModule_AddIntConstant(module, "has_avx2", cpu_has_avx2()) < 0)
+        Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)
+        Py_CLEAR(module);
+#endif
+    return module;
+}

@@ -1,0 +1,103 @@
+// read_members(): copies a block's members into bytes and checks them, with one release of the GIL.
+#include "module.h"
+
+#include <errno.h>
+#ifndef _WIN32
+#include <sys/uio.h>
+#endif
+
+enum { TAR_HEADER = 512 };
+
+// A row of the caller's table. The two sums are filled in here.
+typedef struct {
+    int64_t offset, size; // of the data, which its header precedes
+    uint64_t checksum, header_sum;
+} Member;
+
+typedef struct {
+    int file; // -1 if the shard's bytes are in `data`
+    Py_buffer data;
+} Shard;
+
+// Gives 0, an errno, or -1 if the shard ends too soon.
+static int fetch(const Shard *shard, Member member, uint8_t *header, uint8_t *out) {
+    if (shard->file < 0) {
+        if (member.offset > shard->data.len || member.size > shard->data.len - member.offset)
+            return -1;
+        const uint8_t *data = (const uint8_t *)shard->data.buf + member.offset;
+        memcpy(header, data - TAR_HEADER, TAR_HEADER);
+        memcpy(out, data, (size_t)member.size);
+        return 0;
+    }
+#ifdef _WIN32
+    return ENOSYS;
+#else
+    for (int64_t done = -TAR_HEADER; done < member.size;) {
+        int64_t in_header = MAX(-done, 0), in_data = MAX(done, 0);
+        struct iovec parts[2] = {{header + TAR_HEADER - in_header, (size_t)in_header},
+                                 {out + in_data, (size_t)MIN(member.size - in_data, 1 << 30)}};
+        ssize_t count = preadv(shard->file, parts, 2, member.offset + done);
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return count ? errno : -1;
+        done += MAX(count, 0);
+    }
+    return 0;
+#endif
+}
+
+static int read_all(const Shard *shard, Member *members, uint8_t **outs, size_t count, bool avx2) {
+    for (size_t index = 0; index < count; index++) {
+        Member *member = &members[index];
+        uint8_t header[TAR_HEADER];
+        int failure = fetch(shard, *member, header, outs[index]);
+        if (failure)
+            return failure;
+        member->header_sum = 0;
+        for (int at = 0; at < TAR_HEADER; at += 8)
+            member->header_sum += load_64(header + at);
+        if (member->size > SHORT_MEMBER)
+            member->checksum = checksum_of((Bytes){outs[index], (size_t)member->size}, avx2);
+    }
+    return 0;
+}
+
+static PyObject *new_values(const Member *members, uint8_t **outs, size_t count) {
+    PyObject *values = PyList_New((Py_ssize_t)count);
+    for (size_t index = 0; values && index < count; index++) {
+        PyObject *value = NULL;
+        if (members[index].offset < TAR_HEADER || members[index].size < 0)
+            PyErr_SetString(PyExc_ValueError, "A member lies before the start of its shard.");
+        else
+            value = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)members[index].size);
+        if (value && PyList_SetItem(values, (Py_ssize_t)index, value) == 0)
+            outs[index] = (uint8_t *)PyBytes_AsString(value);
+        else
+            Py_CLEAR(values);
+    }
+    return values;
+}
+
+PyObject *python_read_members(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Shard shard;
+    Py_buffer table;
+    int avx2;
+    if (!PyArg_ParseTuple(arguments, "iy*w*p", &shard.file, &shard.data, &table, &avx2))
+        return NULL;
+    size_t count = (size_t)table.len / sizeof(Member);
+    uint8_t **outs = PyMem_Calloc(count, sizeof(uint8_t *));
+    PyObject *values = outs ? new_values(table.buf, outs, count) : PyErr_NoMemory();
+    if (values) {
+        PyThreadState *thread = PyEval_SaveThread();
+        int failure = read_all(&shard, table.buf, outs, count, avx2 && cpu_has_avx2());
+        PyEval_RestoreThread(thread);
+        if (failure) {
+            Py_CLEAR(values);
+            errno = failure;
+            failure < 0 ? PyErr_SetNone(PyExc_EOFError) : (void)PyErr_SetFromErrno(PyExc_OSError);
+        }
+    }
+    PyMem_Free(outs);
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&shard.data);
+    return values;
+}

@@ -1,0 +1,1 @@
+"""The data that flows from a reader through the stages: batches, made of columns."""

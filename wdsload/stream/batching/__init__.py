@@ -1,1 +1,0 @@
-"""Batches and rows whose size depends on the samples: max_total, bucketed() and packed()."""

@@ -1,1 +1,0 @@
-"""The ops that change the values of pixels, and the steps that they are made of."""

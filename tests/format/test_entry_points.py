@@ -10,7 +10,7 @@ import pytest
 from tests.cli.commands import run
 from tests.format.shards import files_in, flip, write_dataset
 from tests.storage.web import WebServer
-from wdsload.format import ENTRY_POINTS, ShardReader, open_catalog
+from wdsload.format import ShardReader, open_catalog
 from wdsload.format.entry_points_file import EntryPointsFile
 from wdsload.storage import Storage
 
@@ -44,16 +44,16 @@ def photos(count, size=40, seed=0):
 def read(source, rows=None, storage=None, **options):
     reader = ShardReader(storage or Storage(), entry_points=True, **options)
     shard = open_catalog(source, reader.storage).shards[0]
-    return reader.read(shard, np.arange(shard.samples) if rows is None else np.array(rows))
+    return reader.records(shard, np.arange(shard.samples) if rows is None else np.array(rows))
 
 
-def count_points(samples):
-    """Also checks that each belongs to the very bytes that it came with."""
-    for sample in samples:
-        for data, points in sample.get(ENTRY_POINTS, ()):
-            assert points == points_of(data)
-            assert any(data is value for value in sample.values())
-    return sum(len(sample.get(ENTRY_POINTS, ())) for sample in samples)
+def count_points(records):
+    """Also checks that each belongs to the field that it came with."""
+    found = [
+        (r.get(f), points) for r in records for f, points in (r.notes or {}).items() if r.get(f)
+    ]
+    assert all(points == points_of(data) for data, points in found)
+    return len(found)
 
 
 @pytest.fixture
@@ -68,8 +68,8 @@ def test_they_come_with_their_jpegs_however_samples_are_read(data):
     assert count_points(read(data / "*.tar", fields=["b.jpg"])) == 3
     (shard,) = open_catalog(data, Storage()).shards
     reader = pickle.loads(pickle.dumps(ShardReader(Storage(), entry_points=True)))
-    assert sum(map(count_points, reader.scan(shard))) == 9
-    assert count_points(ShardReader(Storage()).read(shard, np.arange(9))) == 0
+    assert sum(map(count_points, reader.scan_records(shard))) == 9
+    assert count_points(ShardReader(Storage()).records(shard, np.arange(9))) == 0
 
 
 def test_no_changed_byte_gives_wrong_points(data, caplog):
@@ -91,7 +91,7 @@ def test_a_bad_file_costs_a_warning_and_fails_verify(data, tmp_path, caplog, fau
         shutil.rmtree(data / ".wdsload")
     for _ in range(2):
         samples = read(data)
-        assert [sample["__key__"] for sample in samples] == [f"k{i}" for i in range(9)]
+        assert [sample.get("__key__") for sample in samples] == [f"k{i}" for i in range(9)]
         assert count_points(samples) == 0
     (record,) = caplog.records
     assert "entry_points.bin" in record.message and "wdsload index" in record.message
@@ -108,7 +108,7 @@ def test_remote_ones_take_few_requests_and_are_cached(tmp_path):
             web.requests.clear()
             reader = ShardReader(storage, entry_points=True)
             (shard,) = open_catalog(f"{web.url}/shardindex.json", storage).shards
-            blocks = [reader.read(shard, np.arange(at, at + 30)) for at in range(0, 600, 30)]
+            blocks = [reader.records(shard, np.arange(at, at + 30)) for at in range(0, 600, 30)]
             assert sum(map(count_points, blocks)) == 600
             return sum((method, path) == ("GET", f"/{FILE}") for method, path, _ in web.requests)
 

@@ -96,7 +96,7 @@ def test_resizes_are_within_two_levels_of_pillow(height, width, channels, filter
     expected = np.stack(planes, -1)[down[3] : down[4], across[3] : across[4]]
     expected = expected[:: -1 if down[5] else 1, :: -1 if across[5] else 1]
     outcome, out = cropped(source, down, across, filter)
-    assert outcome == "kernel resize"
+    assert outcome == "kernel, not a JPEG"
     assert np.abs(out.astype(int) - expected).max() <= (0 if filter == kernel.NEAREST else 2)
 
 

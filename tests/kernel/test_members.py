@@ -2,6 +2,7 @@
 
 import os
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def shard(request, tmp_path):
 
 
 def test_values_and_sums_of_every_length(shard):
-    sizes = [0, 1, *range(kernel.SHORT_MEMBER, 2200), 65_536, 150_001]
+    sizes = [0, 1, *range(2, 2200), 65_536, 150_001]
     table = np.array([[512 + n, size, 0, 0] for n, size in enumerate(sizes)])
     values = kernel.read_members(shard, table)
     assert values == [DATA[start : start + size] for start, size, *_ in table.tolist()]
@@ -44,3 +45,12 @@ def test_values_and_sums_of_every_length(shard):
 def test_a_member_outside_the_shard_is_refused(shard, start, size, error):
     with pytest.raises(error):
         kernel.read_members(shard, np.array([[start, size, 0, 0]]))
+
+
+def test_records_of_entry_points_of_every_length():
+    for size in range(8, 1300):
+        body, seed = struct.pack("<II", 3, size) + b"jpg" + DATA[:size], 2**64 - size
+        record = struct.pack("<Q", xxh3_64_intdigest(body, seed)) + body
+        spans = [(0, len(record), seed), (0, len(record), 1), (5, 5, 1), (0, len(record) + 1, seed)]
+        found = kernel.split_entry_points(record, np.array(spans, np.uint64))
+        assert found == [{"jpg": DATA[:size]}, None, {}, None]

@@ -29,4 +29,8 @@ def test_a_run_from_the_start_reaches_the_released_batches(root, name):
 def test_the_same_seed_gives_the_pinned_crops(tmp_path):
     """They are not those of 0.1, as the changelog says."""
     old, new = (Path(__file__).parents[1] / f"fixtures/{v}/crops.json" for v in ("v1", "v3"))
-    assert released.crops(tmp_path) == json.loads(new.read_text("utf-8")) != json.loads(old.read_text("utf-8"))
+    assert (
+        released.crops(tmp_path)
+        == json.loads(new.read_text("utf-8"))
+        != json.loads(old.read_text("utf-8"))
+    )

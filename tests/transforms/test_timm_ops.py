@@ -42,12 +42,12 @@ def _features(image):
 def test_same_distribution(config):
     is_random = config.startswith("rand")
     make = auto_augment.rand_augment_transform if is_random else auto_augment.auto_augment_transform
-    theirs, pixels, count = make(config, {"translate_const": 9}), colourful(20, 28), 1000
+    theirs, pixels, count = make(config, {"translate_const": 9}), colourful(20, 28), 800
     random.seed(0)
     np.random.seed(0)
     expected = np.array([_features(theirs(Image.fromarray(pixels))) for _ in range(count)])
     found = np.array(list(map(_features, outcomes(theirs, pixels, count))))
-    noise = np.random.default_rng(0).normal(0, 5, (2, *found.shape))
+    noise = np.random.default_rng(0).normal(0, 3, (2, *found.shape))
     assert ks_2samp(found + noise[0], expected + noise[1]).pvalue.min() > 0.001
 
 

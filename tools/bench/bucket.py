@@ -2,7 +2,8 @@
 
 import json
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,18 @@ from tools.proxy import Proxy
 _REPEATS = 4  # of the data in a long epoch, of which the start is a smaller part
 
 
+@contextmanager
+def holding(folder: Path) -> Iterator[Bucket]:
+    os.environ["PATH"] += os.pathsep + str(ROOT / ".servers" / "minio" / "bin")
+    with Bucket("minio" if is_installed("minio") else "moto") as bucket:
+        _publish(bucket, folder)
+        yield bucket
+
+
 def run(setup: Setup) -> list[Row]:
     shards = data.warmed(data.photo_shards(setup))
-    os.environ["PATH"] += os.pathsep + str(ROOT / ".servers" / "minio" / "bin")
-    kind = "minio" if is_installed("minio") else "moto"
-    with Bucket(kind) as bucket, Proxy(bucket.endpoint, latency=0.05, bandwidth=40e6) as proxy:
-        name = _publish(bucket, shards)
+    with holding(shards) as bucket, Proxy(bucket.endpoint, latency=0.05, bandwidth=40e6) as proxy:
+        name = bucket.url.partition("://")[2]
         options = bucket.options_via(proxy.endpoint)
         remote = partial(photo_loader, "ours:build", source=bucket.url, storage_options=options)
         urls = [f"{proxy.endpoint}/{name}/{Path(tar).name}" for tar in data.tars_in(shards)]
@@ -77,7 +84,7 @@ def run(setup: Setup) -> list[Row]:
             RATE,
         ),
         compare("Bucket against local, raw", raw["remote"], raw["local"], RATE),
-        Row("CPU time of the servers in an epoch", serving, "s", detail=f"{kind} and the proxy"),
+        Row("CPU time of the servers in an epoch", serving, "s", detail="with the proxy"),
         Row(
             "Bucket, first batch in a new process",
             first,
@@ -100,7 +107,7 @@ def _first_batch(contender: Contender) -> float:
         return float(contender(limit=BATCH)["first"])
 
 
-def _publish(bucket: Bucket, folder: Path) -> str:
+def _publish(bucket: Bucket, folder: Path) -> None:
     """Uploads the folder, and lets webdataset read it with plain GETs."""
     name = bucket.url.partition("://")[2]
     rule: dict[str, Any] = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
@@ -111,7 +118,6 @@ def _publish(bucket: Bucket, folder: Path) -> str:
         for path in _files(folder):
             key = path.relative_to(folder).as_posix()
             s3.put_object(Bucket=name, Key=key, Body=path.read_bytes())
-    return name
 
 
 def _files(folder: Path) -> list[Path]:

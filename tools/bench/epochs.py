@@ -19,6 +19,7 @@ class Epochs:
     def __init__(self, builder: str, **arguments: Any) -> None:
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         self._build = partial(resolve_name(f"tools.bench.loaders.{builder}"), **arguments)
+        self._dtype = torch.float32 if arguments.get("floats") else torch.uint8
         self._loader: Iterable[Any] | None = None
 
     def __call__(self, limit: int | None = None, workers: int | None = None) -> dict[str, float]:
@@ -34,14 +35,14 @@ class Epochs:
         for images, labels in self._loader:
             last = perf_counter() - began
             first = first or last
-            _check(images, labels)
+            _check(images, labels, self._dtype)
             samples += len(labels)
             if limit and samples >= limit:
                 break
         return {"samples": samples, "began": began, "first": first, "seconds": last}
 
 
-def _check(images: torch.Tensor, labels: torch.Tensor) -> None:
+def _check(images: torch.Tensor, labels: torch.Tensor, dtype: torch.dtype) -> None:
     shape = (len(labels), 3, SIDE, SIDE)
-    if images.dtype != torch.uint8 or images.shape != shape or len(labels) > BATCH:
-        raise ValueError(f"A batch is {images.dtype} {tuple(images.shape)}, not uint8 {shape}.")
+    if images.dtype != dtype or images.shape != shape or len(labels) > BATCH:
+        raise ValueError(f"A batch is {images.dtype} {tuple(images.shape)}, not {dtype} {shape}.")

@@ -17,7 +17,8 @@ from typing import TypeVar
 ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / ".bench"
 BENCHMARKS = (
-    *("photos", "validation", "gil", "recipes", "detection", "pixel_error", "predictions"),
+    *("photos", "validation", "recipes", "small_photos", "gil", "cores_model", "detection"),
+    *("pixel_error", "predictions"),
     *("batching", "speech", "clips", "curation", "captions", "workloads", "bucket", "packing"),
     *("undecoded", "startup", "memory", "resume", "plan", "labels", "disk", "statistics", "step"),
     *("scaling", "files", "gpu"),

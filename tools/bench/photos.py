@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from tools.bench import data, peers
 from tools.bench.contender import Contender
@@ -12,9 +13,10 @@ NO_POINTS = "wdsload, no entry points"
 PORTABLE = "wdsload, portable C"
 NO_KERNEL = "wdsload, no C kernel"
 WORKERS = "wdsload, num_workers=2"
+FLOATS = "wdsload, with Normalize"
+FLOATS_IN_WORKERS = "wdsload, with Normalize and num_workers=2"
 BY_HAND = "webdataset + simplejpeg"
 DALI = "DALI (CPU)"
-CEILING = "The kernel alone"
 _PEER_NAMED = {DALI: "dali", "litData + simplejpeg": "litdata", "MosaicML + simplejpeg": "mosaic"}
 _INSTALL = "install it: python -m tools.bench.peers"
 
@@ -32,16 +34,15 @@ def run(setup: Setup) -> list[Row]:
         return compare(name, rates[ours], rates[theirs], RATE, target)
 
     rows = [
-        ratio(f"Photos, against {PILLOW}", OURS, PILLOW, 5.5),
-        ratio(f"Photos, against {DALI}", OURS, DALI, 3.2),
+        ratio(f"Photos, against {PILLOW}", OURS, PILLOW, 7.5),
+        ratio(f"Photos, against {DALI}", OURS, DALI, 4),
         ratio(f"Photos, against the fastest peer, {best}", OURS, best, 1.5),
         ratio(f"Photos with no entry points, against {PILLOW}", NO_POINTS, PILLOW, 4),
         ratio("Photos, portable C against no C kernel", PORTABLE, NO_KERNEL, 1),
-        ratio("Photos, num_workers=2 against threads", WORKERS, OURS, 0.9),
-        ratio(f"{CEILING}, against {PILLOW}", CEILING, PILLOW),
+        ratio("Photos, num_workers=2 against threads", WORKERS, OURS, 0.95),
+        ratio("The same with Normalize", FLOATS_IN_WORKERS, FLOATS, 0.95),
         _size_of_entry_points(setup),
     ]
-    del rates[CEILING]  # it is no loader
     for name, values in rates.items():
         count = result.workers[name]
         rows.append(Row(name, values, RATE, detail=f"{count} workers" if count else "threads"))
@@ -52,8 +53,9 @@ def _entrants(setup: Setup) -> dict[str, Entrant]:
     shards, counts = data.photo_shards(setup), worker_counts()
     urls = data.tars_in(shards)
 
-    def ours(source: Path, kernel: str = "on", workers: int = 0) -> Entrant:
-        loader = photo_loader("ours:build", source=source, environment={"WDSLOAD_KERNEL": kernel})
+    def ours(source: Path, kernel: str = "on", workers: int = 0, **options: Any) -> Entrant:
+        options["environment"] = {"WDSLOAD_KERNEL": kernel}
+        loader = photo_loader("ours:build", source=source, **options)
         return Entrant(loader, source, [workers])
 
     entrants = {
@@ -62,9 +64,10 @@ def _entrants(setup: Setup) -> dict[str, Entrant]:
         PORTABLE: ours(shards, "portable"),
         NO_KERNEL: ours(shards, "off"),
         WORKERS: ours(shards, workers=2),
+        FLOATS: ours(shards, floats=True),
+        FLOATS_IN_WORKERS: ours(shards, workers=2, floats=True),
         PILLOW: Entrant(photo_loader("wds:with_pillow", urls=urls), shards, counts),
         BY_HAND: Entrant(photo_loader("wds:with_simplejpeg", urls=urls), shards, counts),
-        CEILING: Entrant(photo_loader("ceiling:Epochs", source=shards), shards),
     }
     for name, peer in _PEER_NAMED.items():
         if peers.version_of(peer, setup.scratch):

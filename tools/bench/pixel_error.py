@@ -13,9 +13,6 @@ from torchvision.transforms import v2
 import wdsload
 from tools.bench import data
 from tools.bench.harness import Row, Setup, Target, at_most
-from wdsload import transforms as T
-
-_SMALL = 32  # nearly every photo shrinks enough to be scaled in the DCT, where that is allowed
 
 
 def run(setup: Setup) -> list[Row]:
@@ -23,9 +20,9 @@ def run(setup: Setup) -> list[Row]:
         files = data.labelled(data.photo_files(setup))[: setup.sized(300, 6)]
         wdsload.pack(({"jpg": path.read_bytes()} for path, _ in files), folder)
 
-    def ours(switch: str, exact: bool, *ops: Any) -> list[Any]:
+    def ours(switch: str, *ops: Any) -> list[Any]:
         with mock.patch.dict(os.environ, WDSLOAD_KERNEL=switch):
-            return [sample["jpg"] for sample in dataset.transform("jpg", *ops, exact=exact)]
+            return [sample["jpg"] for sample in dataset.transform("jpg", *ops)]
 
     dataset = wdsload.Dataset(setup.cached(data.photo_name(setup, "pixel-error"), pack))
     photos = [Image.open(io.BytesIO(sample["jpg"])).convert("RGB") for sample in dataset]
@@ -34,13 +31,8 @@ def run(setup: Setup) -> list[Row]:
         ops = v2.Resize(256, mode), v2.CenterCrop(224)
         expected = list(map(v2.Compose([*ops, v2.PILToTensor()]), photos))
         for path, switch in ("kernel", "auto"), ("simplejpeg", "off"):
-            name = f"Resize 256 and crop 224, {mode.value}, {path}, exact=True, against Pillow"
-            rows.append(_row(name, ours(switch, True, *ops), expected, at_most(2)))
-        crop = T.RandomResizedCrop(_SMALL, interpolation=mode)
-        name = (
-            f"Random resized crop to {_SMALL}, {mode.value}, scaled in the DCT, against exact=True"
-        )
-        rows.append(_row(name, ours("off", False, crop), ours("off", True, crop)))
+            name = f"Resize 256 and crop 224, {mode.value}, {path}, against Pillow"
+            rows.append(_row(name, ours(switch, *ops), expected, at_most(2)))
     return rows
 
 

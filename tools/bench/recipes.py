@@ -10,7 +10,7 @@ from tools.bench.harness import Row, Setup, at_least, compare, rate
 from tools.bench.slices import in_slices
 from tools.bench.usage import cores
 
-TARGETS = {"DeiT": 4, "SimCLR": 5, "DINO": 5}
+TARGETS = {"DeiT": 5.5, "SimCLR": 7.5, "DINO": 8}
 RATE = "photos/s"
 _FORMS = {"Pillow": "PIL images", "tensor": "tensors"}
 

@@ -1,8 +1,8 @@
-"""How much a loader slows a training step that needs the GIL. A core is left for the loader."""
+"""How much a busy loader thread slows a training step that needs the GIL, against a process."""
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from functools import partial
 from itertools import islice
 from time import perf_counter
 
@@ -10,13 +10,11 @@ import torch
 
 from tools.bench import data
 from tools.bench.contender import Contender, started
-from tools.bench.harness import Row, Setup, compare
+from tools.bench.harness import Row, Setup, at_most, compare, interleave
 from tools.bench.loaders import ours
-from tools.bench.slices import rates_in_slices
 
-_BATCH = 32
-_STEP = 0.1  # seconds
-_UNTIMED = 4  # steps, to use up what was fetched ahead
+_BATCH = 250
+_STEP = 0.04  # seconds; shorter than a batch takes, so that the loader never rests
 
 
 def _plain_python(turns: int) -> None:
@@ -37,33 +35,30 @@ _STEPS = {"plain Python": _plain_python, "small torch calls": _small_torch_calls
 
 def run(setup: Setup) -> list[Row]:
     source, rows = data.warmed(data.photo_shards(setup)), []
-    loaders = {"no loader": None, "threads": 0, "num_workers=2": 2}
     trainers = {
         name: Contender("tools.bench.step:trainer", source=source, workers=workers)
-        for name, workers in loaders.items()
+        for name, workers in {"thread": 0, "worker": 1}.items()
     }
     with started(trainers):
         for kind, step in _STEPS.items():
-            order = {"kind": kind, "turns": _turns_in_a_step(step), "steps": setup.sized(30, 2)}
-            rates = rates_in_slices(trainers, setup.rounds, **order)
-            alone = rates.pop("no loader")
-            for name, values in rates.items():
-                row = compare(f"Time of a step of {kind}, with {name}", alone, values, "")
-                detail = f"step and wait, against the step alone; {_BATCH} photos in {_STEP} s"
-                rows.append(replace(row, detail=detail))
+            order = {"kind": kind, "turns": _turns_in_a_step(step), "steps": setup.sized(20, 1)}
+            turns = {name: partial(trainer, **order) for name, trainer in trainers.items()}
+            times = interleave(turns, 3 * setup.rounds)
+            name = f"Time of a step of {kind} beside a busy loader thread, against beside a worker"
+            rows.append(compare(name, times["thread"], times["worker"], "ms", at_most(1.05)))
     return rows
 
 
-def trainer(source: str, workers: int | None) -> Callable[[str, int, int], dict[str, float]]:
-    def train(kind: str, turns: int, steps: int) -> dict[str, float]:
-        with closing(ours.build(source, workers or 0, batch=_BATCH)) as loader:
-            batches = iter(range(_UNTIMED + steps) if workers is None else loader)
-            for _ in islice(batches, _UNTIMED):
+def trainer(source: str, workers: int) -> Callable[[str, int, int], float]:
+    def train(kind: str, turns: int, steps: int) -> float:
+        """The mean time of a step, without the wait for its batch."""
+        spent = 0.0
+        with closing(ours.build(source, workers, threads=1 - workers, batch=_BATCH)) as loader:
+            for _ in islice(loader, steps):
+                began = perf_counter()
                 _STEPS[kind](turns)
-            began = perf_counter()
-            for _ in islice(batches, steps):
-                _STEPS[kind](turns)
-            return {"samples": steps * _BATCH, "began": began, "seconds": perf_counter() - began}
+                spent += perf_counter() - began
+        return 1000 * spent / steps
 
     return train
 

@@ -8,6 +8,7 @@ import io
 import math
 import os
 import random
+import struct
 import subprocess
 import sys
 import zlib
@@ -24,6 +25,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wdsload import kernel
+from wdsload.codecs import png
+from wdsload.codecs.images import decode_stored
 
 SAMPLINGS = ("1x1", "2x1", "1x2", "2x2", "4x1", "1x4", "3x1", "4x2", "2x2,2x1,1x2", "grey")
 _MAX_PIXELS = 1 << 20
@@ -46,6 +49,8 @@ def render(
 ) -> tuple[str, list[NDArray[np.uint8]]]:
     """One job's outcome, and its crops."""
     channels = 3 if isinstance(source, bytes) else source.shape[2]
+    if channels == 3 and not kernel.read_sizes([source], are_masks=True)[0, 0]:
+        channels = 1
     outs, rows = [], []
     steps: list[Sequence[float]] = []
     for number, (down, across, filter, padding, fill, own) in enumerate(crops):
@@ -94,6 +99,7 @@ def check(data: bytes) -> str:
     outcome, pixels = _rendered(data, None, crops, avx2=True)
     assert (outcome, pixels) == _rendered(data, None, crops, avx2=False)
     _check_pixels(rng)
+    _check_mask(rng)
     if points := kernel.find_entry_points(data):
         assert _rendered(data, points, crops, True) == ("kernel with entry points", pixels)
         _rendered(data, _mutated(rng, points), crops, rng.random() < 0.5)  # any pixels may come
@@ -115,6 +121,35 @@ def _check_pixels(rng: random.Random) -> None:
     pixels = np.frombuffer(rng.randbytes(math.prod(shape)), np.uint8).reshape(shape)
     crops = [_any_crop(rng, [sorted(rng.sample(range(length + 1), 2)) for length in shape[:2]])]
     assert _rendered(pixels, None, crops, avx2=True) == _rendered(pixels, None, crops, avx2=False)
+
+
+def write_mask(rng: random.Random, height: int, width: int) -> bytes:
+    """A PNG with any depth, filters, kind of compression and number of chunks."""
+    bits, levels = rng.choice([1, 2, 4, 8, 8, 8]), rng.choice([2, 9, 256])
+    weights = [rng.random() ** 12 for _ in range(levels)]  # so that some codes are long
+    rows = [
+        bytes([rng.randrange(5), *rng.choices(range(levels), weights, k=(width * bits + 7) // 8)])
+        for _ in range(height)
+    ]
+    deflater = zlib.compressobj(rng.choice([0, 1, 9]), 8, 15, rng.choice([1, 9]), rng.randrange(5))
+    stream = deflater.compress(b"".join(rng.choices(rows, k=height))) + deflater.flush()
+    cut = rng.randrange(len(stream))
+    header = struct.pack(">IIBBBBB", width, height, bits, rng.choice([0, 3]), 0, 0, 0)
+    chunks = [b"IHDR" + header, b"PLTE" + bytes(3), b"IDAT" + stream[:cut], b"IDAT" + stream[cut:]]
+    return png.MAGIC + b"".join(
+        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+        for chunk in (*chunks, b"IEND")
+    )
+
+
+def _check_mask(rng: random.Random) -> None:
+    height, width = rng.randint(1, 60), rng.randint(1, 200)
+    data = write_mask(rng, height, width)
+    crops = [Crop((0, height, height, 0, height, False), (0, width, width, 0, width, False))]
+    sound = _rendered(data, None, crops, avx2=True)
+    assert sound[1] == [decode_stored(data).tobytes()]
+    mutant = data[:33] + _mutated(rng, data[33:])
+    assert _rendered(mutant, None, crops, avx2=True)[0] in (sound[0], "irregular scan")
 
 
 def _any_crop(rng: random.Random, box: list[list[int]]) -> Crop:

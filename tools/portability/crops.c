@@ -1,4 +1,5 @@
-// The kernel without Python: writes the entry points, checksum and some crops of each JPEG file to stdout.
+// The kernel without Python: writes the entry points, checksum and some crops of each JPEG file to
+// stdout.
 #include <stdio.h>
 
 #include "kernel.h"
@@ -55,7 +56,7 @@ int main(int count, char **paths) {
             continue;
         size_t size = find_entry_points(job.jpeg, points, cpu_has_avx2());
         fwrite(points, 1, size, stdout);
-        uint64_t checksum = checksum_of(job.jpeg, cpu_has_avx2());
+        uint64_t checksum = checksum_of(job.jpeg, 7, cpu_has_avx2());
         fwrite(&checksum, sizeof checksum, 1, stdout);
         for (int number = 0; number < CROPS; number++) {
             job.entry_points = (Bytes){points, number < CROPS / 2 ? size : 0};

@@ -68,9 +68,6 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
 
 def decode_stored(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
     """H x W x C values as stored: a palette's indices, alpha, and every bit."""
-    if size := png.size_of_labels(data):
-        check_pixels(size[1], size[0], max_pixels)
-        return png.decode_labels(data)
     image = read_image(data, max_pixels)
     if isinstance(image, tiff.TiffStack):
         return _for_torch(image.read())
@@ -82,9 +79,6 @@ def decode_stored(data: bytes, max_pixels: int = MAX_PIXELS) -> NDArray[Any]:
 
 def layout_of(data: bytes, max_pixels: int, as_stored: bool) -> Layout:
     """What `decode_stored` or `decode_image` gives, from the header alone."""
-    if as_stored and (size := png.size_of_labels(data)):
-        check_pixels(size[1], size[0], max_pixels)
-        return Layout(size, 1, _UINT8)
     image = read_image(data, max_pixels, load=False)
     if isinstance(image, tiff.TiffStack):
         channels = 3 if image.is_deep_colour and not as_stored else image.bands

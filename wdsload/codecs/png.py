@@ -1,7 +1,4 @@
-"""The PNG files that Pillow's opener serves badly: masks, for its time, and 16-bit colour.
-
-Pillow's own decoder still inflates and unfilters their pixels.
-"""
+"""A PNG's chunks, and 16-bit colour, of which Pillow's opener gives only the high bytes."""
 
 import struct
 import zlib
@@ -16,8 +13,7 @@ from wdsload.codecs.failures import damaged
 MAGIC = b"\x89PNG\r\n\x1a\n"
 _START = MAGIC + b"\0\0\0\rIHDR"
 _HEADER = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, two zeros, interlacing
-_BITS, _COLOUR_TYPE, _FIRST_CHUNK = 24, 25, 33
-_GREY, _PALETTE = 0, 3
+_COLOUR_TYPE, _PALETTE = 25, 3
 _CHANNELS = {2: 3, 4: 2, 6: 4}  # by colour type
 _UP_FILTER = 2
 
@@ -32,26 +28,11 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
 
 
 def has_palette(data: bytes) -> bool:
-    return _is_png(data) and data[_COLOUR_TYPE] == _PALETTE
+    return data.startswith(_START) and data[_COLOUR_TYPE : _COLOUR_TYPE + 1] == bytes([_PALETTE])
 
 
 def channels_of(data: bytes) -> int:
     return _CHANNELS.get(data[_COLOUR_TYPE], 1)
-
-
-def size_of_labels(data: bytes) -> tuple[int, int] | None:
-    """The height and width of a still PNG with one value of up to 8 bits in each pixel."""
-    if not _is_png(data):
-        return None
-    width, height, bits, colour_type, *_ = _HEADER.unpack_from(data, len(_START))
-    is_labels = bits in (1, 2, 4, 8) and colour_type in (_GREY, _PALETTE) and width and height
-    is_still = data.find(b"acTL", 0, data.find(b"IDAT")) < 0
-    return (height, width) if is_labels and is_still else None
-
-
-def decode_labels(data: bytes) -> NDArray[np.uint8]:
-    """H x W x 1, for a file that has a `size_of_labels`."""
-    return _pixels(data, "P", "P" if data[_BITS] == 8 else f"P;{data[_BITS]}")[..., None]
 
 
 def decode_deep_colour(data: bytes) -> NDArray[np.uint16]:
@@ -76,25 +57,15 @@ def encode_deep_colour(values: NDArray[Any]) -> bytes:
     )
 
 
-def _is_png(data: bytes) -> bool:
-    return data.startswith(_START) and len(data) > _FIRST_CHUNK
-
-
 def _pixels(data: bytes, mode: str, raw_mode: str) -> NDArray[np.uint8]:
     from PIL import Image
 
     width, height, *_, interlacing = _HEADER.unpack_from(data, len(_START))
-    parts = []
-    for name, start, end in chunks(data):
-        content = data[start + 4 : end - 4]
-        if name in (b"IHDR", b"IDAT") and data[end - 4 : end] != zlib.crc32(content).to_bytes(4):
-            raise damaged("image", "it is truncated, or fails its checksum")
-        if name == b"IDAT":
-            parts.append(content[4:])
+    stream = b"".join(
+        data[start + 8 : end - 4] for name, start, end in chunks(data) if name == b"IDAT"
+    )
     try:
-        image = Image.frombytes(
-            mode, (width, height), b"".join(parts), "zip", raw_mode, interlacing
-        )
+        image = Image.frombytes(mode, (width, height), stream, "zip", raw_mode, interlacing)
     except ValueError as error:
         raise damaged("image", error) from error
     return np.array(image)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from wdsload import kernel
 from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import Builder, seed_of
 from wdsload.format.fetch_cache import FetchCache
@@ -35,7 +36,7 @@ _log = logging.getLogger("wdsload")
 
 
 class EntryPointsFile(Builder):
-    """Lays the file out. A subclass supplies the kernel, which this package may not import."""
+    """Lays the file out. A subclass finds the points."""
 
     name = NAME
     version = VERSION
@@ -83,32 +84,31 @@ class EntryPointsReader:
         if not file or not file.size or file.version > VERSION or file.url in self._unreadable:
             return None
         try:
-            records = self._records(file, rows, cancel)
+            found = self._records(file, rows, seed_of(shard), cancel)
         except (DamageError, StorageError) as error:
             if not (cancel and cancel.is_set()):
                 self._unreadable.add(file.url)
                 _warn(file, str(error).partition(". ")[0].rstrip("."))
             return None
-        seeds = rows.astype(np.uint64) ^ np.uint64(seed_of(shard))
-        found = list(map(_parse, records, seeds.tolist()))
         if None in found:
             _warn(file, f"{redact(file.url)} is damaged or out of date")
         return found
 
     def _records(
-        self, file: Attachment, rows: NDArray[np.int64], cancel: threading.Event | None
-    ) -> list[bytes]:
+        self, file: Attachment, rows: NDArray[np.int64], seed: int, cancel: threading.Event | None
+    ) -> list[Notes | None]:
+        """A record's checksum ties it to its sample's bytes, so the kernel trusts its points."""
         first, last = int(rows[0]), int(rows[-1])
         read = functools.partial(
             self._read, file, cancel, first == last and self._storage.reads_directly(file.url)
         )
         offsets = np.frombuffer(read(_offset_of(first), _offset_of(last + 2)), "<u8")
-        if (offsets[1:] < offsets[:-1]).any():
-            raise DamageError(f"{redact(file.url)} is damaged or out of date")
-        data = read(int(offsets[0]), int(offsets[-1]))
-        offsets = offsets - offsets[0]
-        spans = zip(offsets[rows - first].tolist(), offsets[rows - first + 1].tolist(), strict=True)
-        return [data[start:stop] for start, stop in spans]
+        start, stop = int(offsets[0]), int(offsets[-1])
+        offsets, places = offsets - offsets[0], rows - first
+        table = np.array(
+            [offsets[places], offsets[places + 1], rows.view(np.uint64) ^ np.uint64(seed)]
+        )
+        return kernel.split_entry_points(read(min(start, stop), stop), table.T)
 
     def _read(
         self, file: Attachment, cancel: threading.Event | None, alone: bool, start: int, stop: int
@@ -141,25 +141,6 @@ class EntryPointsReader:
 def _offset_of(row: int) -> int:
     """Where in the file the offset of this sample's record is kept."""
     return len(_PREFIX) + 8 * row
-
-
-def _parse(record: bytes, seed: int) -> Notes | None:
-    """None if it is damaged. Its checksum ties it to the sample's bytes, so the kernel need not."""
-    found, position = {}, _CHECKSUM.size
-    try:
-        if record and _CHECKSUM.unpack_from(record)[0] != xxh3_64_intdigest(
-            record[position:], seed
-        ):
-            return None
-        while position < len(record):
-            name_size, size = _ENTRY.unpack_from(record, position)
-            start = position + _ENTRY.size + name_size
-            position = start + size
-            field = record[start - name_size : start].decode("utf-8", "surrogateescape")
-            found[field] = record[start:position]
-    except struct.error:
-        return None
-    return found
 
 
 _warned: set[str] = set()  # folders; a reader may be made anew for each epoch

@@ -1,5 +1,7 @@
 """A sample as it was read, in the form in which it waits in a shuffle buffer."""
 
+from collections.abc import Iterable
+from itertools import repeat
 from typing import Any, NamedTuple
 
 # By field, bytes that say more about that very value: a JPEG's entry points, or the file that a
@@ -41,3 +43,10 @@ class Record(NamedTuple):
 
     def stored_bytes(self) -> int:
         return sum([len(value) for value in self.values if type(value) is bytes])
+
+
+def records_of(
+    fields: tuple[str, ...], rows: Iterable[tuple[Any, ...]], notes: Iterable[Notes | None]
+) -> list[Record]:
+    """Without running any Python for each."""
+    return list(map(tuple.__new__, repeat(Record), zip(repeat(fields), rows, notes)))

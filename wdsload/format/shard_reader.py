@@ -3,19 +3,20 @@
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from wdsload import kernel
 from wdsload.errors import DamageError, UsageError
 from wdsload.format.classes import renumber
 from wdsload.format.entry_points_file import EntryPointsReader
 from wdsload.format.fields import matches
 from wdsload.format.members import ChosenMembers, only_fields, read_members, select
-from wdsload.format.records import Notes, Record
+from wdsload.format.records import Notes, Record, records_of
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
     META_FIELDS,
@@ -59,7 +60,8 @@ class ShardReader:
         self._sidecars = SidecarCache(storage, max(_LEAST_CACHE, int(_SIDECAR_CACHE * cache_share)))
         self._fields = None if fields is None else tuple(n for f in fields for n in f.split(";"))
         capacity = max(_LEAST_CACHE, int(_ENTRY_POINT_CACHE * cache_share))
-        self._entry_points = EntryPointsReader(storage, capacity) if entry_points else None
+        are_of_use = entry_points and kernel.is_available()
+        self._entry_points = EntryPointsReader(storage, capacity) if are_of_use else None
 
     def read(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
@@ -87,13 +89,8 @@ class ShardReader:
         except DamageError as error:
             return [error.with_traceback(None)] * len(rows)
 
-        url, fields, values = redact(shard.url), tuple(chosen.fields), tuple(found)
-        spans = pairwise(chosen.owners.searchsorted(np.arange(len(rows) + 1)).tolist())
-        points = self._entry_points_of(shard, rows, cancel)
-        records: list[Any] = [
-            Record(META_FIELDS + fields[a:b], (key, url, False) + values[a:b], own)  # noqa: RUF005
-            for key, (a, b), own in zip(chosen.keys, spans, points, strict=True)
-        ]
+        url, points = redact(shard.url), self._entry_points_of(shard, rows, cancel)
+        records: list[Any] = _records_of(chosen, found, url, points)
         if shard.class_numbers:
             samples = _renumbered([record.value() for record in records], shard)
             records = list(map(Record.changed_to, records, samples))
@@ -222,6 +219,23 @@ class ShardReader:
                 if xxh3_64_intdigest(fields[member.field]) != member.checksum:
                     raise _bad_checksum(tar.where, member.offset, key, member.field)
             yield sample
+
+
+def _records_of(
+    chosen: ChosenMembers, values: list[bytes], url: str, points: list[Notes | None]
+) -> list[Record]:
+    names, count = chosen.fields.tolist(), len(chosen.keys)
+    width = len(names) // count
+    first = names[:width]
+    if names == first * count and len(set(first)) == width:  # all samples have the same fields
+        columns = (values[place::width] for place in range(width))
+        rows = zip(chosen.keys, repeat(url), repeat(False), *columns)
+        return records_of((*META_FIELDS, *first), rows, points)
+    spans = pairwise(chosen.owners.searchsorted(np.arange(count + 1)).tolist())
+    return [
+        Record((*META_FIELDS, *names[a:b]), (key, url, False, *values[a:b]), own)
+        for key, (a, b), own in zip(chosen.keys, spans, points, strict=True)
+    ]
 
 
 def _renumbered(samples: list[Sample], shard: Shard) -> list[Sample]:

@@ -18,7 +18,7 @@ from wdsload.errors import UsageError
 
 # What became of a job. The first three are done; the others say why it was handed back.
 OUTCOMES = (
-    *("kernel", "kernel with entry points", "kernel resize"),
+    *("kernel", "kernel with entry points", "kernel, not a JPEG"),
     *("not a JPEG", "progressive", "not baseline", "CMYK or RGB", "unusual sampling"),
     *("irregular header", "irregular scan", "out of memory", "bad job"),
 )
@@ -29,7 +29,7 @@ BILINEAR, BICUBIC, NEAREST = 1, 2, 3  # as Pillow's are
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 MOST_CHANNELS = 4
 LONGEST_SIDE = 1 << 24
-SHORT_MEMBER = 240  # bytes; `read_members` leaves the checksum of such a member to Python
+SHORT_MEMBER = 16  # bytes; `read_members` leaves the checksum of such a member to Python
 
 # The columns of a table of crops. A span is start, stop, size, low, high and flip: the source's
 # `start:stop` is resized to `size`, and of that `low:high` is kept, with padding beyond `0:size`.
@@ -61,7 +61,9 @@ _scratch = _Scratch()
 
 
 class Jobs:
-    """Crops to make. A job is one source, a JPEG or H x W x C bytes, with all its crops.
+    """Crops to make. A job is one source, with all its crops.
+
+    A source is a JPEG, a mask's PNG, or H x W x C pixels.
 
     Job `n` has the rows `first_crops[n]:first_crops[n + 1]` of `crops`. Each names a frame of one
     of `outs`, which are contiguous F x H x W x C, and some rows of the table of `steps`.
@@ -119,10 +121,10 @@ def uses_avx2() -> bool:
     return bool(native.has_avx2) and _setting() != "portable"
 
 
-def read_sizes(values: Sequence[object]) -> NDArray[np.int32]:
+def read_sizes(values: Sequence[object], are_masks: bool = False) -> NDArray[np.int32]:
     """A row for each value: 0 or the outcome that hands it back, its height, and its width."""
     table = np.empty((len(values), 3), np.int32)
-    native.read_sizes(tuple(values), table)
+    native.read_sizes(tuple(values), are_masks, table)
     return table
 
 
@@ -134,6 +136,15 @@ def read_members(shard: int | bytes, table: NDArray[np.int64]) -> list[bytes]:
     file, data = (shard, b"") if isinstance(shard, int) else (-1, shard)
     values: list[bytes] = native.read_members(file, data, table, uses_avx2())
     return values
+
+
+def split_entry_points(data: bytes | memoryview, table: NDArray[np.uint64]) -> list[Any]:
+    """Each record's points by field, or None if it is damaged.
+
+    A row of `table` has a record's start and stop in `data`, and its checksum's seed.
+    """
+    records: list[Any] = native.split_entry_points(data, np.ascontiguousarray(table), uses_avx2())
+    return records
 
 
 def find_entry_points(jpeg: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """The ops that pick a box."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,36 +10,39 @@ from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.kernel import PADDING_MODES
 from wdsload.plan.hashing import Ints
-from wdsload.transforms.draws import Bools, Draws, Floats
+from wdsload.transforms.draws import Draws, Floats
 from wdsload.transforms.geometry import Geometry, Padding
 from wdsload.transforms.op import GeometricOp
 from wdsload.transforms.parameters import TINY, Filter, Size, SizedOp, fill_of, sizes_of, span_in
 
-_TRIES = 10
+_TRIES = (2, 8)  # few rows need the second round
 
 
 def draw_boxes(
     areas: Ints | Floats,
+    largest: Ints,
     scale: tuple[float, float],
     ratio: tuple[float, float],
-    fits: Callable[[Floats, Floats], Bools],
     draws: Draws,
-) -> tuple[Ints, Ints]:
-    """The sides of the first of ten random boxes that `fits`, or 0. `ratio` is second / first."""
-    first, second = np.zeros((2, len(areas)))
-    missing = np.ones(len(areas), bool)
-    log_ratio = np.log(ratio) / 2
-    for _ in range(_TRIES):
-        side = np.sqrt(areas * draws.uniform(*scale))
-        stretch = np.exp(draws.uniform(*log_ratio))
-        one, other = np.rint(side / stretch), np.rint(side * stretch)
-        found = fits(one, other) & missing
-        np.copyto(first, one, where=found)
-        np.copyto(second, other, where=found)
-        missing ^= found
-        if not missing.any():
+) -> Ints:
+    """Rows x 2: the sides of the first of ten random boxes that fits into `largest`, or zeros.
+
+    `ratio` is that of the second side to the first.
+    """
+    sides, rows = np.zeros_like(largest), np.arange(len(areas))
+    for tries in _TRIES:
+        own = Draws(draws.part(tries).keys[rows])
+        side = np.sqrt(areas[rows] * (scale[0] + (scale[1] - scale[0]) * own.fractions(tries)))
+        stretch = math.sqrt(ratio[0]) * math.sqrt(ratio[1] / ratio[0]) ** own.fractions(tries)
+        first, second = np.rint(side / stretch), np.rint(side * stretch)
+        fit = (first <= largest[rows, 0]) & (second <= largest[rows, 1]) & (first * second > 0)
+        chosen = fit.argmax(0), np.arange(len(rows))
+        found = fit[chosen]
+        sides[rows, 0], sides[rows, 1] = first[chosen] * found, second[chosen] * found
+        rows = rows[~found]
+        if not len(rows):
             break
-    return first.astype(np.int64), second.astype(np.int64)
+    return sides
 
 
 def random_offsets(room: Ints, draws: Draws) -> Ints:
@@ -71,12 +75,7 @@ class RandomResizedCrop(GeometricOp):
     def apply(self, geometry: Geometry, draws: Draws) -> None:
         shapes = geometry.shapes[:, -2:]
         height, width = shapes.T
-
-        def fits(rows: Floats, columns: Floats) -> Any:
-            return (rows <= height) & (columns <= width) & (rows * columns > 0)
-
-        boxes = draw_boxes(height * width, self.scale, self.ratio, fits, draws.part("size"))
-        sizes = np.array(boxes).T
+        sizes = draw_boxes(height * width, shapes, self.scale, self.ratio, draws)
         offsets = random_offsets(shapes - sizes, draws)
         missing = sizes[:, 0] == 0
         if missing.any():  # these get the largest central box of an allowed shape

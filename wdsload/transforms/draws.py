@@ -35,11 +35,14 @@ class Draws:
         """From 0 up to, but not with, 1."""
         if not self._ready:
             count = max(1, min(_DRAWS_AT_ONCE, _VALUES_AT_ONCE // len(self.keys)))
-            numbers = np.arange(self._made + count, self._made, -1)[:, None]
-            hashes = scramble(numbers, self.keys) >> np.uint64(11)
-            self._ready = list(hashes.view(np.int64) * 2.0**-53)
-            self._made += count
+            self._ready = list(self.fractions(count)[::-1])
         return self._ready.pop()
+
+    def fractions(self, count: int) -> Floats:
+        """`count` x rows. Do not mix it with single draws, which are made ahead."""
+        self._made += count
+        hashes = scramble(np.arange(self._made - count, self._made)[:, None], self.keys)
+        return (hashes >> np.uint64(11)).view(np.int64) * 2.0**-53
 
     def chance(self, p: float | Floats) -> Bools:
         return self.fraction() < p

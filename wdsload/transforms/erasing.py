@@ -1,8 +1,8 @@
 """The op that covers a random box."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import torch
 
 from wdsload.errors import SampleError, UsageError
@@ -68,12 +68,10 @@ class RandomErasing(PixelOp):
     def _add_box(self, steps: Steps, draws: Draws, rows: Bools, share: float | Floats) -> None:
         """No box, where ten tries give none that fits."""
         height, width = steps.height, steps.width
-
-        def fits(columns: Floats, lines: Floats) -> Any:
-            return (lines < height) & (columns < width) | ~rows
-
-        areas = height * width * share
-        columns, lines = draw_boxes(areas, self.scale, self.ratio, fits, draws.part("size"))
+        largest = np.array([width, height]).T - 1
+        columns, lines = draw_boxes(
+            height * width * share, largest, self.scale, self.ratio, draws
+        ).T
         box = draws.below(height - lines + 1), draws.below(width - columns + 1), lines, columns
         step: Step
         if self.value is None:

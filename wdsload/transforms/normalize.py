@@ -99,7 +99,7 @@ class ToFloats(Normalize):
         std: Sequence[float] = (1.0,),
     ) -> None:
         super().__init__(mean, std)
-        self._dtype = dtype
+        self._dtype, self.moves_channels = dtype, dtype is None
         self.scales_by_type = scale and dtype is not None
 
     def _computed(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -32,6 +32,8 @@ class Op:
     breaks_annotations = False
     # True if it stands for ToTensor or its like: Pillow images and H x W x C arrays become tensors.
     makes_tensors = False
+    # True for ToTensor and ToImage themselves, which take any NumPy array for H x W x C.
+    moves_channels = False
     # True if it stands for a conversion to RGB, and so leaves an RGB image as it is.
     needs_rgb = False
 

@@ -16,6 +16,7 @@ def build(
     buffer: int | None = None,
     first: int | None = None,
     storage_options: dict[str, Any] | None = None,
+    floats: bool = False,
 ) -> Loader:
     dataset = Dataset(source, storage_options=storage_options)
     if first:
@@ -25,5 +26,7 @@ def build(
     else:
         dataset = dataset.shuffle(buffer=buffer) if buffer else dataset.shuffle()
         dataset = dataset.transform("jpg", T.RandomResizedCrop(SIDE), T.RandomHorizontalFlip())
+    if floats:
+        dataset = dataset.map_dict(jpg=T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
     dataset = dataset.decode().to_tuple("jpg", "cls")
     return Loader(dataset, batch, num_workers=workers, threads=threads)

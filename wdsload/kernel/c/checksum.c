@@ -1,4 +1,4 @@
-// XXH3 with 64 bits and no seed, as the sidecars store it, for more than SHORT_MEMBER bytes.
+// XXH3 with 64 bits, as sidecars and entry points store it, for more than SHORT_MEMBER bytes.
 // Python's xxhash gives the same, but takes the GIL for every member.
 #include "kernel.h"
 
@@ -18,9 +18,9 @@ static const uint8_t SECRET[192] = {
     0x17, 0x0d, 0xdd, 0x51, 0xb7, 0xf0, 0xda, 0x49, 0xd3, 0x16, 0x55, 0x26, 0x29, 0xd4, 0x68, 0x9e,
     0x2b, 0x16, 0xbe, 0x58, 0x7d, 0x47, 0xa1, 0xfc, 0x8f, 0xf8, 0xb8, 0xd1, 0x7a, 0xd0, 0x31, 0xce,
     0x45, 0xcb, 0x3a, 0x8f, 0x95, 0x16, 0x04, 0x28, 0xaf, 0xd7, 0xfb, 0xca, 0xbb, 0x4b, 0x40, 0x7e};
-static const uint64_t FIRST_SUMS[8] = {
-    0xC2B2AE3D,         0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9,
-    0x85EBCA77C2B2AE63, 0x85EBCA77,         0x27D4EB2F165667C5, 0x9E3779B1};
+static const uint64_t FIRST_SUMS[8] = {0xC2B2AE3D,         0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F,
+                                       0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x85EBCA77,
+                                       0x27D4EB2F165667C5, 0x9E3779B1};
 
 static void add_stripes(uint64_t *restrict sums, const uint8_t *data, size_t count,
                         const uint8_t *secret) {
@@ -56,21 +56,53 @@ static uint64_t folded_product(uint64_t a, uint64_t b) {
     return a * b ^ ((a >> 32) * (b >> 32) + (first >> 32) + (second >> 32));
 }
 
-uint64_t checksum_of(Bytes member, bool avx2) {
-    uint64_t sums[8];
-    memcpy(sums, FIRST_SUMS, sizeof sums);
-    const uint8_t *data = member.data, *end = data + member.size, *last_key = SECRET + 192 - STRIPE;
-    for (; end - data > BLOCK; data += BLOCK) {
-        CHOOSE(avx2, add_stripes)(sums, data, STRIPES_IN_BLOCK, SECRET);
-        for (int lane = 0; lane < 8; lane++)
-            sums[lane] = (sums[lane] ^ sums[lane] >> 47 ^ load_64(last_key + 8 * lane)) * FIRST_SUMS[7];
-    }
-    CHOOSE(avx2, add_stripes)(sums, data, (size_t)(end - data - 1) / STRIPE, SECRET);
-    CHOOSE(avx2, add_stripes)(sums, end - STRIPE, 1, last_key - 7);
-    uint64_t hash = member.size * FIRST_SUMS[1];
-    for (int lane = 0; lane < 8; lane += 2)
-        hash += folded_product(sums[lane] ^ load_64(SECRET + 11 + 8 * lane),
-                               sums[lane + 1] ^ load_64(SECRET + 19 + 8 * lane));
+static uint64_t avalanche(uint64_t hash) {
     hash = (hash ^ hash >> 37) * UINT64_C(0x165667919E3779F9);
     return hash ^ hash >> 32;
+}
+
+static uint64_t mix_16(const uint8_t *data, const uint8_t *key, uint64_t seed) {
+    return folded_product(load_64(data) ^ (load_64(key) + seed),
+                          load_64(data + 8) ^ (load_64(key + 8) - seed));
+}
+
+static uint64_t checksum_of_few(Bytes bytes, uint64_t seed) {
+    const uint8_t *data = bytes.data, *last = data + bytes.size - 16;
+    uint64_t hash = bytes.size * FIRST_SUMS[1];
+    if (bytes.size <= 128) {
+        for (size_t n = 0; 32 * n < bytes.size; n++)
+            hash += mix_16(data + 16 * n, SECRET + 32 * n, seed) +
+                    mix_16(last - 16 * n, SECRET + 32 * n + 16, seed);
+        return avalanche(hash);
+    }
+    for (size_t n = 0; n < 8; n++)
+        hash += mix_16(data + 16 * n, SECRET + 16 * n, seed);
+    hash = avalanche(hash);
+    for (size_t n = 8; n < bytes.size / 16; n++)
+        hash += mix_16(data + 16 * n, SECRET + 16 * (n - 8) + 3, seed);
+    return avalanche(hash + mix_16(last, SECRET + 119, seed));
+}
+
+uint64_t checksum_of(Bytes bytes, uint64_t seed, bool avx2) {
+    if (bytes.size <= 240)
+        return checksum_of_few(bytes, seed);
+    uint64_t sums[8], words[sizeof SECRET / 8];
+    memcpy(sums, FIRST_SUMS, sizeof sums);
+    for (size_t n = 0; n < sizeof SECRET / 8; n++)
+        words[n] = load_64(SECRET + 8 * n) + (n % 2 ? 0 - seed : seed);
+    const uint8_t *secret = (const uint8_t *)words, *last_key = secret + sizeof words - STRIPE;
+    const uint8_t *data = bytes.data, *end = data + bytes.size;
+    for (; end - data > BLOCK; data += BLOCK) {
+        CHOOSE(avx2, add_stripes)(sums, data, STRIPES_IN_BLOCK, secret);
+        for (int lane = 0; lane < 8; lane++)
+            sums[lane] =
+                (sums[lane] ^ sums[lane] >> 47 ^ load_64(last_key + 8 * lane)) * FIRST_SUMS[7];
+    }
+    CHOOSE(avx2, add_stripes)(sums, data, (size_t)(end - data - 1) / STRIPE, secret);
+    CHOOSE(avx2, add_stripes)(sums, end - STRIPE, 1, last_key - 7);
+    uint64_t hash = bytes.size * FIRST_SUMS[1];
+    for (int lane = 0; lane < 8; lane += 2)
+        hash += folded_product(sums[lane] ^ load_64(secret + 11 + 8 * lane),
+                               sums[lane + 1] ^ load_64(secret + 19 + 8 * lane));
+    return avalanche(hash);
 }

@@ -268,6 +268,12 @@ typedef struct {
 bool open_cropper(Cropper *cropper, const Crop *crops, int count, Memory *memory, bool avx2);
 void row_is_filled(Cropper *cropper, int y);
 
+// inflate.c, png.c
+
+bool inflate_exactly(Bytes stream, uint8_t *out, size_t size);
+bool read_mask_header(Pixels *pixels, Bytes png);
+Outcome decode_mask(Pixels *pixels, Bytes png, Memory *memory);
+
 // pick.c
 
 typedef struct {
@@ -287,9 +293,9 @@ void look_up_floats(const uint8_t *pixels, size_t count, int channels, const flo
 
 // checksum.c
 
-enum { SHORT_MEMBER = 240 };
+enum { SHORT_MEMBER = 16 };
 
-uint64_t checksum_of(Bytes member, bool avx2);
+uint64_t checksum_of(Bytes bytes, uint64_t seed, bool avx2);
 
 // render.c
 

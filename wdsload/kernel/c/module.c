@@ -5,17 +5,23 @@
 static PyObject *python_read_sizes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *values;
     Py_buffer table;
-    if (!PyArg_ParseTuple(arguments, "O!w*", &PyTuple_Type, &values, &table))
+    int are_masks;
+    if (!PyArg_ParseTuple(arguments, "O!pw*", &PyTuple_Type, &values, &are_masks, &table))
         return NULL;
     int32_t(*rows)[3] = table.buf;
     Py_ssize_t count = MIN(PyTuple_Size(values), table.len / (Py_ssize_t)sizeof *rows);
     for (Py_ssize_t index = 0; index < count; index++) {
         PyObject *value = PyTuple_GetItem(values, index);
         Header header = {0};
-        Outcome outcome = PyBytes_Check(value) ? read_header(&header, bytes_of(value)) : NOT_JPEG;
+        Pixels mask = {0};
+        Outcome outcome = NOT_JPEG;
+        if (PyBytes_Check(value) && !are_masks)
+            outcome = read_header(&header, bytes_of(value));
+        else if (PyBytes_Check(value) && read_mask_header(&mask, bytes_of(value)))
+            outcome = OK;
         rows[index][0] = (int32_t)outcome;
-        rows[index][1] = header.height;
-        rows[index][2] = header.width;
+        rows[index][1] = are_masks ? mask.height : header.height;
+        rows[index][2] = are_masks ? mask.width : header.width;
     }
     PyBuffer_Release(&table);
     return Py_NewRef(Py_None);
@@ -64,6 +70,7 @@ static PyMethodDef METHODS[] = {
     {"render", python_render, METH_VARARGS, NULL},
     {"read_sizes", python_read_sizes, METH_VARARGS, NULL},
     {"read_members", python_read_members, METH_VARARGS, NULL},
+    {"split_entry_points", python_split_entry_points, METH_VARARGS, NULL},
     {"find_entry_points", python_find_entry_points, METH_VARARGS, NULL},
     {"look_up_floats", python_look_up_floats, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

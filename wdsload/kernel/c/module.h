@@ -13,3 +13,4 @@ INLINE Bytes bytes_of(PyObject *object) {
 
 PyObject *python_render(PyObject *module, PyObject *arguments);
 PyObject *python_read_members(PyObject *module, PyObject *arguments);
+PyObject *python_split_entry_points(PyObject *module, PyObject *arguments);

@@ -1,4 +1,5 @@
-// read_members(): copies a block's members into bytes and checks them, with one release of the GIL.
+// What is read for a block of samples: their members, with one release of the GIL, and their
+// entry points.
 #include "module.h"
 
 #include <errno.h>
@@ -56,7 +57,7 @@ static int read_all(const Shard *shard, Member *members, uint8_t **outs, size_t 
         for (int at = 0; at < TAR_HEADER; at += 8)
             member->header_sum += load_64(header + at);
         if (member->size > SHORT_MEMBER)
-            member->checksum = checksum_of((Bytes){outs[index], (size_t)member->size}, avx2);
+            member->checksum = checksum_of((Bytes){outs[index], (size_t)member->size}, 0, avx2);
     }
     return 0;
 }
@@ -100,4 +101,56 @@ PyObject *python_read_members(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyBuffer_Release(&table);
     PyBuffer_Release(&shard.data);
     return values;
+}
+
+// A record is a checksum, and then for each field two sizes, its name and its points. Gives a dict,
+// or None if the record is damaged.
+static PyObject *points_by_field(Bytes record, uint64_t seed, bool avx2) {
+    enum { CHECKSUM = 8, SIZES = 8 };
+    if (record.size &&
+        (record.size <= CHECKSUM + SHORT_MEMBER ||
+         load_64(record.data) !=
+             checksum_of((Bytes){record.data + CHECKSUM, record.size - CHECKSUM}, seed, avx2)))
+        return Py_NewRef(Py_None);
+    PyObject *found = PyDict_New();
+    for (size_t at = CHECKSUM; found && at + SIZES <= record.size;) {
+        uint64_t name_size = load_64(record.data + at) & UINT32_MAX;
+        uint64_t size = load_64(record.data + at) >> 32;
+        const char *start = (const char *)record.data + at + SIZES;
+        if (name_size + size > record.size - at - SIZES)
+            break;
+        PyObject *name = PyUnicode_DecodeUTF8(start, (Py_ssize_t)name_size, "surrogateescape");
+        PyObject *points =
+            name ? PyBytes_FromStringAndSize(start + name_size, (Py_ssize_t)size) : NULL;
+        if (!points || PyDict_SetItem(found, name, points) < 0)
+            Py_CLEAR(found);
+        Py_XDECREF(name);
+        Py_XDECREF(points);
+        at += SIZES + (size_t)(name_size + size);
+    }
+    return found;
+}
+
+PyObject *python_split_entry_points(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer data, table;
+    int avx2;
+    if (!PyArg_ParseTuple(arguments, "y*y*p", &data, &table, &avx2))
+        return NULL;
+    const uint64_t *rows = table.buf; // each has a record's start, stop and seed
+    Py_ssize_t count = table.len / (Py_ssize_t)(3 * sizeof *rows);
+    PyObject *records = PyList_New(count);
+    for (Py_ssize_t index = 0; records && index < count; index++, rows += 3) {
+        PyObject *found;
+        if (rows[0] <= rows[1] && rows[1] <= (uint64_t)data.len) {
+            Bytes record = {(const uint8_t *)data.buf + rows[0], (size_t)(rows[1] - rows[0])};
+            found = points_by_field(record, rows[2], avx2 && cpu_has_avx2());
+        } else {
+            found = Py_NewRef(Py_None);
+        }
+        if (!found || PyList_SetItem(records, index, found) < 0)
+            Py_CLEAR(records);
+    }
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&table);
+    return records;
 }

@@ -10,7 +10,7 @@ typedef struct {
 } CropRow;
 
 typedef struct {
-    Bytes jpeg, entry_points;
+    Bytes file, entry_points;
     Py_buffer pixels;
 } Source;
 
@@ -65,12 +65,18 @@ static bool read_crop(Crop *crop, CropRow row, const Call *call, const Pixels *s
 
 static Outcome run_job(const Call *call, Py_ssize_t number, Memory *memory) {
     const Source *source = &call->sources[number];
-    Job job = {.jpeg = source->jpeg, .entry_points = source->entry_points};
-    if (job.jpeg.data) {
+    Job job = {.entry_points = source->entry_points};
+    if (source->file.data && read_mask_header(&job.pixels, source->file)) {
+        Outcome outcome = decode_mask(&job.pixels, source->file, memory);
+        if (outcome != OK)
+            return outcome;
+    } else if (source->file.data) {
+        job.jpeg = source->file;
         Outcome outcome = read_header(&job.header, job.jpeg);
         if (outcome != OK)
             return outcome;
-        job.pixels = (Pixels){.height = job.header.height, .width = job.header.width, .channels = 3};
+        job.pixels =
+            (Pixels){.height = job.header.height, .width = job.header.width, .channels = 3};
     } else if (!read_pixels(&job.pixels, &source->pixels, 3)) {
         return BAD_JOB;
     }
@@ -116,7 +122,7 @@ static bool hold_buffers(Call *call, PyObject *sources, PyObject *entry_points, 
         if (PyBytes_Check(points))
             source->entry_points = bytes_of(points);
         if (PyBytes_Check(value))
-            source->jpeg = bytes_of(value);
+            source->file = bytes_of(value);
         else if (PyObject_GetBuffer(value, &source->pixels, PyBUF_RECORDS_RO) < 0)
             return false;
     }

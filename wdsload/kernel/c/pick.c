@@ -28,7 +28,8 @@ static int *nearest_pixels(Span span, int count, Memory *memory) {
 static int *plan_axis(Span *span, const Crop *crop, Memory *memory) {
     int count = span->high - span->low, lowest = MAX_LENGTH, highest = 0;
     int *picks = allocate(memory, (size_t)count, sizeof(int)), *nearest = NULL;
-    if (!picks || (crop->filter == NEAREST && !(nearest = nearest_pixels(*span, span->size, memory))))
+    if (!picks ||
+        (crop->filter == NEAREST && !(nearest = nearest_pixels(*span, span->size, memory))))
         return NULL;
     for (int output = 0; output < count; output++) {
         int index = span->flip ? span->high - 1 - output : span->low + output;

@@ -13,7 +13,8 @@ INLINE double mean_grey(const Image *image) {
     for (size_t start = 0; start < image->area; start += MAX_LENGTH) {
         uint32_t sum = 0;
         for (size_t at = start, stop = MIN(start + MAX_LENGTH, image->area); at < stop; at++)
-            sum += (uint32_t)(image->colours == 1 ? red[at] : grey_of(red[at], green[at], blue[at]));
+            sum +=
+                (uint32_t)(image->colours == 1 ? red[at] : grey_of(red[at], green[at], blue[at]));
         total += sum;
     }
     return (double)total / (double)image->area;

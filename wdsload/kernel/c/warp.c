@@ -12,7 +12,8 @@ typedef struct {
 } Frame;
 
 INLINE int64_t index_or_fill(const Frame *frame, int64_t x, int64_t y) {
-    bool is_inside = ((uint64_t)x < (uint64_t)frame->width) & ((uint64_t)y < (uint64_t)frame->height);
+    bool is_inside =
+        ((uint64_t)x < (uint64_t)frame->width) & ((uint64_t)y < (uint64_t)frame->height);
     return is_inside ? y * frame->width + x : frame->area;
 }
 
@@ -34,7 +35,8 @@ INLINE void sample_bilinear(const Frame *frame, int channels, int64_t u, int64_t
         const uint8_t *in = frame->in[channel];
         int32_t upper = in[a] * 1024 + (in[b] - in[a]) * right;
         int32_t lower = in[c] * 1024 + (in[d] - in[c]) * right;
-        frame->out[channel][at] = (uint8_t)((upper * 1024 + (lower - upper) * down + (1 << 19)) >> 20);
+        frame->out[channel][at] =
+            (uint8_t)((upper * 1024 + (lower - upper) * down + (1 << 19)) >> 20);
     }
 }
 
@@ -79,7 +81,8 @@ INLINE void sample_bicubic(const Frame *frame, int channels, int64_t u, int64_t 
             sum = weigh(in + across.pixels[1], &down, frame->width);
         } else {
             UNROLLED for (int n = 0; n < 4; n++) {
-                sum += (weigh(in + down.pixels[n] * frame->width, &across, 1) >> 4) * down.weights[n];
+                sum +=
+                    (weigh(in + down.pixels[n] * frame->width, &across, 1) >> 4) * down.weights[n];
             }
             sum >>= TAP_BITS - 4;
         }

@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.format import Record
+from wdsload.format.records import Record, records_of
 from wdsload.stream.batch.columns import Column, Fields, concatenated
 
 
@@ -64,7 +64,7 @@ class Batch:
             for row, note in enumerate(column.notes or ()):
                 if note:
                     notes[row] = {**(notes[row] or {}), name: note}
-        return list(map(Record, repeat(tuple(fields)), rows if fields else repeat(()), notes))
+        return records_of(tuple(fields), rows if fields else repeat(()), notes)
 
     def take(self, rows: Sequence[int]) -> "Batch":
         lists: tuple[Sequence[Any], ...] = self.places, self.items, self.records
@@ -119,7 +119,7 @@ def merged(batches: Sequence[Batch]) -> Batch:
 def _split(batch: Batch, records: Sequence[Record]) -> list[Batch]:
     """`records` are the values of its rows."""
     forms = [record.fields for record in records]
-    if len(set(forms)) == 1:
+    if forms.count(forms[0]) == len(forms):
         return [batch.with_column(_column_of(records))]
     groups: dict[Any, list[int]] = {}
     for row, form in enumerate(forms):

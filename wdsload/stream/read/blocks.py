@@ -9,9 +9,11 @@ import numpy as np
 from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES, FEWEST_BLOCKS
+from wdsload.storage import is_local
 from wdsload.stream.recipe import Source
 
 _FIRST_BLOCK_BYTES = 1 << 20  # blocks start small, so that the first batch comes soon
+_LARGEST_ON_DISK = 16 << 20
 _WORTH_A_SEEK = 1 << 20  # a shorter gap is read through
 _MOST_ITEMS = 1 << 16
 
@@ -39,6 +41,9 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
     stored = source.stored
     positions = samples = np.empty(0, np.int64)  # waiting for the rest of their block
     issued = 0
+    # A bucket serves many small blocks at once. A disk's cost the same Python, whatever their size.
+    is_on_disk = all(is_local(shard.url) for shard in source.catalog.shards[:1])
+    largest = _LARGEST_ON_DISK if is_on_disk else BLOCK_BYTES
     # Small data has small blocks, and the jump from one to another must not be read through.
     # The gaps that a filter or weights leave within a block should be.
     usual_gap = stored.bytes // max(1, len(source.view.selection))
@@ -57,7 +62,7 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
             while start < stop:
                 shard = int(shards[start])
                 size = int(stored.sample_bytes[shard])
-                target = min(BLOCK_BYTES, max(_FIRST_BLOCK_BYTES, issued // 4))
+                target = min(largest, max(_FIRST_BLOCK_BYTES, issued // 4))
                 rows = max(1, min(target // (size * source.growth), _MOST_ITEMS // source.echo))
                 end = stop
                 if samples[stop - 1] - samples[start] >= rows + rows // 2:  # leave no sliver

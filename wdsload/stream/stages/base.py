@@ -36,6 +36,10 @@ class Stage(ABC):
     def __call__(self, batch: Batch, context: Context) -> Batch:
         """A row that fails is reported to `context`. An exception is the error of every row."""
 
+    def looks_at(self, field: str) -> bool:
+        """False for a field that it passes on as it is."""
+        return True
+
     def follow(self, names: set[str]) -> set[str]:
         """Where the values of these fields are in its result, if they are there unchanged."""
         return names

@@ -49,11 +49,14 @@ class Decode(Stage):
         other._left = self._left.union(*map(alternatives, fields))
         return other
 
+    def looks_at(self, field: str) -> bool:
+        is_wanted = field not in self._left and (self._only is None or field in self._only)
+        return is_wanted and not str(field).startswith("__")
+
     def __call__(self, batch: Batch, context: Context) -> Batch:
         fields = dict(batch.fields)
         for field, column in fields.items():
-            is_wanted = field not in self._left and (self._only is None or field in self._only)
-            if is_wanted and type(column) is Column and not str(field).startswith("__"):
+            if type(column) is Column and self.looks_at(field):
                 quickly = None if self._handlers else decode_column(field, column.data)
                 fields[field] = Column(quickly) if quickly else self._decoded(field, batch, context)
         return batch.with_fields(fields)

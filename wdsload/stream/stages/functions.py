@@ -115,6 +115,9 @@ class MapField(Calls):
         super().__init__(function, index)
         self._names = alternatives(field)
 
+    def looks_at(self, field: str) -> bool:
+        return field in self._names
+
     def follow(self, names: set[str]) -> set[str]:
         return names.difference(self._names)
 

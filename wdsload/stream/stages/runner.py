@@ -12,7 +12,7 @@ from wdsload.stream.stages.base import Stage
 from wdsload.stream.work.context import Context, Executor, Tally, share
 from wdsload.transforms.engine.context import UnlikeRowsError
 
-_BYTES_EXPANDED_AT_ONCE = 16 << 20
+_BYTES_EXPANDED_AT_ONCE = 32 << 20
 
 
 class Runner:
@@ -40,7 +40,7 @@ class Runner:
             if (
                 may_chunk
                 and stage.may_expand
-                and len(chunks := self._chunks(batches)) > len(batches)
+                and len(chunks := self._chunks(stage, batches)) > len(batches)
             ):
                 rest = stages[number:]
                 return [done for chunk in chunks for done in self.run(rest, [chunk], False)]
@@ -103,11 +103,11 @@ class Runner:
             share([partial(run, number) for number in range(len(tasks))], self.executor, self.tally)
         return [batch for batches in results for batch in batches]
 
-    def _chunks(self, batches: Sequence[Batch]) -> list[Batch]:
+    def _chunks(self, stage: Stage, batches: Sequence[Batch]) -> list[Batch]:
         """Whole images that a later stage makes small must not all be in memory at once."""
         chunks, fewest = [], max(1, self.executor.pool.size)
         for batch in batches:
-            encoded = _encoded_bytes(batch) if len(batch) > fewest else 0
+            encoded = _encoded_bytes(stage, batch) if len(batch) > fewest else 0
             size = max(fewest, len(batch) * _BYTES_EXPANDED_AT_ONCE // max(1, encoded))
             if size >= len(batch):
                 chunks.append(batch)
@@ -117,7 +117,9 @@ class Runner:
         return chunks
 
 
-def _encoded_bytes(batch: Batch) -> int:
-    columns = batch.column.data.values() if isinstance(batch.column, Fields) else [batch.column]
+def _encoded_bytes(stage: Stage, batch: Batch) -> int:
+    columns = [batch.column]
+    if isinstance(batch.column, Fields):
+        columns = [column for name, column in batch.column.data.items() if stage.looks_at(name)]
     lists = (column.data for column in columns if type(column) is Column)
     return sum(len(value) for values in lists for value in values if type(value) is bytes)

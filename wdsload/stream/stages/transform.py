@@ -56,7 +56,7 @@ class Augmenting(Stage):
     _settings: Settings
 
     def __init__(self, recipes: Sequence[Recipes], stage_index: int) -> None:
-        lists = [each.ordinary for each in recipes]
+        self._lists = lists = [each.ordinary for each in recipes]
         self._ops = [op for each in lists for op in each.leaves]
         places = {op.place for op in self._ops if isinstance(op, ForeignOp)}
         self.is_user_code = bool(places - {Place.ANY_THREAD})
@@ -141,7 +141,7 @@ class Transform(Augmenting):
         self._each = each
         self.makes_ragged = bool(each or boxes)
         self.has_coordinates = bool(boxes or points)
-        spatial = axes_for(self._ops, self._patterns, axes, is_flat=self.has_coordinates)
+        spatial = axes_for(self._lists, self._patterns, axes, is_flat=self.has_coordinates)
         self._settings = Settings(*spatial, limits, self._makes_tensors, mask_fill)
 
     def cropped_fields(self, fields: Sequence[str]) -> list[str]:
@@ -224,7 +224,7 @@ class Views(Augmenting):
         super().__init__([recipes for *_, recipes in self._views], stage_index)
         check_annotations(self._ops, (), (), ())
         # All views read one raster, so they must agree on its spatial axes.
-        spatial = axes_for(self._ops, self._names, axes, is_flat=False)
+        spatial = axes_for(self._lists, self._names, axes, is_flat=False)
         self._settings = Settings(*spatial, limits, self._makes_tensors)
 
     def fields_after(self, fields: frozenset[str]) -> FieldNames:

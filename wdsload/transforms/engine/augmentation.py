@@ -187,7 +187,7 @@ class Augmentation:
 
         def look(row: int) -> None:
             with in_field(masks.opener.field):
-                raster = masks.rasters[row]
+                raster = masks.raster(row, "")
                 function(row, raster.read([(0, length) for length in raster.shape]))
 
         chosen = np.flatnonzero(rows & self._sound()).tolist()

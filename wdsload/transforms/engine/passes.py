@@ -27,6 +27,7 @@ class OpList:
     def __init__(self, ops: Sequence[Op]) -> None:
         every_op = list(_walk(ops))
         self.makes_tensors = any(op.makes_tensors for op in every_op)
+        self.moves_channels = any(op.moves_channels for op in every_op)
         self.needs_rgb = any(op.needs_rgb for op in every_op)
         self.is_random = any(op.is_random for op in every_op)
         ops = list(unwrapped(ops))

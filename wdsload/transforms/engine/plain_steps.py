@@ -129,7 +129,7 @@ def _blur(pixels: Pixels, across: float, repeats: float, reach: float, *weights:
     length = pixels.shape[axis]
     for tap in range(2 * reach + 1):
         total = total + weights[abs(tap - reach)] * padded[tap : tap + length]
-    return np.swapaxes(total, 0, axis)
+    return np.asarray(total).swapaxes(0, axis)
 
 
 def _warp(pixels: Pixels, *parameters: float) -> Pixels:

@@ -115,18 +115,19 @@ class ClipRaster(Raster):
         return self._clip.frames(top, left, bottom, right).transpose(1, 2, 0, 3)
 
 
-class Axes:
+class Axes(NamedTuple):
     """Which axes of an array are spatial. Images always have their height and width."""
 
-    def __init__(self, given: Sequence[int] | None, count: int | None, matter: bool) -> None:
-        """Unless they are `given`: the last `count`, or all. With no op, they do not `matter`."""
-        self._given, self._count, self._matter = given, count, matter
+    given: Sequence[int] | None
+    last: int | None  # unless they are given: so many of the last ones, or all
+    matter: bool  # not if there is no op
+    are_first: bool = False  # in a NumPy array, as ToTensor takes it
 
     def of(self, shape: Sequence[int]) -> Sequence[int]:
-        if self._given is not None:
-            return self._given
-        count = self._count or len(shape)
-        has_room = self._matter and len(shape) > max(2, count)
+        if self.given is not None:
+            return self.given
+        count = self.last or len(shape)
+        has_room = self.matter and len(shape) > max(2, count)
         if has_room and shape[-1] <= _MOST_CHANNELS < min(shape[-3:-1]):
             spatial = tuple(range(len(shape))[-max(2, count) - 1 : -1])
             raise SampleError(
@@ -138,11 +139,13 @@ class Axes:
 
     def of_volume(self, shape: Sequence[int]) -> Sequence[int]:
         """NIfTI has time and channels after the spatial axes."""
-        return range(min(3, len(shape))) if self._given is None else self._given
+        return range(min(3, len(shape))) if self.given is None else self.given
 
-    def of_image(self, shape: Sequence[int]) -> Sequence[int]:
-        """For a NumPy array that holds a picture: decode("rgb8") and its like give H x W x C."""
-        is_flat = self._given is None and (self._count or 2) < len(shape) == 3
+    def of_array(self, shape: Sequence[int], is_image: bool) -> Sequence[int]:
+        """For NumPy. Of a picture, decode("rgb8") and its like give H x W x C."""
+        if self.are_first and len(shape) in (2, 3):
+            return 0, 1
+        is_flat = is_image and self.given is None and (self.last or 2) < len(shape) == 3
         return (0, 1) if is_flat and shape[2] <= _MOST_CHANNELS else self.of(shape)
 
 
@@ -179,7 +182,7 @@ def _raster_of(
         field, value = inflate(field, value, limits)
     if isinstance(value, bytes | memoryview) and value[:6] == NPY_MAGIC:
         array = view_npy(value, limits.allow_pickle)
-        return ArrayRaster(array, axes.of(array.shape))
+        return ArrayRaster(array, axes.of_array(array.shape, is_image=False))
     stored_as = codec_of(field).raster
     if stored_as == "volume" and isinstance(value, bytes | np.ndarray):
         voxels = view_nifti(value, limits) if isinstance(value, bytes) else value
@@ -194,7 +197,7 @@ def _raster_of(
     if isinstance(value, torch.Tensor):
         return ArrayRaster(_numpy_of(value), axes.of(value.shape), "tensor")
     if isinstance(value, np.ndarray):
-        return ArrayRaster(value, axes.of_image(value.shape) if is_image else axes.of(value.shape))
+        return ArrayRaster(value, axes.of_array(value.shape, is_image))
     if hasattr(value, "getbands"):
         colours = value.convert("RGB") if value.mode in ("P", "CMYK") and not is_mask else value
         return ArrayRaster(np.asarray(colours), (0, 1), "pil")

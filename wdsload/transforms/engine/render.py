@@ -1,6 +1,6 @@
 """Makes the pixels. This is the one place that chooses between the kernel and the plain path.
 
-The JPEGs that the kernel takes go to it together, with no Python for any one of them. Every other
+The JPEGs and PNG masks that the kernel takes go to it together, with no Python for any one of them. Every other
 source is read by its raster on a thread, and then cropped by the kernel if that takes its values.
 """
 
@@ -107,21 +107,22 @@ class _FieldRenderer:
         sources, are_jobs = self._sources, self._counts > 0
         are_jobs[list(sources.rasters)] = False
         if are_jobs.any():
-            is_suitable = self._suit_kernel(self._table, 3) & self._have_rgb_steps()
+            (channels,) = sources.kernel_form.other_axes
+            is_suitable = self._suit_kernel(self._table, channels) & self._have_rgb_steps()
             are_jobs[self._numbers[~is_suitable]] = False
         others = np.flatnonzero((self._counts > 0) & ~are_jobs).tolist()
         tasks = [self._task(number, "unusual resize") for number in others]
         if are_jobs.any():
             self._job_numbers = numbers = np.flatnonzero(are_jobs).tolist()
-            jpegs, points = sources.values, sources.entry_points
+            files, points = sources.values, sources.entry_points
             table, firsts = self._table, np.append(0, self._stops[are_jobs])
-            if len(numbers) < len(jpegs):
-                jpegs, points = [jpegs[n] for n in numbers], [points[n] for n in numbers]
+            if len(numbers) < len(files):
+                files, points = [files[n] for n in numbers], [points[n] for n in numbers]
                 table = table[are_jobs[self._numbers]]
                 firsts = np.append(0, self._counts[are_jobs].cumsum())
-            self._jobs = kernel.Jobs(jpegs, points, self._outs, firsts, table, self._steps)
-            work = sum(map(len, jpegs)) + sum(out.size for out in self._outs) // 4
-            threads = min(self._context.threads, len(jpegs), math.ceil(work / _WORTH_A_THREAD))
+            self._jobs = kernel.Jobs(files, points, self._outs, firsts, table, self._steps)
+            work = sum(map(len, files)) + sum(out.size for out in self._outs) // 4
+            threads = min(self._context.threads, len(files), math.ceil(work / _WORTH_A_THREAD))
             tasks += [self._jobs.run] * threads
         return tasks
 
@@ -148,7 +149,7 @@ class _FieldRenderer:
             table[:, kernel.FIRST_STEP] = before + request.steps.firsts[rows]
             table[:, kernel.STEPS] = np.diff(request.steps.firsts)[rows]
             self._step_tables.append(request.steps.table)
-        if len(self._sources.rasters) < len(self._sources.values):  # some are JPEGs
+        if len(self._sources.rasters) < len(self._sources.values):  # the kernel decodes some
             arrays = request.results.arrays
             table[:, kernel.OUT] = len(self._outs)
             if isinstance(arrays, list):

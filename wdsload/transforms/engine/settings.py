@@ -62,9 +62,10 @@ def is_costly_to_open(field: str) -> bool:
 
 
 def axes_for(
-    ops: Sequence[Op], fields: Sequence[str], axes: Sequence[int] | None, is_flat: bool
+    lists: Sequence[OpList], fields: Sequence[str], axes: Sequence[int] | None, is_flat: bool
 ) -> tuple[Axes, int]:
     """The spatial axes of arrays, and how many the ops need at least."""
+    ops = [op for each in lists for op in each.leaves]
     geometric = [op for op in ops if isinstance(op, GeometricOp)]
     is_flat = is_flat or any(isinstance(op, PixelOp) for op in ops)
     needed = max([2 if is_flat else 1, *(op.fewest_dimensions for op in geometric)])
@@ -73,10 +74,11 @@ def axes_for(
         if not valid or len(set(axes)) < max(needed, len(axes)):
             raise UsageError(f"axes must list at least {needed} different axes, not {axes!r}.")
         return Axes(tuple(axes), None, True), needed
+    moves_channels = any(each.moves_channels for each in lists)
     is_image = any(codec_of(field).raster in ("image", "video") for field in fields)
     count = max([2 if is_flat or is_image else 1, *(op.dimensions for op in geometric)])
     if any(op.dimensions == 0 for op in geometric):  # a flip that counts from the first axis
         if count == 1:
             return Axes(None, None, True), needed
         count = max(count, needed)
-    return Axes(None, count, bool(geometric or is_flat)), needed
+    return Axes(None, count, bool(geometric or is_flat), moves_channels and count < 3), needed

@@ -13,6 +13,7 @@ from wdsload.transforms.engine.context import Context, UnlikeRowsError
 from wdsload.transforms.engine.rasters import Form, Opener, Raster
 
 _JPEG = b"\xff\xd8"
+_MASK = Form(other_axes=(1,))
 
 
 @dataclass
@@ -22,15 +23,19 @@ class Sources:
     entry_points: Sequence[bytes | None]
     owners: Ints  # each one's row in the batch
     shapes: Ints  # of the spatial axes; ones where it has failed
-    rasters: dict[int, Raster]  # for all that are sound but the JPEGs that the kernel takes
+    rasters: dict[int, Raster]  # for all that are sound but the files that the kernel decodes
+
+    @property
+    def kernel_form(self) -> Form:
+        return _MASK if self.opener.is_mask else Form()
 
     def form_of(self, number: int) -> Form:
-        return self.rasters.get(number, Raster).form
+        return self.rasters[number].form if number in self.rasters else self.kernel_form
 
     def forms(self, numbers: Sequence[int]) -> set[Form]:
         """Of the sources with these numbers."""
         if not self.rasters:
-            return {Form()}
+            return {self.kernel_form}
         return {self.form_of(number) for number in numbers}
 
     def raster(self, number: int, why_not_kernel: str) -> Raster:
@@ -45,12 +50,15 @@ def open_sources(
     context: Context,
 ) -> Sources:
     shapes = np.ones((len(values), 2), np.int64)
-    has_jpegs = any(type(value) is bytes and value.startswith(_JPEG) for value in values)
-    no_kernel = kernel.why_unavailable() if has_jpegs and not opener.is_mask else "not a JPEG"
+    if opener.is_mask:
+        no_kernel = None if kernel.is_available() else "no kernel"
+    else:
+        has_jpegs = any(type(value) is bytes and value.startswith(_JPEG) for value in values)
+        no_kernel = kernel.why_unavailable() if has_jpegs else "not a JPEG"
     if no_kernel:
         reasons = dict.fromkeys(range(len(values)), no_kernel)
     else:
-        outcomes, heights, widths = kernel.read_sizes(values).T
+        outcomes, heights, widths = kernel.read_sizes(values, opener.is_mask).T
         np.maximum(heights, 1, out=shapes[:, 0])
         np.maximum(widths, 1, out=shapes[:, 1])
         is_too_large = shapes[:, 0] * shapes[:, 1] > opener.limits.max_pixels

@@ -48,7 +48,7 @@ class Foreign(ForeignOp):
         self._takes_rng = takes_rng(function)
         self.place = place_of(function)
         self.is_random = self._takes_rng or "Rand" in repr(function)
-        self.makes_tensors = kind_of(function) in FROM_PIL
+        self.makes_tensors = self.moves_channels = kind_of(function) in FROM_PIL
         inside = list(leaves([function]))
         self._takes_all = is_v2(function) and all(
             is_v2(op) and kind_of(op) not in _REFUSE_ANNOTATIONS for op in inside

@@ -42,6 +42,10 @@ class AsTensor(Compose):
 
     makes_tensors = True
 
+    def __init__(self, moves_channels: bool) -> None:
+        super().__init__([])
+        self.moves_channels = moves_channels
+
 
 class _Translator:
     def __init__(self, recipe: Sequence[Any], are_ordinary: bool) -> None:
@@ -70,7 +74,7 @@ class _Translator:
         if self._only_changes_the_form(transform):
             self._form = "pil" if kind_of(transform) in kinds.TO_PIL else "tensor"
             if self._form == "tensor" and self._values == "bytes":
-                done.append(AsTensor([]))
+                done.append(AsTensor(kind_of(transform) in kinds.FROM_PIL))
         elif isinstance(last, ToFloats) and last.only_converts and type(op) is Normalize:
             done[-1] = last.then(op)
         elif (

@@ -53,4 +53,4 @@ def test_records_of_entry_points_of_every_length():
         record = struct.pack("<Q", xxh3_64_intdigest(body, seed)) + body
         spans = [(0, len(record), seed), (0, len(record), 1), (5, 5, 1), (0, len(record) + 1, seed)]
         found = kernel.split_entry_points(record, np.array(spans, np.uint64))
-        assert found == [{"jpg": DATA[:size]}, None, {}, None]
+        assert found == ({"jpg": [DATA[:size], None, None, None]}, 2)

@@ -57,7 +57,7 @@ def run(setup: Setup) -> list[Row]:
 
 
 def _row(spy: str, contender: Contender, name: str, target: float, setup: Setup) -> Row:
-    contender(kind="photos", seconds=1)
+    contender(kind="photos", seconds=setup.sized(5, 1))
     try:
         control, _ = _sample(spy, contender, "python", 1)
         rounds = [_sample(spy, contender, "photos", setup.sized(4, 1)) for _ in range(setup.rounds)]
@@ -138,14 +138,14 @@ def worker(work: str, source: str, options: Any = None) -> Callable[[str, float]
                 len(batch[-1] if type(batch) is tuple else batch["jpg"]) for batch in loader
             )
 
+    batches = photos()  # kept, so that each round finds the shuffle buffer full
+
     def run_for(kind: str, seconds: float) -> dict[str, float]:
         began, cpu, done = perf_counter(), process_time(), 0
-        for count in photos() if kind == "photos" else repeat(1):
+        for count in batches if kind == "photos" else repeat(1):
             done += count
             if (elapsed := perf_counter() - began) >= seconds:
                 break
-        result = {"samples": done, "seconds": elapsed, "cpu": process_time() - cpu}
-        loader.close()
-        return result
+        return {"samples": done, "seconds": elapsed, "cpu": process_time() - cpu}
 
     return run_for

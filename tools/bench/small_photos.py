@@ -110,7 +110,7 @@ def _cifar(source: str, workers: int) -> Iterable[Any]:
 def _clip(source: str, workers: int) -> Iterable[Any]:
     import open_clip
     from open_clip.model_traits import CLIP_TRAITS
-    from open_clip_train.data import get_wds_dataset
+    from open_clip_train import data as theirs
     from open_clip_train.params import parse_args
 
     transform = open_clip.image_transform(224, is_train=True)
@@ -120,11 +120,14 @@ def _clip(source: str, workers: int) -> Iterable[Any]:
         dataset = dataset.shuffle().transform("jpg", transform).decode(only="txt")
         batches = dataset.rename(image="jpg", text="txt", keep=False).batched(_BATCH)
         return wdsload.Loader(batches.map_dict(text=tokenizer))
+    # It fails on the empty dict that webdataset 1.0 puts after each shard.
+    expand = theirs.tar_file_expander
+    theirs.tar_file_expander = lambda *args, **kwargs: filter(None, expand(*args, **kwargs))
     options = {"train-data": "::".join(data.tars_in(Path(source))), "workers": workers}
     options |= {"train-num-samples": len(dataset), "batch-size": _BATCH}
     arguments = parse_args([f"--{name}={value}" for name, value in options.items()])
     arguments.world_size, arguments.rank, arguments.distributed = 1, 0, False
-    loader: Iterable[Any] = get_wds_dataset(
+    loader: Iterable[Any] = theirs.get_wds_dataset(
         arguments, transform, True, tokenizer=tokenizer, model_traits=CLIP_TRAITS
     ).dataloader
     return loader

@@ -1,6 +1,6 @@
 """A view: stored shards, which of their samples are kept, and what is joined to them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import Event
@@ -81,10 +81,13 @@ class View:
         for join in self.joins:
             join.add_fields(rows + self.selection.stored_starts[shard], records, cancel)
 
-    def joined(self, shard: int, rows: Ints, records: list[Any], cancel: Event | None) -> list[Any]:
+    def joined(
+        self, shard: int, rows: Ints, records: Sequence[Any], cancel: Event | None
+    ) -> Sequence[Any]:
         """As `add_joined`, for Records and errors."""
         if not self.joins:
             return records
+        records = list(records)
         samples = [record.value() if type(record) is Record else record for record in records]
         self.add_joined(shard, rows, samples, cancel)
         pairs = zip(records, samples, strict=True)

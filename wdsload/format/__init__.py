@@ -5,7 +5,7 @@ from wdsload.format.catalog import Catalog
 from wdsload.format.discovery import open_catalog
 from wdsload.format.folder import JOURNAL_NAME
 from wdsload.format.naming import escape_key, is_shard_name, split_name, unescape_key
-from wdsload.format.records import Record
+from wdsload.format.records import Record, Table
 from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Member, Sample, Shard, SidecarRef
 from wdsload.format.shard_index import (
     INDEX_NAME,
@@ -34,6 +34,7 @@ __all__ = [
     "Shard",
     "ShardReader",
     "SidecarRef",
+    "Table",
     "TarShardWriter",
     "ViewFound",
     "escape_key",

@@ -18,7 +18,7 @@ from wdsload import kernel
 from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import Builder, seed_of
 from wdsload.format.fetch_cache import FetchCache
-from wdsload.format.records import Notes
+from wdsload.format.records import NoteColumns
 from wdsload.format.shard import Attachment, Shard
 from wdsload.storage import Storage, parent, redact
 
@@ -78,25 +78,25 @@ class EntryPointsReader:
 
     def read(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
-    ) -> list[Notes | None] | None:
-        """Those of the samples at `rows`, which ascend. None if the shard has none."""
+    ) -> NoteColumns:
+        """Those of the samples at `rows`, which ascend."""
         file = shard.attachment(NAME)
         if not file or not file.size or file.version > VERSION or file.url in self._unreadable:
-            return None
+            return {}
         try:
-            found = self._records(file, rows, seed_of(shard), cancel)
+            found, damaged = self._records(file, rows, seed_of(shard), cancel)
         except (DamageError, StorageError) as error:
             if not (cancel and cancel.is_set()):
                 self._unreadable.add(file.url)
                 _warn(file, str(error).partition(". ")[0].rstrip("."))
-            return None
-        if None in found:
+            return {}
+        if damaged:
             _warn(file, f"{redact(file.url)} is damaged or out of date")
         return found
 
     def _records(
         self, file: Attachment, rows: NDArray[np.int64], seed: int, cancel: threading.Event | None
-    ) -> list[Notes | None]:
+    ) -> tuple[NoteColumns, int]:
         """A record's checksum ties it to its sample's bytes, so the kernel trusts its points."""
         first, last = int(rows[0]), int(rows[-1])
         read = functools.partial(

@@ -1,9 +1,9 @@
 """Samples from a shard: by number through its sidecar, or front to back."""
 
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from wdsload.format.classes import renumber
 from wdsload.format.entry_points_file import EntryPointsReader
 from wdsload.format.fields import matches
 from wdsload.format.members import ChosenMembers, only_fields, read_members, select
-from wdsload.format.records import Notes, Record, records_of
+from wdsload.format.records import NoteColumns, Record, Table, notes_at
 from wdsload.format.shard import (
     MAX_MEMBER_SIZE,
     META_FIELDS,
@@ -72,8 +72,11 @@ class ShardReader:
 
     def records(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None = None
-    ) -> list[Record | DamageError]:
-        """The samples numbered `rows` (sorted, distinct), with an error in place of a bad one."""
+    ) -> Sequence[Record | DamageError]:
+        """The samples numbered `rows` (sorted, distinct), with an error in place of a bad one.
+
+        They are a Table if all are sound and have the same fields.
+        """
         if not len(rows):
             return []
         _check_rows(shard, int(rows[0]), int(rows[-1]))
@@ -90,14 +93,16 @@ class ShardReader:
             return [error.with_traceback(None)] * len(rows)
 
         url, points = redact(shard.url), self._entry_points_of(shard, rows, cancel)
-        records: list[Any] = _records_of(chosen, found, url, points)
+        records: Any = _records_of(chosen, found, url, points)
         if shard.class_numbers:
             samples = _renumbered([record.value() for record in records], shard)
             records = list(map(Record.changed_to, records, samples))
         bad_header = sums != chosen.header_sums
-        for member in np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist():
+        bad_members = np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist()
+        records = list(records) if bad_members else records
+        for member in bad_members:
             records[chosen.owners[member]] = self._damage(url, chosen, member, bad_header[member])
-        return records
+        return records  # type: ignore[no-any-return]
 
     def scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
         """Every sample, some at a time. Damage raises, after the good samples before it."""
@@ -113,7 +118,7 @@ class ShardReader:
             for group in groups:
                 points = self._entry_points_of(shard, np.arange(row, row + len(group)), None)
                 row += len(group)
-                yield list(map(Record.of, group, points))
+                yield [Record.of(sample, notes_at(points, n)) for n, sample in enumerate(group)]
 
     def keys(self, shard: Shard) -> list[str]:
         if shard.sidecar:
@@ -145,9 +150,8 @@ class ShardReader:
 
     def _entry_points_of(
         self, shard: Shard, rows: NDArray[np.int64], cancel: threading.Event | None
-    ) -> list[Notes | None]:
-        found = self._entry_points and self._entry_points.read(shard, rows, cancel)
-        return found or [None] * len(rows)
+    ) -> NoteColumns:
+        return self._entry_points.read(shard, rows, cancel) if self._entry_points else {}
 
     def _is_wanted(self, field: str) -> bool:
         return field in META_FIELDS or matches(field, self._fields)
@@ -222,19 +226,20 @@ class ShardReader:
 
 
 def _records_of(
-    chosen: ChosenMembers, values: list[bytes], url: str, points: list[Notes | None]
-) -> list[Record]:
+    chosen: ChosenMembers, values: list[bytes], url: str, points: NoteColumns
+) -> Sequence[Record]:
     names, count = chosen.fields.tolist(), len(chosen.keys)
     width = len(names) // count
     first = names[:width]
     if names == first * count and len(set(first)) == width:  # all samples have the same fields
-        columns = (values[place::width] for place in range(width))
-        rows = zip(chosen.keys, repeat(url), repeat(False), *columns)
-        return records_of((*META_FIELDS, *first), rows, points)
+        meta = chosen.keys, [url] * count, [False] * count
+        columns: tuple[Any, ...] = (*meta, *(values[place::width] for place in range(width)))
+        notes = {name: points[name] for name in first if name in points}
+        return Table(dict(zip((*META_FIELDS, *first), columns, strict=True)), notes)
     spans = pairwise(chosen.owners.searchsorted(np.arange(count + 1)).tolist())
     return [
-        Record((*META_FIELDS, *names[a:b]), (key, url, False, *values[a:b]), own)
-        for key, (a, b), own in zip(chosen.keys, spans, points, strict=True)
+        Record((*META_FIELDS, *names[a:b]), (key, url, False, *values[a:b]), notes_at(points, row))
+        for row, (key, (a, b)) in enumerate(zip(chosen.keys, spans, strict=True))
     ]
 
 

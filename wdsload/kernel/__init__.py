@@ -138,13 +138,13 @@ def read_members(shard: int | bytes, table: NDArray[np.int64]) -> list[bytes]:
     return values
 
 
-def split_entry_points(data: bytes | memoryview, table: NDArray[np.uint64]) -> list[Any]:
-    """Each record's points by field, or None if it is damaged.
+def split_entry_points(data: bytes, table: NDArray[np.uint64]) -> tuple[dict[str, list[Any]], int]:
+    """For each field, the points or None of each record; and how many records are damaged.
 
     A row of `table` has a record's start and stop in `data`, and its checksum's seed.
     """
-    records: list[Any] = native.split_entry_points(data, np.ascontiguousarray(table), uses_avx2())
-    return records
+    columns, damaged = native.split_entry_points(data, np.ascontiguousarray(table), uses_avx2())
+    return columns, damaged
 
 
 def find_entry_points(jpeg: bytes) -> bytes:

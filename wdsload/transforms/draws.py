@@ -42,7 +42,7 @@ class Draws:
         """`count` x rows. Do not mix it with single draws, which are made ahead."""
         self._made += count
         hashes = scramble(np.arange(self._made - count, self._made)[:, None], self.keys)
-        return (hashes >> np.uint64(11)).view(np.int64) * 2.0**-53
+        return (hashes >> np.uint64(11)).view(np.int64) * np.float64(2.0**-53)
 
     def chance(self, p: float | Floats) -> Bools:
         return self.fraction() < p

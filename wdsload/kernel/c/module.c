@@ -1,8 +1,20 @@
 // The Python module, and its smaller functions. It has no state, so it needs no GIL.
 #include "module.h"
 
+static void read_size(Bytes file, bool is_mask, int32_t row[3]) {
+    Header header = {0};
+    Pixels mask = {0};
+    if (is_mask)
+        row[0] = read_mask_header(&mask, file) ? OK : NOT_JPEG;
+    else
+        row[0] = (int32_t)read_header(&header, file);
+    row[1] = is_mask ? mask.height : header.height;
+    row[2] = is_mask ? mask.width : header.width;
+}
+
 // Fills a table of int32 with each value's outcome, height and width.
 static PyObject *python_read_sizes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    enum { WORTH_RELEASING = 64 }; // values; their headers are seldom in the CPU's cache
     PyObject *values;
     Py_buffer table;
     int are_masks;
@@ -10,21 +22,19 @@ static PyObject *python_read_sizes(PyObject *Py_UNUSED(module), PyObject *argume
         return NULL;
     int32_t(*rows)[3] = table.buf;
     Py_ssize_t count = MIN(PyTuple_Size(values), table.len / (Py_ssize_t)sizeof *rows);
-    for (Py_ssize_t index = 0; index < count; index++) {
-        PyObject *value = PyTuple_GetItem(values, index);
-        Header header = {0};
-        Pixels mask = {0};
-        Outcome outcome = NOT_JPEG;
-        if (PyBytes_Check(value) && !are_masks)
-            outcome = read_header(&header, bytes_of(value));
-        else if (PyBytes_Check(value) && read_mask_header(&mask, bytes_of(value)))
-            outcome = OK;
-        rows[index][0] = (int32_t)outcome;
-        rows[index][1] = are_masks ? mask.height : header.height;
-        rows[index][2] = are_masks ? mask.width : header.width;
-    }
+    Bytes *files = PyMem_Calloc((size_t)count, sizeof(Bytes));
+    for (Py_ssize_t index = 0; files && index < count; index++)
+        if (PyBytes_Check(PyTuple_GetItem(values, index)))
+            files[index] = bytes_of(PyTuple_GetItem(values, index));
+    PyThreadState *thread = count >= WORTH_RELEASING ? PyEval_SaveThread() : NULL;
+    for (Py_ssize_t index = 0; files && index < count; index++)
+        read_size(files[index], are_masks, rows[index]);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    PyObject *result = files ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    PyMem_Free(files);
     PyBuffer_Release(&table);
-    return Py_NewRef(Py_None);
+    return result;
 }
 
 static PyObject *python_find_entry_points(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -103,32 +103,49 @@ PyObject *python_read_members(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return values;
 }
 
-// A record is a checksum, and then for each field two sizes, its name and its points. Gives a dict,
-// or None if the record is damaged.
-static PyObject *points_by_field(Bytes record, uint64_t seed, bool avx2) {
-    enum { CHECKSUM = 8, SIZES = 8 };
-    if (record.size &&
-        (record.size <= CHECKSUM + SHORT_MEMBER ||
-         load_64(record.data) !=
-             checksum_of((Bytes){record.data + CHECKSUM, record.size - CHECKSUM}, seed, avx2)))
-        return Py_NewRef(Py_None);
-    PyObject *found = PyDict_New();
-    for (size_t at = CHECKSUM; found && at + SIZES <= record.size;) {
-        uint64_t name_size = load_64(record.data + at) & UINT32_MAX;
-        uint64_t size = load_64(record.data + at) >> 32;
-        const char *start = (const char *)record.data + at + SIZES;
-        if (name_size + size > record.size - at - SIZES)
-            break;
-        PyObject *name = PyUnicode_DecodeUTF8(start, (Py_ssize_t)name_size, "surrogateescape");
-        PyObject *points =
-            name ? PyBytes_FromStringAndSize(start + name_size, (Py_ssize_t)size) : NULL;
-        if (!points || PyDict_SetItem(found, name, points) < 0)
-            Py_CLEAR(found);
-        Py_XDECREF(name);
-        Py_XDECREF(points);
-        at += SIZES + (size_t)(name_size + size);
+// Puts one field's points into its list, which has None for the other samples.
+static bool store_points(PyObject *columns, Bytes field, Bytes points, Py_ssize_t row,
+                         Py_ssize_t rows) {
+    PyObject *name =
+        PyUnicode_DecodeUTF8((const char *)field.data, (Py_ssize_t)field.size, "surrogateescape");
+    PyObject *column = name ? Py_XNewRef(PyDict_GetItem(columns, name)) : NULL;
+    if (name && !column && (column = PyList_New(rows))) {
+        for (Py_ssize_t index = 0; index < rows; index++)
+            PyList_SetItem(column, index, Py_NewRef(Py_None));
+        if (PyDict_SetItem(columns, name, column) < 0)
+            Py_CLEAR(column);
     }
-    return found;
+    PyObject *value =
+        column ? PyBytes_FromStringAndSize((const char *)points.data, (Py_ssize_t)points.size)
+               : NULL;
+    bool is_stored = value && PyList_SetItem(column, row, value) == 0;
+    Py_XDECREF(name);
+    Py_XDECREF(column);
+    return is_stored;
+}
+
+// A record is a checksum, and then for each field two sizes, its name and its points.
+enum { CHECKSUM = 8, SIZES = 8 };
+
+static bool is_sound(Bytes record, uint64_t seed, bool avx2) {
+    if (record.size <= CHECKSUM + SHORT_MEMBER)
+        return record.size == 0;
+    Bytes content = {record.data + CHECKSUM, record.size - CHECKSUM};
+    return load_64(record.data) == checksum_of(content, seed, avx2);
+}
+
+static bool store_record(PyObject *columns, Bytes record, Py_ssize_t row, Py_ssize_t rows) {
+    for (size_t at = CHECKSUM; at + SIZES <= record.size;) {
+        uint64_t sizes = load_64(record.data + at);
+        if ((sizes & UINT32_MAX) + (sizes >> 32) > record.size - at - SIZES)
+            break;
+        Bytes field = {record.data + at + SIZES, (size_t)(sizes & UINT32_MAX)};
+        Bytes points = {field.data + field.size, (size_t)(sizes >> 32)};
+        if (!store_points(columns, field, points, row, rows))
+            return false;
+        at += SIZES + field.size + points.size;
+    }
+    return true;
 }
 
 PyObject *python_split_entry_points(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -136,21 +153,19 @@ PyObject *python_split_entry_points(PyObject *Py_UNUSED(module), PyObject *argum
     int avx2;
     if (!PyArg_ParseTuple(arguments, "y*y*p", &data, &table, &avx2))
         return NULL;
-    const uint64_t *rows = table.buf; // each has a record's start, stop and seed
-    Py_ssize_t count = table.len / (Py_ssize_t)(3 * sizeof *rows);
-    PyObject *records = PyList_New(count);
-    for (Py_ssize_t index = 0; records && index < count; index++, rows += 3) {
-        PyObject *found;
-        if (rows[0] <= rows[1] && rows[1] <= (uint64_t)data.len) {
-            Bytes record = {(const uint8_t *)data.buf + rows[0], (size_t)(rows[1] - rows[0])};
-            found = points_by_field(record, rows[2], avx2 && cpu_has_avx2());
-        } else {
-            found = Py_NewRef(Py_None);
-        }
-        if (!found || PyList_SetItem(records, index, found) < 0)
-            Py_CLEAR(records);
+    const uint64_t *span = table.buf; // each row has a record's start, stop and seed
+    Py_ssize_t rows = table.len / (Py_ssize_t)(3 * sizeof *span), damaged = 0;
+    PyObject *columns = PyDict_New();
+    for (Py_ssize_t row = 0; columns && row < rows; row++, span += 3) {
+        bool fits = span[0] <= span[1] && span[1] <= (uint64_t)data.len;
+        Bytes record = {(const uint8_t *)data.buf + (fits ? span[0] : 0),
+                        (size_t)(span[1] - span[0])};
+        if (!fits || !is_sound(record, span[2], avx2 && cpu_has_avx2()))
+            damaged++;
+        else if (!store_record(columns, record, row, rows))
+            Py_CLEAR(columns);
     }
     PyBuffer_Release(&data);
     PyBuffer_Release(&table);
-    return records;
+    return columns ? Py_BuildValue("Nn", columns, damaged) : NULL;
 }

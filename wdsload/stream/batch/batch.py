@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.format.records import Record, records_of
+from wdsload.format.records import Record, Table
 from wdsload.stream.batch.columns import Column, Fields, concatenated
 
 
@@ -54,21 +53,20 @@ class Batch:
         is_alike = len({record.fields for record in records}) == 1
         return self.with_column(_column_of(records) if is_alike else Column(values))
 
-    def as_records(self) -> list[Record]:
-        if not has_fields(self):
+    def as_records(self) -> Sequence[Record]:
+        if not (has_fields(self) and self.fields):
             return list(map(Record.of, self.values()))
-        fields = self.fields
-        rows = zip(*(column.values() for column in fields.values()), strict=True)
-        notes: list[Any] = [None] * len(self)
-        for name, column in fields.items():
-            for row, note in enumerate(column.notes or ()):
-                if note:
-                    notes[row] = {**(notes[row] or {}), name: note}
-        return records_of(tuple(fields), rows if fields else repeat(()), notes)
+        fields = self.fields.items()
+        notes = {name: column.notes for name, column in fields if column.notes}
+        return Table({name: column.values() for name, column in fields}, notes)
 
     def take(self, rows: Sequence[int]) -> "Batch":
-        lists: tuple[Sequence[Any], ...] = self.places, self.items, self.records
-        return Batch(self.column.take(rows), *([each[row] for row in rows] for each in lists))
+        places, items = ([each[row] for row in rows] for each in (self.places, self.items))
+        return Batch(self.column.take(rows), places, items, take_records(self.records, rows))
+
+
+def take_records(records: Sequence[Any], rows: Sequence[int]) -> Sequence[Any]:
+    return records.take(rows) if isinstance(records, Table) else [records[row] for row in rows]
 
 
 def has_fields(batch: Batch) -> bool:
@@ -118,6 +116,8 @@ def merged(batches: Sequence[Batch]) -> Batch:
 
 def _split(batch: Batch, records: Sequence[Record]) -> list[Batch]:
     """`records` are the values of its rows."""
+    if isinstance(records, Table):
+        return [batch.with_column(_column_of(records))]
     forms = [record.fields for record in records]
     if forms.count(forms[0]) == len(forms):
         return [batch.with_column(_column_of(records))]
@@ -131,11 +131,9 @@ def _split(batch: Batch, records: Sequence[Record]) -> list[Batch]:
 
 def _column_of(records: Sequence[Record]) -> Column:
     """Of records with the same fields."""
-    forms, rows, notes = zip(*records, strict=True)
-    columns = list(map(Column, zip(*rows, strict=True)))
-    if forms[0] is None:
-        return columns[0]
-    fields = dict(zip(forms[0], columns, strict=True))
-    for name in set().union(*filter(None, notes)).intersection(fields):
-        fields[name].notes = [own and own.get(name) for own in notes]
+    if not isinstance(records, Table):
+        if not records[0].fields:
+            return Column([record.value() for record in records])
+        records = Table.of(records)
+    fields = {name: Column(own, records.notes.get(name)) for name, own in records.columns.items()}
     return Fields(fields, form=dict, length=len(records))

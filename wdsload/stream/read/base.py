@@ -8,7 +8,7 @@ are the same call: a fresh epoch is a position with no steps done.
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -58,7 +58,7 @@ class RawBatch:
     """The samples of one batch, or of a few steps of an unbatched stream, still encoded."""
 
     lane: int
-    records: list[Any]  # a damaged sample is its error
+    records: Sequence[Any]  # a Table, or Records; a damaged sample is its error
     items: list[int]  # seed each record's random draws, and say which source it is from
     spares: Callable[[int], Candidates]  # from a seed to samples that may be repeated as padding
     is_padding: bool = False  # a step with no records, to be filled by one repeat

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES, FEWEST_BLOCKS
 from wdsload.storage import is_local
+from wdsload.stream.read.buffer import Buffer
 from wdsload.stream.recipe import Source
 
 _FIRST_BLOCK_BYTES = 1 << 20  # blocks start small, so that the first batch comes soon
@@ -23,7 +24,7 @@ class Prefetcher(Protocol):
 
     def read_ahead(self) -> None: ...
 
-    def fill(self, buffer: dict[int, Any], last: int) -> None:
+    def fill(self, buffer: Buffer, last: int) -> None:
         """Adds every sample up to position `last`, and maybe more."""
 
     def close(self) -> None: ...

@@ -4,7 +4,8 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import Any
+
+import numpy as np
 
 from wdsload.plan.epoch import Leg, LegPlan, Position, continue_on
 from wdsload.plan.lines import Line
@@ -12,8 +13,8 @@ from wdsload.plan.planner import spare_positions
 from wdsload.plan.schedule import Layout
 from wdsload.stream.bad_samples import Candidates
 from wdsload.stream.read.base import Assignment, RawBatch, Reader
+from wdsload.stream.read.buffer import Buffer
 from wdsload.stream.read.prefetch import ReadAhead
-from wdsload.stream.read.spill import restored
 from wdsload.stream.stats import READING
 from wdsload.threads import Resources
 
@@ -33,7 +34,9 @@ class CountedReader(Reader):
 
     def batches(self, part: Assignment, resources: Resources) -> Generator[RawBatch, None, None]:
         plan = self.recipe.planner.plan(part.position)
-        reads = resources.add(ReadAhead(self._cache, part.lanes_of_rank, part.in_caller))
+        reads = resources.add(
+            ReadAhead(self._cache, part.lanes_of_rank, part.threads, part.in_caller)
+        )
         spares = partial(_spares, reads, plan)
 
         def open_lane(number: int) -> CountedLane:
@@ -51,29 +54,24 @@ class CountedLane:
         self._lane = lane
         self._spares = spares
         self._departures = plan.departures(lane)
-        self._positions: list[int] = []
-        self._items: list[int] = []
-        self._taken = 0
-        self._buffer: dict[int, Any] = {}  # records, by their position on the line
+        self._positions = self._items = np.empty(0, np.int64)  # of the next departures
+        self._buffer = Buffer()
         self._prefetchers = reads.prefetchers(partial(plan.arrivals, lane))
 
     def take(self, count: int) -> RawBatch:
-        while len(self._positions) - self._taken < count and (new := next(self._departures, None)):
-            self._positions = self._positions[self._taken :] + new[0].tolist()
-            self._items = self._items[self._taken :] + new[1].tolist()
-            self._taken = 0
-        start = self._taken
-        positions = self._positions[start : start + count]
-        self._taken += len(positions)
+        while len(self._positions) < count and (new := next(self._departures, None)):
+            self._positions = np.append(self._positions, new[0])
+            self._items = np.append(self._items, new[1])
+        positions, self._positions = self._positions[:count], self._positions[count:]
+        items, self._items = self._items[:count].tolist(), self._items[count:]
 
         started = perf_counter()
         for prefetcher in self._prefetchers:
             prefetcher.read_ahead()
-        last = max(positions, default=-1)
+        last = int(positions.max(initial=-1))
         for prefetcher in self._prefetchers:
             prefetcher.fill(self._buffer, last)
-        records = restored(list(map(self._buffer.pop, positions)))
-        items = self._items[start : self._taken]
+        records = self._buffer.take(positions)
         seconds = {READING: perf_counter() - started}
         return RawBatch(self._lane, records, items, self._spares, seconds=seconds)
 
@@ -89,5 +87,5 @@ def _spares(reads: ReadAhead, plan: LegPlan, key: int) -> Candidates:
         for position in spare_positions(leg.schedule.total, key):
             item = leg.line.take(position, position + 1)
             records = reads.read_now(int(item[0]) % reads.sources, item // reads.sources)
-            yield restored(records)[0], int(item[0])
+            yield records[0], int(item[0])
         leg = leg.line

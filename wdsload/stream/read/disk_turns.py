@@ -1,4 +1,4 @@
-"""Lets two threads read local shards at once, unless that would make a disk seek."""
+"""Lets several threads read local shards at once, unless that would make a disk seek."""
 
 import threading
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ _BUSY_SHARE = 0.25  # of a read's time; a spinning disk leaves its reader far le
 
 
 class DiskTurns:
-    """From the page cache or a fast SSD, a read is mostly copying and checksums, which two threads
-    do faster. A spinning disk is fastest with one reader. The last read tells which this is.
+    """From the page cache or a fast SSD, a read is mostly copying and checksums, which threads do
+    faster together. A spinning disk is fastest with one reader. The last read tells which this is.
     """
 
     def __init__(self) -> None:

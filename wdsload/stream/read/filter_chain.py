@@ -30,7 +30,7 @@ from wdsload.stream.work.context import Executor
 from wdsload.stream.work.cores import stage_pool
 from wdsload.transforms.callables import name_of
 
-Chunk = tuple[list[Any], Sequence[int]]  # records and their items
+Chunk = tuple[Sequence[Any], Sequence[int]]  # records and their items
 OnError = Callable[[WdsloadError, int], None]
 Run = Callable[[Runner, list[Batch]], list[Batch]]
 

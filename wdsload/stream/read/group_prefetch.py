@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from wdsload.format import Record
 from wdsload.plan.buffer import Piece
 from wdsload.plan.groups import Groups
 from wdsload.plan.hashing import Ints
+from wdsload.stream.batch.batch import take_records
 from wdsload.stream.read.blocks import Prefetcher
+from wdsload.stream.read.buffer import Buffer
 from wdsload.stream.stages.token_rows import MEMBERS
 
 NUMBERS = "__numbers__"  # of a group's samples
@@ -42,25 +44,27 @@ class GroupPrefetcher:
         self._samples = read_samples(
             (r.first + np.arange(len(r.samples)), r.samples) for r in ahead
         )
-        self._read: dict[int, Any] = {}
+        self._read = Buffer()
         self._run: _Run | None = None
 
     def read_ahead(self) -> None:
         self._samples.read_ahead()
 
-    def fill(self, buffer: dict[int, Any], last: int) -> None:
+    def fill(self, buffer: Buffer, last: int) -> None:
         while not self._run or self._run.positions[-1] < last:
             if (run := self._runs.next_to_deliver(last)) is None:
                 break
             self._run = run
             self._samples.fill(self._read, run.first + len(run.samples) - 1)
-            records = [self._read.pop(run.first + n) for n in range(len(run.samples))]
-            for position, group in zip(run.positions, run.groups, strict=True):
-                members = [records[n] for n in run.samples.searchsorted(group).tolist()]
-                keys = [member.get("__key__") for member in members[:1] if type(member) is Record]
-                buffer[position] = Record(_FIELDS, (keys, False, members, group))
+            records = self._read.take(run.first + np.arange(len(run.samples)))
+            groups = []
+            for numbers in run.groups:
+                members = take_records(records, run.samples.searchsorted(numbers).tolist())
+                keys = [members[0].get("__key__")] if members and type(members[0]) is Record else []
+                groups.append(Record(_FIELDS, (keys, False, members, numbers)))
+            buffer.put(np.array(run.positions), groups)
         if run := self._run:
-            used = 1 - len(buffer.keys() & run.positions) / len(run.positions)
+            used = 1 - buffer.count_held(run.positions) / len(run.positions)
             self._samples.fill(self._read, run.first + int(len(run.samples) * (1 + used)) - 1)
 
     def close(self) -> None:

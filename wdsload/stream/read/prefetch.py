@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, nullcontext
 from functools import cached_property
@@ -17,7 +17,9 @@ from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES
 from wdsload.storage import is_local
+from wdsload.stream.batch.batch import take_records
 from wdsload.stream.read.blocks import Block, Prefetcher, blocks_of
+from wdsload.stream.read.buffer import Buffer
 from wdsload.stream.read.disk_turns import DiskTurns
 from wdsload.stream.read.group_prefetch import GroupPrefetcher
 from wdsload.stream.read.scanning import RowScanner
@@ -28,7 +30,8 @@ from wdsload.threads import Pool
 
 RecordOrError = Record | DamageError
 
-_LOCAL_AHEAD = 16 << 20
+_LOCAL_AHEAD = 16 << 20  # for every four stage threads
+_THREADS_A_READER = 8
 _REMOTE_THREADS, _REMOTE_AHEAD = 16, 96 << 20  # a bucket needs many requests in flight
 _OWN_PREFETCHERS = 8  # a source with a smaller share than one in this many is read in windows
 _OWN_GROUP_PREFETCHERS = 256  # more, since a few rows lie scattered over a whole window
@@ -73,19 +76,20 @@ class ReadCache:
 class ReadAhead:
     """The threads and the memory that the lanes of one process share for reading."""
 
-    def __init__(self, cache: ReadCache, lanes: int, in_caller: bool) -> None:
-        """`lanes` is how many read at once on this rank. `in_caller` asks for no threads."""
+    def __init__(self, cache: ReadCache, lanes: int, threads: int, in_caller: bool) -> None:
+        """`lanes` read at once on this rank, for so many stage `threads`."""
         self._cache = cache
         self._recipe = recipe = cache.recipe
         self.sources = len(recipe.sources)
         self._turns: DiskTurns | None = None
         if all(is_local(shard.url) for s in recipe.sources for shard in s.catalog.shards[:1]):
-            # One reader keeps up, unless samples are so large that most of each goes unused.
+            # One reader keeps up with a few threads, unless most of each sample goes unused.
             indexed = (source for source in recipe.sources if source.catalog.seekable)
-            if any(source.spec.population.mean_bytes >= BLOCK_BYTES for source in indexed):
-                self._turns = DiskTurns()
-            self._pool = Pool(0 if in_caller else 2 if self._turns else 1, "read")
-            self._ahead = _LOCAL_AHEAD // lanes
+            are_large = any(s.population.mean_bytes >= BLOCK_BYTES for s in indexed)
+            readers = max(1 + are_large, 1 + threads // _THREADS_A_READER)
+            self._turns = DiskTurns() if readers > 1 else None
+            self._pool = Pool(0 if in_caller else readers, "read")
+            self._ahead = _LOCAL_AHEAD * max(1, threads // 4) // lanes
         else:
             self._pool = Pool(_REMOTE_THREADS, "read")
             self._ahead = _REMOTE_AHEAD // lanes
@@ -137,11 +141,11 @@ class ReadAhead:
         totals = accumulate(size for size, _ in sizes)
         return {number for (_, number), total in zip(sizes, totals, strict=True) if total <= room}
 
-    def read_now(self, number: int, items: Ints) -> list[Any]:
+    def read_now(self, number: int, items: Ints) -> Sequence[Any]:
         positions = np.arange(len(items))
         return _drain(self.prefetcher(number, iter([(positions, items)])), positions)
 
-    def read_samples_now(self, number: int, samples: Ints) -> list[Any]:
+    def read_samples_now(self, number: int, samples: Ints) -> Sequence[Any]:
         """Single samples, even of a source whose items are groups."""
         positions = np.arange(len(samples))
         return _drain(self._of_blocks(number, iter([(positions, samples)]), 0), positions)
@@ -174,7 +178,7 @@ class BlockPrefetcher:
         self._pool = Pool(min(1, pool.size), "scan") if self._scanner else pool
         self._ahead = ahead
         self._blocks = blocks_of(source, pieces)
-        self._pending: deque[tuple[Block, Future[list[RecordOrError]] | None]] = deque()
+        self._pending: deque[tuple[Block, Future[Sequence[RecordOrError]] | None]] = deque()
         self._pending_bytes = 0
 
     def read_ahead(self) -> None:
@@ -185,7 +189,7 @@ class BlockPrefetcher:
             self._pending.append((block, future))
             self._pending_bytes += block.bytes
 
-    def fill(self, buffer: dict[int, Any], last: int) -> None:
+    def fill(self, buffer: Buffer, last: int) -> None:
         self.read_ahead()
         while self._pending and self._pending[0][0].positions[0] <= last:
             block, future = self._pending.popleft()
@@ -193,7 +197,7 @@ class BlockPrefetcher:
                 records = future.result() if future else self._read(block)
             finally:
                 del future  # or it, its error and this frame would keep each other alive
-            buffer.update(zip(block.positions.tolist(), records, strict=True))
+            buffer.put(block.positions, records)
             self._pending_bytes -= block.bytes
             self.read_ahead()
 
@@ -206,9 +210,10 @@ class BlockPrefetcher:
             self._pool.close()
             self._scanner.close()
 
-    def _read(self, block: Block) -> list[RecordOrError]:
+    def _read(self, block: Block) -> Sequence[RecordOrError]:
         is_new = np.diff(block.rows, prepend=-1) != 0
         rows = block.rows[is_new]
+        records: Sequence[RecordOrError]
         if self._scanner:
             records = self._scanner.read(block.shard, rows, block.bytes)
         else:
@@ -218,7 +223,7 @@ class BlockPrefetcher:
         records = self._view.joined(block.shard, rows, records, self._pool.closing)
         if len(rows) == len(block.rows):
             return records
-        return [records[number] for number in (np.cumsum(is_new) - 1).tolist()]
+        return take_records(records, (np.cumsum(is_new) - 1).tolist())
 
 
 class ResidentPrefetcher:
@@ -235,11 +240,11 @@ class ResidentPrefetcher:
     def read_ahead(self) -> None:
         """There is nothing to read."""
 
-    def fill(self, buffer: dict[int, Any], last: int) -> None:
+    def fill(self, buffer: Buffer, last: int) -> None:
         while self._filled_to < last and (piece := next(self._pieces, None)):
             positions, items = piece
-            records = map(self._records.__getitem__, self._population.sample_of(items).tolist())
-            buffer.update(zip(positions.tolist(), records, strict=True))
+            samples = self._population.sample_of(items).tolist()
+            buffer.put(positions, list(map(self._records.__getitem__, samples)))
             self._filled_to = int(positions[-1])
 
     def close(self) -> None:
@@ -261,8 +266,8 @@ def _of_source(number: int, sources: int, pieces: Iterator[Piece]) -> Iterator[P
             yield positions[chosen], own_items[chosen]
 
 
-def _drain(prefetcher: Prefetcher, positions: Ints) -> list[Any]:
-    buffer: dict[int, Any] = {}
+def _drain(prefetcher: Prefetcher, positions: Ints) -> Sequence[Any]:
+    buffer = Buffer()
     with closing(prefetcher):
         prefetcher.fill(buffer, int(positions[-1]))
-    return [buffer[position] for position in positions.tolist()]
+    return buffer.take(positions)

@@ -155,7 +155,7 @@ class UncountedLane:
     ) -> None:
         recipe = self._recipe = cache.recipe
         self._lane, self._lanes = lane, part.layout.lanes
-        self._reads = ReadAhead(cache, part.lanes_of_rank, part.in_caller)
+        self._reads = ReadAhead(cache, part.lanes_of_rank, part.threads, part.in_caller)
         self._scanner = PassScanner(recipe.sources[0], cache.shard_reader(0), lane, self._lanes)
         self._filters = Filters(recipe, part, cache.caller)
         self._spares = partial(_spares, recipe)

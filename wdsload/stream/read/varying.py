@@ -39,7 +39,9 @@ class VaryingBatchReader(Reader):
 
     def batches(self, part: Assignment, resources: Resources) -> Generator[RawBatch, None, None]:
         epoch = BatchEpoch(self._groups, self.epoch_items, part.position)
-        reads = resources.add(ReadAhead(self._cache, part.lanes_of_rank, part.in_caller))
+        reads = resources.add(
+            ReadAhead(self._cache, part.lanes_of_rank, part.threads, part.in_caller)
+        )
         spares = partial(_spares, reads, self._groups.blocks.samples)
 
         def open_lane(number: int) -> _BatchLane:

@@ -6,7 +6,6 @@ thousand sources would take a thousand times the memory, and a rare one would lo
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import by_source
 from wdsload.stream.read.blocks import Prefetcher
+from wdsload.stream.read.buffer import Buffer
 
 _FIRST_WINDOW_BYTES = 1 << 20
 _MOST_POSITIONS = 1 << 15
@@ -40,7 +40,7 @@ class WindowPrefetcher:
     def read_ahead(self) -> None:
         """`fill` does it, since only then is it known how much the buffer needs at once."""
 
-    def fill(self, buffer: dict[int, Any], last: int) -> None:
+    def fill(self, buffer: Buffer, last: int) -> None:
         if self._filled_to >= last:
             return
         if self._walked_to < last:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from wdsload.errors import WdsloadError
+from wdsload.format import Record, Table
 from wdsload.stream.batch.batch import Batch, batches_of, by_fields
 from wdsload.stream.batch.columns import Column, Fields
 from wdsload.stream.stages.base import Stage
@@ -25,7 +26,7 @@ class Runner:
     def start(self, records: Sequence[Any], items: Sequence[int]) -> list[Batch]:
         """Each of `records` is a Record, or the error that kept it from being read."""
         places: Sequence[int] = range(len(records))
-        if any(issubclass(kind, WdsloadError) for kind in set(map(type, records))):
+        if not isinstance(records, Table) and set(map(type, records)) - {Record}:
             self.errors = {n: r for n, r in enumerate(records) if isinstance(r, WdsloadError)}
             places = [place for place in places if place not in self.errors]
             records, items = [records[n] for n in places], [items[n] for n in places]

@@ -1,7 +1,7 @@
 """Makes the pixels. This is the one place that chooses between the kernel and the plain path.
 
-The JPEGs and PNG masks that the kernel takes go to it together, with no Python for any one of them. Every other
-source is read by its raster on a thread, and then cropped by the kernel if that takes its values.
+The JPEGs and PNG masks that the kernel takes go to it together, with no Python for any one of them.
+Every other source is read by its raster on a thread, and then cropped by the kernel if it can be.
 """
 
 import math

@@ -63,7 +63,7 @@ def test_a_step_is_within_a_level_of_its_plain_function(name):
 def test_every_cpu_and_compiler_gives_these_bytes():
     source = (np.arange(37 * 45 * 3) ** 2 % 251).astype(np.uint8).reshape(37, 45, 3)
     steps = [*STEPS.values(), (S.NOISE, 1, 2, 30, 30, 12345, 0)]
-    assert zlib.crc32(np.array([with_kernel(source, step) for step in steps])) == 2351841169
+    assert zlib.crc32(np.array([with_kernel(source, step) for step in steps])) == 2643696769
 
 
 def test_noise_on_bytes_is_a_normal_number_cut_to_a_whole_one():

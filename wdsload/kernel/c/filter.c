@@ -28,17 +28,33 @@ INLINE int64_t height_of_pixel(const Grid *grid, int64_t pixel, int64_t centre) 
 }
 
 // Rounds the running sum, and not each weight, so that they add up to exactly one.
-static void fill_weights(const Grid *grid, int64_t centre, int first, int count, int16_t *weights) {
-    int64_t total = 0, sum = 0, given = 0;
+static void fill_weights(const Grid *grid, int64_t centre, int first, int count, int64_t *sums,
+                         int16_t *weights) {
+    int64_t total = 0, given = 0;
     for (int tap = 0; tap < count; tap++)
-        total += height_of_pixel(grid, first + tap, centre);
+        sums[tap] = total += height_of_pixel(grid, first + tap, centre);
     int64_t share = (INT64_C(1) << (46 + WEIGHT_BITS)) / total;
     for (int tap = 0; tap < count; tap++) {
-        sum += height_of_pixel(grid, first + tap, centre);
-        int64_t due = (sum * share + (INT64_C(1) << 45)) >> 46;
+        int64_t due = (sums[tap] * share + (INT64_C(1) << 45)) >> 46;
         weights[tap] = (int16_t)(due - given);
         given = due;
     }
+}
+
+// A quotient that follows a rising numerator, which is far cheaper than dividing each time.
+typedef struct {
+    int64_t whole, rest;
+} Quotient;
+
+INLINE Quotient divide(int64_t numerator, int64_t divisor) {
+    int64_t whole = numerator / divisor - (numerator % divisor < 0);
+    return (Quotient){whole, numerator - whole * divisor};
+}
+
+INLINE void advance(Quotient *quotient, Quotient step, int64_t divisor) {
+    bool carries = quotient->rest + step.rest >= divisor;
+    quotient->whole += step.whole + carries;
+    quotient->rest += step.rest - (carries ? divisor : 0);
 }
 
 // False for lack of memory.
@@ -55,20 +71,25 @@ bool build_filter(Filter *filter, Span span, int kind, Memory *memory) {
     filter->taps = taps <= 2 ? 2 : 4 * divide_up(taps, 4);
     size_t room = (size_t)filter->outputs + 3;
     size_t row_size = (size_t)filter->taps * sizeof(int16_t);
-    if (!(filter->first = allocate(memory, room, sizeof(int))) ||
+    int64_t *sums = allocate(memory, (size_t)filter->taps, sizeof(int64_t));
+    if (!sums || !(filter->first = allocate(memory, room, sizeof(int))) ||
         !(filter->count = allocate(memory, room, sizeof(int))) ||
         !(filter->weights = allocate(memory, room, row_size)))
         return false;
     memset(filter->first, 0, room * sizeof(int));
     memset(filter->weights, 0, room * row_size);
 
-    for (int output = 0; output < filter->outputs; output++) {
-        int64_t place = span.flip ? span.high - 1 - output : span.low + output;
-        int64_t centre = (2 * place + 1) * grid.length;
-        int first = (int)(MAX(centre - grid.reach + grid.size, 0) / (2 * grid.size));
-        int last = (int)MIN((centre + grid.reach + grid.size - 1) / (2 * grid.size), grid.length);
+    int64_t centre = (2 * (int64_t)span.low + 1) * grid.length, pixel = 2 * grid.size;
+    Quotient left = divide(centre - grid.reach + grid.size, pixel);
+    Quotient right = divide(centre + grid.reach + grid.size - 1, pixel);
+    Quotient step = divide(2 * grid.length, pixel);
+    for (int number = 0; number < filter->outputs; number++, centre += 2 * grid.length) {
+        int output = span.flip ? filter->outputs - 1 - number : number;
+        int first = (int)MAX(left.whole, 0), last = (int)MIN(right.whole, grid.length);
+        advance(&left, step, pixel);
+        advance(&right, step, pixel);
         int16_t *weights = filter->weights + (size_t)output * (size_t)filter->taps;
-        fill_weights(&grid, centre, first, last - first, weights);
+        fill_weights(&grid, centre, first, last - first, sums, weights);
         filter->first[output] = span.start + first;
         filter->count[output] = last - first;
         filter->start = MIN(filter->start, span.start + first);

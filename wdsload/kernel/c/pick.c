@@ -67,8 +67,9 @@ bool plan_picking(Picking *picking, const Crop *crop, Crop *part, Memory *memory
 
 INLINE void pick_row(const int *columns, int width, const int channels, const uint8_t *in,
                      const uint8_t *fill, uint8_t *restrict out) {
-    for (int x = 0; x < width; x++, out += channels)
+    UNROLLED for (int x = 0; x < width; x++, out += channels) {
         memcpy(out, in && columns[x] >= 0 ? in + columns[x] * channels : fill, (size_t)channels);
+    }
 }
 
 void pick_pixels(const Picking *picking, const Crop *crop, const Pixels *part) {
@@ -77,7 +78,9 @@ void pick_pixels(const Picking *picking, const Crop *crop, const Pixels *part) {
         int row = picking->rows[y];
         const uint8_t *in = row < 0 ? NULL : part->data + row * part->row_stride;
         uint8_t *out = crop->out.data + y * crop->out.row_stride;
-        if (channels == 3) // with a constant, each copy is a move or two
+        if (y && row == picking->rows[y - 1])
+            memcpy(out, out - crop->out.row_stride, (size_t)(width * channels));
+        else if (channels == 3) // with a constant, each copy is a move or two
             pick_row(picking->columns, width, 3, in, crop->fill, out);
         else if (channels == 1)
             pick_row(picking->columns, width, 1, in, crop->fill, out);

@@ -72,6 +72,7 @@ static void cover_box(const Image *image, int kind, Step step) {
 // False for lack of memory.
 bool run_steps(const Pixels *pixels, Steps steps, Memory *memory, bool avx2) {
     Image image = {.height = pixels->height, .width = pixels->width, .memory = memory};
+    image.avx2 = avx2;
     image.channels = pixels->channels;
     image.colours = image.channels > 2 ? 3 : 1;
     image.area = (size_t)image.height * (size_t)image.width;

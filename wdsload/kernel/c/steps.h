@@ -1,5 +1,5 @@
-// The pixel steps. Each works on planes, in plain loops that compilers turn into vector code.
-// wdsload/transforms/steps.py describes their parameters.
+// The pixel steps. Each works on planes, mostly in plain loops that compilers turn into vector
+// code. wdsload/transforms/steps.py describes their parameters.
 #pragma once
 
 #include "kernel.h"
@@ -13,6 +13,7 @@ typedef struct {
     int colours; // the channels without alpha
     size_t area;
     Memory *memory;
+    bool avx2;
 } Image;
 
 typedef struct {
@@ -44,12 +45,25 @@ INLINE void swap_planes(Image *image, int count) {
     }
 }
 
-enum { FACTOR_BITS = 14, LARGEST_FACTOR = 128 };
+// blend.c
 
-INLINE uint8_t scaled_to_byte(int32_t value) {
-    value >>= FACTOR_BITS;
-    return (uint8_t)MIN(MAX(value, 0), 255);
-}
+enum { LARGEST_FACTOR = 128 };
+
+// (own * a pixel + other * its partner + offset) >> bits
+typedef struct {
+    int16_t own, other;
+    int32_t offset, bits;
+} Blend;
+
+Blend blend_of(double own, double other, double offset);
+void blend_planes(uint8_t *own, const uint8_t *other, size_t count, Blend blend);
+void blend_planes_avx2(uint8_t *, const uint8_t *, size_t, Blend);
+void to_grey(uint8_t *const planes[3], size_t count, uint8_t *grey);
+void to_grey_avx2(uint8_t *const[3], size_t, uint8_t *);
+// The weights run from the centre outward, in 65536ths. The centre's is halved.
+void blur_row(const uint8_t **centre, const uint16_t *weights, int reach, size_t width,
+              uint8_t *out);
+void blur_row_avx2(const uint8_t **, const uint16_t *, int, size_t, uint8_t *);
 
 // tones.c
 void change_tones(Image *image, int kind, Step step);

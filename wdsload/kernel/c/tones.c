@@ -1,51 +1,27 @@
 // The steps that change each pixel by itself. They leave an alpha channel alone.
 #include "steps.h"
 
-// 0.2989, 0.587 and 0.114 of the three, rounded down, as torchvision's is.
-INLINE int32_t grey_of(int32_t red, int32_t green, int32_t blue) {
-    return (2507355 * red + 4924113 * green + 956302 * blue) >> 23;
-}
-
-INLINE double mean_grey(const Image *image) {
-    const uint8_t *red = image->planes[0], *green = image->planes[image->colours / 2];
-    const uint8_t *blue = image->planes[image->colours - 1];
+INLINE double mean_of(const uint8_t *plane, size_t area) {
     uint64_t total = 0;
-    for (size_t start = 0; start < image->area; start += MAX_LENGTH) {
+    for (size_t start = 0; start < area; start += MAX_LENGTH) {
         uint32_t sum = 0;
-        for (size_t at = start, stop = MIN(start + MAX_LENGTH, image->area); at < stop; at++)
-            sum +=
-                (uint32_t)(image->colours == 1 ? red[at] : grey_of(red[at], green[at], blue[at]));
+        for (size_t at = start, stop = MIN(start + MAX_LENGTH, area); at < stop; at++)
+            sum += plane[at];
         total += sum;
     }
-    return (double)total / (double)image->area;
-}
-
-INLINE void mix_with_grey(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue,
-                          size_t area, int32_t own, int32_t grey, int32_t offset) {
-    for (size_t at = 0; at < area; at++) {
-        int32_t shared = grey * grey_of(red[at], green[at], blue[at]) + offset;
-        red[at] = scaled_to_byte(own * red[at] + shared);
-        green[at] = scaled_to_byte(own * green[at] + shared);
-        blue[at] = scaled_to_byte(own * blue[at] + shared);
-    }
+    return (double)total / (double)area;
 }
 
 INLINE void mix(const Image *image, Step step) {
-    int32_t own = (int32_t)to_fixed(parameter(step, 1, 0, LARGEST_FACTOR), FACTOR_BITS);
-    int32_t grey = (int32_t)to_fixed(parameter(step, 2, 1 - LARGEST_FACTOR, 1), FACTOR_BITS);
+    double own = parameter(step, 1, 0, LARGEST_FACTOR);
+    double grey = parameter(step, 2, 1 - LARGEST_FACTOR, 1);
     double mean = parameter(step, 3, 1 - LARGEST_FACTOR, 1);
-    int32_t offset = mean != 0 ? (int32_t)to_fixed(mean * mean_grey(image), FACTOR_BITS) : 0;
-    uint8_t *const *planes = image->planes;
-    size_t area = image->area;
-    if (grey && image->colours == 3) {
-        mix_with_grey(planes[0], planes[1], planes[2], area, own, grey, offset);
-        return;
-    }
-    for (int channel = 0; channel < image->colours; channel++) {
-        uint8_t *plane = planes[channel];
-        for (size_t at = 0; at < area; at++)
-            plane[at] = scaled_to_byte((own + grey) * plane[at] + offset);
-    }
+    uint8_t *greys = image->planes[0];
+    if (image->colours == 3 && (grey != 0 || mean != 0))
+        CHOOSE(image->avx2, to_grey)(image->planes, image->area, greys = image->spare[0]);
+    Blend blend = blend_of(own, grey, mean != 0 ? mean * mean_of(greys, image->area) : 0);
+    for (int channel = 0; channel < image->colours; channel++)
+        CHOOSE(image->avx2, blend_planes)(image->planes[channel], greys, image->area, blend);
 }
 
 // The colour wheel has six sectors, each as long as the pixel's chroma, in sixteenths of a level.
@@ -85,11 +61,12 @@ INLINE void turn_hue(uint8_t *restrict red, uint8_t *restrict green, uint8_t *re
 }
 
 INLINE void solarize(uint8_t *plane, size_t area, Step step) {
-    int16_t threshold = (int16_t)parameter(step, 1, 0, 256);
+    uint8_t threshold = (uint8_t)parameter(step, 1, 0, 255);
+    uint8_t inverted = parameter(step, 1, 0, 256) > 255 ? 0 : 255; // the bits
     uint8_t lift = (uint8_t)parameter(step, 2, 0, 128);
     for (size_t at = 0; at < area; at++) {
         uint8_t level = (uint8_t)(plane[at] + (plane[at] < 128 ? lift : 0));
-        plane[at] = level >= threshold ? (uint8_t)~level : level;
+        plane[at] = level ^ (level >= threshold ? inverted : 0);
     }
 }
 
@@ -112,8 +89,12 @@ INLINE void autocontrast(uint8_t *plane, size_t area) {
 
 static void equalize(uint8_t *plane, size_t area) {
     size_t counts[4][256] = {{0}}; // apart, so that equal neighbours do not wait for each other
-    for (size_t at = 0; at < area; at++)
-        counts[at % 4][plane[at]]++;
+    for (size_t at = 0; at + 4 <= area; at += 4)
+        UNROLLED for (size_t n = 0; n < 4; n++) {
+            counts[n][plane[at + n]]++;
+        }
+    for (size_t at = area - area % 4; at < area; at++)
+        counts[0][plane[at]]++;
     size_t darker[256], total = 0, below_brightest = 0;
     for (int level = 0; level < 256; level++) {
         darker[level] = total;

@@ -39,7 +39,9 @@ static bool write_crop(Job *job, int number) {
     crop.out = (Pixels){out, height, width, 3, 3 * width, 3, 1};
     job->crops = &crop;
     Memory memory = {0};
+    job->huffman = new_huffman(&memory);
     Outcome outcome = render(job, &memory, cpu_has_avx2());
+    release_memory(&memory);
     fwrite(out, 3, (size_t)(crop.out.height * crop.out.width), stdout);
     return outcome == OK || outcome == OK_WITH_ENTRY_POINTS;
 }

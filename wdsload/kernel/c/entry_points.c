@@ -78,9 +78,9 @@ size_t find_entry_points(Bytes jpeg, uint8_t *out, bool avx2) {
     int most_points = (int)MIN((room - PREFIX) / WORD, (size_t)header.mcus);
     int spacing = MAX(LEAST_SPACING, divide_up(header.mcus, most_points + 1));
 
-    Scan scan;
     Memory memory = {0};
-    Outcome outcome = open_scan(&scan, &header, SIZE_MAX, &memory, avx2);
+    Scan scan = {.header = &header, .huffman = new_huffman(&memory), .avx2 = avx2};
+    Outcome outcome = scan.huffman ? open_scan(&scan, SIZE_MAX, &memory) : NO_MEMORY;
     bool is_sound = outcome == OK && store_points(&scan, spacing, out);
     release_memory(&memory);
     if (!is_sound)

@@ -93,7 +93,31 @@ static void fill_skips(Skip *skips, int width, const CodeBook *book) {
     memset(at, 0, (size_t)(skips + (2 << width) - at) * sizeof(Skip));
 }
 
+Huffman *new_huffman(Memory *memory) {
+    Huffman *huffman = allocate(memory, 1, sizeof(Huffman));
+    if (huffman)
+        huffman->built_for.components = 0;
+    return huffman;
+}
+
+static bool have_same_tables(const Header *one, const Header *other) {
+    bool are_same = one->components == other->components;
+    for (int table = 0; are_same && table < 2 * one->components; table++) {
+        const uint8_t *counts = one->component[table / 2].huffman[table % 2];
+        const uint8_t *others = other->component[table / 2].huffman[table % 2];
+        size_t symbols = 0;
+        for (int length = 0; length < 16; length++)
+            symbols += counts[length];
+        are_same = !memcmp(counts, others, 16) && !memcmp(counts + 16, others + 16, symbols);
+    }
+    return are_same;
+}
+
+// Most encoders write the same tables into every file.
 bool build_huffman(Huffman *huffman, const Header *header) {
+    if (have_same_tables(&huffman->built_for, header))
+        return true;
+    huffman->built_for.components = 0;
     for (int number = 0; number < header->components; number++) {
         for (int kind = DC; kind <= AC; kind++) {
             const uint8_t *counts = header->component[number].huffman[kind];
@@ -111,5 +135,6 @@ bool build_huffman(Huffman *huffman, const Header *header) {
     }
     huffman->books[EMPTY_TABLE] = (CodeBook){.symbols = NULL};
     fill_codes(huffman->codes + (EMPTY_TABLE << CODE_BITS), &huffman->books[EMPTY_TABLE]);
+    huffman->built_for = *header;
     return true;
 }

@@ -92,8 +92,10 @@ typedef struct {
     CodeBook books[TABLES];
     Skip skips[MAX_COMPONENTS][2 << SKIP_BITS];
     int table[MAX_COMPONENTS][2]; // which one each component uses for DC and AC
+    Header built_for;             // with no components if there is none; its JPEG must still exist
 } Huffman;
 
+Huffman *new_huffman(Memory *memory);
 bool build_huffman(Huffman *huffman, const Header *header);
 Code find_long_code(const CodeBook *book, uint64_t bits);
 
@@ -130,7 +132,8 @@ typedef struct {
     uint16_t dc[MAX_COMPONENTS];
 } Cursor;
 
-Outcome open_scan(Scan *scan, const Header *header, size_t bytes_needed, Memory *memory, bool avx2);
+// `scan` comes with its header, its Huffman tables and `avx2`.
+Outcome open_scan(Scan *scan, size_t bytes_needed, Memory *memory);
 int mcus_left_in_segment(const Scan *scan, const Cursor *cursor);
 bool count_mcus(const Scan *scan, Cursor *cursor, int mcus);
 
@@ -302,6 +305,7 @@ uint64_t checksum_of(Bytes bytes, uint64_t seed, bool avx2);
 typedef struct {
     Bytes jpeg, entry_points; // if there is no JPEG, the source is `pixels`
     Header header;
+    Huffman *huffman; // kept from one job to the next
     Pixels pixels;
     Crop *crops;
     int crop_count;

@@ -63,9 +63,9 @@ static bool read_crop(Crop *crop, CropRow row, const Call *call, const Pixels *s
            span_fits(row.across, source->width, crop->out.width);
 }
 
-static Outcome run_job(const Call *call, Py_ssize_t number, Memory *memory) {
+static Outcome run_job(const Call *call, Py_ssize_t number, Huffman *huffman, Memory *memory) {
     const Source *source = &call->sources[number];
-    Job job = {.entry_points = source->entry_points};
+    Job job = {.entry_points = source->entry_points, .huffman = huffman};
     if (source->file.data && read_mask_header(&job.pixels, source->file)) {
         Outcome outcome = decode_mask(&job.pixels, source->file, memory);
         if (outcome != OK)
@@ -98,11 +98,15 @@ static Outcome run_job(const Call *call, Py_ssize_t number, Memory *memory) {
 // `progress` has the number of the next job, and then each job's outcome.
 static void run_jobs(const Call *call) {
     Memory memory = {.buffer = call->scratch.buf, .size = (size_t)call->scratch.len};
+    Huffman *huffman = new_huffman(&memory);
+    Memory kept = memory;
     int32_t *progress = call->progress.buf;
     for (int32_t number; (number = take_next(progress)) >= 0 && number < call->source_count;) {
-        progress[1 + number] = (int32_t)run_job(call, number, &memory);
-        release_memory(&memory);
+        progress[1 + number] =
+            (int32_t)(huffman ? run_job(call, number, huffman, &memory) : NO_MEMORY);
+        release_since(&memory, kept);
     }
+    release_memory(&memory);
 }
 
 static bool hold_buffers(Call *call, PyObject *sources, PyObject *entry_points, PyObject *outs) {

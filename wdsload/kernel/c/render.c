@@ -32,8 +32,7 @@ static Outcome find_starts(Decoding *decoding, const Bytes *points) {
     size_t needed = SIZE_MAX;
     if (points)
         needed = bytes_to_reach(*points, (mcus.bottom - 1) * header->mcus_across + mcus.right);
-    Outcome outcome =
-        open_scan(&decoding->scan, header, needed, decoding->memory, decoding->cropper->avx2);
+    Outcome outcome = open_scan(&decoding->scan, needed, decoding->memory);
     if (outcome != OK)
         return outcome;
     if (!(decoding->starts =
@@ -122,6 +121,7 @@ static Outcome decode_bands(const Decoding *decoding) {
 
 static Outcome crop_jpeg(const Job *job, Cropper *cropper, Memory *memory) {
     Decoding decoding = {.header = &job->header, .cropper = cropper, .memory = memory};
+    decoding.scan = (Scan){.header = &job->header, .huffman = job->huffman, .avx2 = cropper->avx2};
     decoding.mcus = mcus_under(&job->header, cropper->box);
     bool has_points = entry_points_fit(job->entry_points, &job->header);
     Outcome outcome = find_starts(&decoding, has_points ? &job->entry_points : NULL);

@@ -56,14 +56,12 @@ static bool unstuff(Scan *scan, size_t segments, size_t bytes_needed) {
     return true;
 }
 
-Outcome open_scan(Scan *scan, const Header *header, size_t bytes_needed, Memory *memory,
-                  bool avx2) {
+Outcome open_scan(Scan *scan, size_t bytes_needed, Memory *memory) {
+    const Header *header = scan->header;
     size_t segments = (size_t)divide_up(header->mcus, header->segment_mcus);
     if (segments > header->scan.size / 2 || header->scan.size > SIZE_MAX / 16)
         return IRREGULAR_SCAN;
-    *scan = (Scan){.header = header, .avx2 = avx2};
-    if (!(scan->huffman = allocate(memory, 1, sizeof(Huffman))) ||
-        !(scan->segment_ends = allocate(memory, segments, sizeof(size_t))) ||
+    if (!(scan->segment_ends = allocate(memory, segments, sizeof(size_t))) ||
         !(scan->bytes = allocate(memory, header->scan.size + PADDING, 1)))
         return NO_MEMORY;
     if (!unstuff(scan, segments, bytes_needed))

@@ -12,8 +12,8 @@ from tests.cli.commands import run
 from tests.format.shards import files_in
 from tests.format.test_entry_points import read
 from tools.bucket import Bucket
+from tools.fuzz import kernel as fuzzer
 from wdsload import Dataset, Loader, kernel
-from wdsload.format import ENTRY_POINTS
 from wdsload.storage import Storage
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/entry_points_v1"
@@ -33,10 +33,11 @@ def bare(tmp_path):
 def assert_the_kernel_uses_them(samples):
     assert len(samples) == 3
     for sample in samples:
-        ((jpeg, points),) = sample[ENTRY_POINTS]
-        out = np.empty((40, 50, 3), np.uint8)
-        crop = kernel.Crop(out, (90, 130, 40, 0, 40, False), (120, 170, 50, 0, 50, False))
-        assert kernel.render([kernel.Job(jpeg, points, [crop])]) == ["kernel with entry points"]
+        ((field, points),) = sample.notes.items()
+        jpeg = sample.get(field)
+        crop = fuzzer.Crop((90, 130, 40, 0, 40, False), (120, 170, 50, 0, 50, False))
+        outcome, [out] = fuzzer.render(jpeg, [crop], points)
+        assert outcome == "kernel with entry points"
         assert (
             out == np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB"))[90:130, 120:170]
         ).all()

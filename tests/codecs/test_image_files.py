@@ -1,4 +1,4 @@
-"""Sound images give their values, or an error or warning that says what is lost."""
+"""Sound images give their values, or an error that says what would be lost."""
 
 import io
 import shutil
@@ -54,15 +54,18 @@ def test_a_fourth_band_is_no_alpha(dtype):
         decoded(data, "torchrgb")
 
 
-def test_previews_are_no_pages_and_other_pages_are_warned_of(store, caplog):
-    values = noise(16, 16, 3)
-    for kind in 1, 0:
+def test_previews_are_no_pages_and_pages_of_another_size_are_refused():
+    def with_a_small_page(kind):
         stream = io.BytesIO()
         with tifffile.TiffWriter(stream) as writer:
             writer.write(values)
             writer.write(values[::2, ::2], subfiletype=kind)
-        assert np.array_equal(decoded(stream.getvalue()), values.transpose(2, 0, 1))
-        assert ("different sizes" in caplog.text) == (kind == 0)
+        return stream.getvalue()
+
+    values = noise(16, 16, 3)
+    assert np.array_equal(decoded(with_a_small_page(1)), values.transpose(2, 0, 1))
+    with pytest.raises(WdsloadError, match="pages of different sizes"):
+        decoded(with_a_small_page(0))
 
 
 @pytest.mark.parametrize("turn", range(1, 9))
@@ -83,18 +86,17 @@ DEEP_FILES = {
 
 
 @pytest.mark.parametrize("kind", DEEP_FILES)
-def test_deep_colour_is_a_picture_with_a_warning_or_stored_values(store, caplog, kind):
+def test_deep_colour_keeps_its_values(store, kind):
     expected = DEEP.transpose(2, 0, 1)
     assert np.array_equal(store.decoded("png", DEEP_FILES[kind], "stored"), expected)
-    assert "8 bits" not in caplog.text
-    assert abs(decoded(DEEP_FILES[kind]) - expected / 256).max() < 1.5
-    assert 'decode("stored")' in caplog.text
+    assert np.array_equal(decoded(DEEP_FILES[kind]), expected)
 
 
-def test_an_animation_is_warned_of(store, caplog):
+def test_an_animation_is_refused_unless_a_spec_asks_for_one_frame(store):
     data = saved(photo(), "GIF", save_all=True, append_images=[ImageOps.flip(photo())])
-    assert store.decoded("gif", data).shape == (3, 32, 48)
-    assert "only the first frame" in caplog.text
+    with pytest.raises(WdsloadError, match="it is an animation"):
+        store.decoded("gif", data)
+    assert store.decoded("gif", data, "torchrgb8").shape == (3, 32, 48)
 
 
 def test_png_metadata_does_not_stand_in_the_way(store):

@@ -18,7 +18,7 @@ from wdsload.format import (
     unescape_key,
 )
 from wdsload.format.naming import member_name
-from wdsload.format.tar.writer import _header, _pax_header
+from wdsload.format.tar_shard_writer import _header, _pax_header
 from wdsload.storage import Storage
 
 

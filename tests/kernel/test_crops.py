@@ -146,7 +146,9 @@ def test_entry_points_of_another_size_or_version_are_ignored():
 
 
 def test_threads_share_the_jobs_of_one_table():
-    files = [encoded(picture(200, 300, seed), quality=95, optimize=seed > 1) for seed in range(4)] * 10
+    files = [
+        encoded(picture(200, 300, seed), quality=95, optimize=seed > 1) for seed in range(4)
+    ] * 10
     out = np.zeros((len(files), 200, 300, 3), np.uint8)
     crops = np.zeros((len(files), kernel.CROP_COLUMNS), int)
     crops[:, kernel.DOWN], crops[:, kernel.ACROSS] = span(0, 200), span(0, 300)

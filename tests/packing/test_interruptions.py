@@ -15,7 +15,7 @@ from tests.packing.files import classes, contents, index, jpeg, photos, samples,
 from tests.storage.test_local import disk_events  # noqa: F401
 from tools.bucket import Bucket
 from wdsload import ShardWriter, WdsloadError, kernel, pack
-from wdsload.format import ENTRY_POINTS, ShardReader, open_catalog
+from wdsload.format import ShardReader, open_catalog
 from wdsload.storage import Storage, local
 
 KILLER = """
@@ -84,8 +84,8 @@ def test_entry_points_are_stored_unless_declined_and_change_no_tar(src, tmp_path
             writer.write({"__key__": "a", "jpg": photo})
         for folder in tmp_path / name, tmp_path / f"{name}-writer":
             (shard,) = open_catalog(str(folder), Storage()).shards
-            (sample,) = ShardReader(Storage(), entry_points=True).read(shard, np.arange(1))
-            assert bool(sample.get(ENTRY_POINTS)) == (name == "with")
+            (record,) = ShardReader(Storage(), entry_points=True).records(shard, np.arange(1))
+            assert bool(record.notes) == (name == "with")
     assert len({path.read_bytes() for path in tmp_path.glob("*/*.tar")}) == 1
 
 

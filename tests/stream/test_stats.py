@@ -69,11 +69,11 @@ def test_a_slow_training_step_is_named(data, mode):
 
 
 @pytest.mark.parametrize("stage", ["select", "compose", "batch", "collate_fn"])
-def test_functions_are_named_wherever_they_stand(data, stage):
+def test_functions_are_named_wherever_they_stand(tmp_path, stage):
     def slow_generator(values):
         yield from map(slow_augment, values)
 
-    few = data.subset(indices=range(40 if stage == "select" else 12))
+    few = wdsload.Dataset(write(tmp_path, 40 if stage == "select" else 12))
     dataset = {
         "select": few.select(slow_augment),
         "compose": few.compose(slow_generator),

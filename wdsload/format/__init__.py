@@ -17,7 +17,7 @@ from wdsload.format.shard_index import (
 )
 from wdsload.format.shard_reader import ShardReader
 from wdsload.format.sidecar import sidecar_name
-from wdsload.format.tar.writer import END_SIZE, TarShardWriter, sample_size
+from wdsload.format.tar_shard_writer import END_SIZE, TarShardWriter, sample_size
 
 __all__ = [
     "END_SIZE",

@@ -11,6 +11,6 @@ Pipeline  `run/pipeline.py`  runs a reader and the stages on threads, workers an
 from wdsload.stream.dataset import Dataset
 from wdsload.stream.loader import Loader
 from wdsload.stream.map_dataset import MapDataset
-from wdsload.stream.selection.mixing import mix
+from wdsload.stream.mixing import mix
 
 __all__ = ["Dataset", "Loader", "MapDataset", "mix"]

@@ -122,7 +122,7 @@ def batches_of(work: str, dataset: wdsload.Dataset) -> wdsload.Dataset:
         return dataset.transform("jpg", *crop, masks="mask.png").batched(BATCH)
     if work in ("DeiT", "DINO"):
         views = views_of(work, T, T.GaussianBlur(23))
-        dataset = dataset.views("jpg", axes=None, exact=True, **views)
+        dataset = dataset.views("jpg", **views)
         return dataset.decode().to_tuple(*views, "cls").batched(BATCH)
     return dataset.transform("jpg", *crop).decode().to_tuple("jpg", "cls").batched(BATCH)
 

@@ -61,7 +61,7 @@ def ours(source: str, recipe: str, form: str, workers: int) -> Iterable[Any]:
     if recipe == "DeiT":
         dataset = dataset.transform("jpg", *views["image"][1]).rename(image="jpg")
     else:
-        dataset = dataset.views("jpg", axes=None, exact=True, **views)
+        dataset = dataset.views("jpg", **views)
     return wdsload.Loader(dataset.decode().to_tuple(*views, "cls"), BATCH, num_workers=workers)
 
 

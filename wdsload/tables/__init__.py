@@ -5,7 +5,7 @@ columns, for joins.
 """
 
 from wdsload.tables.cells import ColumnType, find_types
-from wdsload.tables.formats import is_table, read_arrow, read_table
+from wdsload.tables.formats import holds_table, is_table, read_arrow, read_table
 from wdsload.tables.table import BadRow, Row, Table, column_name, names_a_file
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Table",
     "column_name",
     "find_types",
+    "holds_table",
     "is_table",
     "names_a_file",
     "read_arrow",

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from wdsload.errors import NotFoundError, UsageError
@@ -31,6 +31,10 @@ def is_table(url: str) -> bool:
     return bool(_NAME.fullmatch(basename(url)))
 
 
+def holds_table(url: str, storage: Storage) -> bool:
+    return is_table(url)
+
+
 def read_table(path: str, encoding: str | None = None) -> Table:
     """Opens a local file. One of an unknown extension is taken for CSV."""
     match = _NAME.fullmatch(path)
@@ -49,6 +53,7 @@ def read_arrow(
     *,
     text: Collection[str] = (),
     encoding: str | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> "pa.Table":
     """The whole table, with its columns named as in the file. Those in `text` are kept as text."""
     if is_local(url):

@@ -47,6 +47,7 @@ def open_manifest(
     encoding: str | None,
     group_by: str | None,
     splits: list[str] | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> RecordSource:
     """`splits` has the split of each manifest, if their names say so."""
     tables = [read_table(path, encoding) for path in paths]

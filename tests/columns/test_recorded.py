@@ -150,3 +150,14 @@ def test_index_adds_columns_and_uses_img2datasets_table(tmp_path):
     columns = columns_of(tmp_path)
     assert list(columns) == ["key", "bytes", "similarity", "status"]
     assert columns["similarity"].tolist() == [0.75, 0.25]
+
+
+def test_spans_are_recorded_whole_by_packing_and_by_indexing(tmp_path):
+    long = json.dumps({"lang": "de", "text": ["é" * 3000] * 2}, ensure_ascii=False)
+    write(tmp_path, [{"wdsload_spans.json": long.encode()}, {"cls": 1}])
+    for _ in range(2):
+        columns = columns_of(tmp_path)
+        assert listed(columns["wdsload_spans"]) == [long, None]
+        assert "lang" not in columns
+        shutil.rmtree(tmp_path / ".wdsload")
+        command("index", tmp_path, "--force")

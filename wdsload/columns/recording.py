@@ -18,6 +18,7 @@ from wdsload.storage import RejectedError, Storage, basename, join, parent, reda
 MAX_COLUMNS = 256  # in a file; JSON whose names differ from sample to sample would have no end
 MAX_TEXT = 4096  # characters in a value; a longer text is a document, and stays in the shard
 MAX_JSON_BYTES = 4 << 20
+SPANS = "wdsload_spans"  # the field `wdsload_spans.json`, whole: a plan needs it before any read
 
 _LABEL = re.compile(rb"\s*[-+]?\d{1,30}\s*")
 
@@ -47,6 +48,9 @@ class ColumnsBuilder(Builder):
             if (extension := _extension(field)) == "cls":
                 label = int(data) if _LABEL.fullmatch(data) else _short(data)
                 self._own.setdefault(field, {})[row] = label
+                continue
+            if field == f"{SPANS}.json":
+                self._own.setdefault(SPANS, {})[row] = data.decode("utf-8", "backslashreplace")
                 continue
             if extension == "json":
                 columns, values = self._entries, _json_entries(field, data, key)

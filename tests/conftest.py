@@ -1,6 +1,10 @@
 import os
+import random
 import signal
 
+import numpy as np
+import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 # No test may look for a real cloud, a metadata address or a telemetry server.
@@ -31,3 +35,10 @@ def pytest_make_parametrize_id(val, argname):
     if isinstance(val, bytes) or (isinstance(val, str) and len(val) > 100):
         return argname
     return None
+
+
+@pytest.fixture
+def seeded():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)

@@ -51,4 +51,4 @@ def test_the_kernel_is_built_if_it_can_be(compiler, answer, sdist, tmp_path):
 
 def test_asking_for_the_kernel_makes_a_failed_build_an_error(sdist, tmp_path):
     built = build_wheel(sdist, tmp_path, CC="false", WDSLOAD_KERNEL="on")
-    assert built.returncode and "_kernel" in built.stdout + built.stderr
+    assert built.returncode and "wdsload.kernel._native" in built.stdout + built.stderr

@@ -1,8 +1,4 @@
-import random
-
-import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from tests.stream.data import write
@@ -33,10 +29,3 @@ def one_png(tmp_path_factory):
     """`colourful()`, many times over."""
     data = encoded(Image.fromarray(colourful()), "PNG")
     return write(tmp_path_factory.mktemp("png"), 200, sample=lambda n: {"png": data})
-
-
-@pytest.fixture
-def seeded():
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)

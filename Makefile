@@ -1,5 +1,5 @@
 # make demo [DATA=folder]    make test    make test-quick    make lint    make bench [ARGS="--images folder"]
-# docs/kernel.md describes the targets that check the C.
+# docs/contributing/testing.md describes the other targets.
 
 PYTHON ?= python3
 VENV ?= .venv

@@ -1,4 +1,4 @@
-"""Builds the C kernel. If that fails, the install goes on without it. See docs/kernel.md."""
+"""Builds the C kernel. If that fails, the install goes on without it."""
 
 import os
 import sysconfig

@@ -1,6 +1,8 @@
-"""Stores and fetches the entry points of a shard's JPEGs. See docs/format.md.
+"""Stores and fetches the entry points of a shard's JPEGs.
 
 Entry points let the kernel start decoding in the middle of a JPEG. Here they are opaque bytes.
+
+See docs/contributing/byte-layouts.md.
 """
 
 import functools

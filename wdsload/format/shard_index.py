@@ -1,4 +1,7 @@
-"""`shardindex.json`: a wids index, with what locates and pins each sidecar. See docs/format.md."""
+"""`shardindex.json`: a wids index, with what locates and pins each sidecar.
+
+See docs/contributing/byte-layouts.md.
+"""
 
 import json
 import os

@@ -1,6 +1,8 @@
-"""The file beside a shard that locates and checksums each member. See docs/format.md.
+"""The file beside a shard that locates and checksums each member.
 
 The parsers raise ValueError, which `sidecar_cache` turns into an error that names the file.
+
+See docs/contributing/byte-layouts.md.
 """
 
 import struct

@@ -1,6 +1,6 @@
 """The C kernel: the loops over a batch's bytes and pixels, which run without the GIL.
 
-Everything works without it. docs/kernel.md explains the C.
+Everything works without it. docs/contributing/kernel.md explains the C.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Datasets and loaders. Six ideas make them up; docs/architecture.md follows a batch through.
+"""Datasets and loaders. Six ideas make them up (see docs/contributing/architecture.md).
 
 Recipe    `recipe.py`        what the user asked for
 Plan      `wdsload.plan`     which samples each lane reads, and in which order

@@ -145,7 +145,7 @@ def _decoding(timings: Timings, recipe: Recipe) -> str:
     if path == "kernel":
         return f"Most JPEGs have no entry points: `wdsload index` adds them. {smaller}"
     if path.startswith("simplejpeg: ") and (reason := kernel.why_unavailable()):
-        return f"JPEGs take the slow path ({reason}): see docs/kernel.md. {smaller}"
+        return f"JPEGs take the slow path ({reason}): see docs/bottlenecks.md. {smaller}"
     if path.startswith(("simplejpeg: ", "Pillow: ")):
         return (
             f"The C kernel does not take most of the images ({path.partition(': ')[2]}). "

@@ -1,4 +1,5 @@
-// The kernel's steps, in the order in which a JPEG passes through them. docs/kernel.md explains.
+// The kernel's steps, in the order in which a JPEG passes through them.
+// docs/contributing/kernel.md explains.
 #pragma once
 
 #include "platform.h"

@@ -58,8 +58,10 @@ class AnnotatedGeometry(Geometry):
 class SanitizeBoundingBoxes(GeometricOp):
     """Drops the boxes that have become too small, with their labels, instance masks and points.
 
-    `labels` names the fields that have one entry for each box. By default these are
-    `labels`, and COCO's `crowd` and `area` if they are there, with any extension.
+    min_size  The least height and width of a box that stays, in pixels.
+    min_area  Its least area.
+    labels    The fields that have an entry for each box. By default these are `labels`, and COCO's
+              `crowd` and `area` if they are there, with any extension. Pass [] for none.
     """
 
     is_random = False

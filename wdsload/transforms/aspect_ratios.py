@@ -39,10 +39,15 @@ def _ratio(one: Any, other: Any) -> Any:
 
 
 class ResizeToNearest(GeometricOp):
-    """Resizes to cover the one of `sizes` that is nearest in aspect ratio, and crops the rest.
+    """Resizes to cover the size that is nearest in aspect ratio, and crops the rest.
 
     It adds the fields `original_size` (height, width) and `crop_offset` (top, left, in the resized
     image) to the sample.
+
+    sizes          The (height, width) pairs to choose from.
+    random_crop    Crops at a random place, and otherwise in the middle.
+    interpolation  "bilinear", "bicubic", "nearest", or "random" for one of the first two.
+    antialias      Averages over all the pixels that an output pixel covers, as Pillow does.
     """
 
     adds_fields = ("original_size", "crop_offset")

@@ -51,7 +51,14 @@ def random_offsets(room: Ints, draws: Draws) -> Ints:
 
 
 class RandomResizedCrop(GeometricOp):
-    """A box of random area and aspect ratio, resized to `size`."""
+    """Crops a box of random area and shape from an image, and resizes it.
+
+    size           Of the result: (height, width), or one number for a square.
+    scale          The least and the most of the image's area that the box covers.
+    ratio          The range of the box's width over its height.
+    interpolation  "bilinear", "bicubic", "nearest", or "random" for one of the first two.
+    antialias      Averages over all the pixels that an output pixel covers, as Pillow does.
+    """
 
     def __init__(
         self,
@@ -88,7 +95,12 @@ class RandomResizedCrop(GeometricOp):
 
 
 class Pad(GeometricOp):
-    """Adds a border: one width, (across, down), or (left, top, right, bottom)."""
+    """Adds a border.
+
+    padding       The border: one width, (across, down), or (left, top, right, bottom).
+    fill          Its value: one number, or one for each channel.
+    padding_mode  "constant" uses `fill`. "edge", "reflect" and "symmetric" repeat the image.
+    """
 
     is_random = False
 
@@ -104,7 +116,14 @@ class Pad(GeometricOp):
 
 
 class RandomCrop(SizedOp):
-    """A box of `size` at a random place. Three sizes crop a volume."""
+    """Crops at a random place, after adding a border if you ask for one.
+
+    size           (height, width), or one number for a square. Three numbers crop a volume.
+    pad_if_needed  Pads an image that is too small, which is otherwise an error.
+    padding        The border: one width, (across, down), or (left, top, right, bottom).
+    fill           Its value: one number, or one for each channel.
+    padding_mode   "constant" uses `fill`. "edge", "reflect" and "symmetric" repeat the image.
+    """
 
     def __init__(
         self,

@@ -42,7 +42,14 @@ def check_levels(count: int, channels: int) -> None:
 
 
 class RandomErasing(PixelOp):
-    """With probability `p`, sets a random box to `value`, or to normal noise for "random"."""
+    """Covers a random box, with probability `p`. It may stand before or after `Normalize`.
+
+    scale    The least and the most of the image's area that the box covers.
+    ratio    The range of the box's height over its width.
+    value    One number, one for each channel, or "random" for normal noise. After `Normalize` it is
+             in normalised units. Before it, noise is mostly black, as in torchvision.
+    inplace  Is accepted as in torchvision, but the stored sample never changes.
+    """
 
     takes_floats = True
     _has_one_colour = False  # of noise
@@ -53,7 +60,7 @@ class RandomErasing(PixelOp):
         scale: Sequence[float] = (0.02, 0.33),
         ratio: Sequence[float] = (0.3, 3.3),
         value: float | Sequence[float] | str = 0.0,
-        inplace: bool = False,  # torchvision's; the stored sample is never changed
+        inplace: bool = False,
     ) -> None:
         self.p = number_in("p", p, 0, 1)
         self.scale = span_in("scale", scale, 0, 1)

@@ -14,13 +14,18 @@ Empty = Callable[[Sequence[int], torch.dtype], torch.Tensor]  # gives an uniniti
 
 
 class Normalize(Op):
-    """`(images - mean) / std` for each channel, as floats. uint8 is first scaled to 0..1."""
+    """Gives `(images - mean) / std` as floats, after scaling uint8 to the range 0 to 1.
+
+    It runs on the Loader's device, unless a function of yours follows it.
+
+    mean, std  A number for each channel, or one for all.
+    inplace    Is accepted as in torchvision, but the input never changes: it may be a repeat.
+    """
 
     is_random = False
     _dtype: torch.dtype | None = None  # of the result, unless it follows from the input
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
-        # `inplace` is torchvision's; the input is never changed, since it may be a repeat.
         self.mean = tuple(torch.as_tensor(mean, dtype=torch.float64).reshape(-1).tolist())
         self.std = tuple(torch.as_tensor(std, dtype=torch.float64).reshape(-1).tolist())
         if len(self.mean) != len(self.std) or not all(self.std):

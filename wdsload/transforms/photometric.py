@@ -18,7 +18,11 @@ Amount = float | Sequence[float] | None
 
 
 class ColorJitter(PixelOp):
-    """Changes brightness, contrast, saturation and hue by random amounts, in a random order."""
+    """Changes the colours in up to four ways, by random amounts and in a random order.
+
+    `brightness`, `contrast` and `saturation` are each a range of factors, or a number x for 1 - x
+    to 1 + x. `hue` is a range of shifts within -0.5 to 0.5, or a number x for -x to x.
+    """
 
     def __init__(
         self,
@@ -87,7 +91,11 @@ class RandomSolarize(Sometimes):
 
 
 class GaussianBlur(PixelOp):
-    """Blurs with a random standard deviation. `kernel_size` is one odd number, or across, down."""
+    """Blurs with a random standard deviation.
+
+    kernel_size  One odd number, or (across, down). A large one costs no more than `sigma` needs.
+    sigma        The standard deviation in pixels, or its range.
+    """
 
     def __init__(self, kernel_size: Size, sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
         sizes = sizes_of("kernel_size", kernel_size)

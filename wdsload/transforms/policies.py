@@ -89,7 +89,14 @@ class Policy(PixelOp):
 
 
 class RandAugment(Policy):
-    """`num_ops` random augmentations, each of the strength `magnitude`."""
+    """Applies some of torchvision's fourteen augmentations, chosen at random.
+
+    num_ops             How many to apply.
+    magnitude           Their strength, from 0 to `num_magnitude_bins` - 1.
+    num_magnitude_bins  How many strengths there are.
+    interpolation       For shears and rotations: "nearest", "bilinear" or "bicubic".
+    fill                The value of the corners that those uncover.
+    """
 
     def __init__(
         self,
@@ -114,7 +121,12 @@ class RandAugment(Policy):
 
 
 class TrivialAugmentWide(Policy):
-    """One random augmentation, of a random strength."""
+    """Applies one of torchvision's fourteen augmentations, at a random strength.
+
+    num_magnitude_bins  How many strengths there are.
+    interpolation       For shears and rotations: "nearest", "bilinear" or "bicubic".
+    fill                The value of the corners that those uncover.
+    """
 
     _strongest = _Strongest(0.99, 0, 32, 135, 0.99, 6)
 

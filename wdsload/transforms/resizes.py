@@ -15,7 +15,13 @@ from wdsload.transforms.parameters import TINY, Filter, Size, SizedOp, sizes_of,
 
 
 class Resize(SizedOp):
-    """To exactly `size`; or, given one number, so that the shortest side has that length."""
+    """Resizes the whole image.
+
+    size           (height, width), or one number for the shortest side. Three resize a volume.
+    max_size       A limit for the longest side, if `size` is one number or None.
+    interpolation  "bilinear", "bicubic", "nearest", or "random" for one of the first two.
+    antialias      Averages over all the pixels that an output pixel covers, as Pillow does.
+    """
 
     def __init__(
         self,
@@ -50,7 +56,10 @@ class Resize(SizedOp):
 
 
 class RandomShortestSize(GeometricOp):
-    """So that the shortest side has one of the lengths in `min_size`, within `max_size`."""
+    """Resizes the shortest side to one of the lengths in `min_size`, chosen at random.
+
+    The longest side stays within `max_size`. `interpolation` and `antialias` are as in `Resize`.
+    """
 
     def __init__(
         self,
@@ -72,7 +81,10 @@ class RandomShortestSize(GeometricOp):
 
 
 class RandomResize(GeometricOp):
-    """So that the shortest side has a length from `min_size` up to, but not with, `max_size`."""
+    """Resizes the shortest side to a random length, from `min_size` to `max_size` - 1.
+
+    `interpolation` and `antialias` are as in `Resize`.
+    """
 
     def __init__(
         self,
@@ -92,7 +104,10 @@ class RandomResize(GeometricOp):
 
 
 class ScaleJitter(GeometricOp):
-    """To a random multiple of the size that would just fit `target_size`, (width, height)."""
+    """Resizes to just fit `target_size`, (width, height), times a random factor in `scale_range`.
+
+    `interpolation` and `antialias` are as in `Resize`.
+    """
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Builds a join, and raises for all that would go wrong with it before a sample is read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.columns.arrow import Table, Values, from_numbers
-from wdsload.columns.files import ColumnFile, files_of
 from wdsload.columns.joins import PARTNER, DatasetJoin, Join, TableJoin
 from wdsload.columns.matching import (
     ABSENT,
@@ -30,6 +30,8 @@ class JoinRules:
     missing: str = "error"
     repeated: str = "error"
     clash: str = "error"
+    encoding: str | None = None  # of a table in a file
+    types: Mapping[str, str] | None = None  # of its columns
 
     def __post_init__(self) -> None:
         one_of("missing", self.missing, "error", "drop", "keep")
@@ -44,11 +46,10 @@ def one_of(name: str, value: Any, *choices: str) -> None:
 
 def join_table(view: View, source: Any, on: str | None, rules: JoinRules) -> tuple[View, Values]:
     """The joined view, and which of its samples have a partner."""
-    keys, table = read_keyed_table(source, on, view.storage)
+    keys, table = read_keyed_table(source, on, view.storage, rules.encoding, rules.types)
     place = describe_table(source)
-    fields = _without_clashes(
-        table.column_names, _fields_of(view) + _stored_columns(view), place, rules
-    )
+    existing = _fields_of(view) + _value_columns(view)
+    fields = _without_clashes(table.column_names, existing, place, rules)
     rows = _partner_rows(view, view.key_array(), keys, place, rules)
     found = rows != ABSENT
     table = table.select(fields).take(from_numbers(rows, found))
@@ -72,7 +73,9 @@ def join_dataset(
         raise UsageError(
             f"This view of {place} has joins of its own. Join each of its parts in turn."
         )
-    fields = _without_clashes(_fields_of(other), _fields_of(view), place, rules)
+    # The field score.json brings the column score.
+    existing = _fields_of(view) + [f"{name}.json" for name in _value_columns(view)]
+    fields = _without_clashes(_fields_of(other), existing, place, rules)
     own_keys, other_keys = view.key_array(), other.key_array()
     numbers = view.selection.numbers()
     in_step = other.kept is None and len(other.selection) == view.selection.stored_starts[-1]
@@ -114,9 +117,11 @@ def _fields_of(view: View) -> list[str]:
     return replace(view, catalog=replace(view.catalog, fields=stored)).field_names or []
 
 
-def _stored_columns(view: View) -> list[str]:
-    files = [(shard, file) for shard in view.catalog.shards[:1] for file in files_of(shard)]
-    return [name for shard, file in files for name in ColumnFile(view.storage, shard, file).names]
+def _value_columns(view: View) -> list[str]:
+    """The columns that a join must not hide without a word."""
+    joined = [field for join in view.joins for field in join.fields if field.endswith(".json")]
+    names = [*view.columns.first_names(), *view.table_fields]
+    return names + [field.removesuffix(".json") for field in joined]
 
 
 def _without_clashes(

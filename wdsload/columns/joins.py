@@ -98,14 +98,19 @@ class DatasetJoin(Join):
     def _starts(self) -> Ints:
         return starts_of(self.catalog)
 
-    def _partners(
-        self, numbers: Ints, records: list[SampleOrError], cancel: threading.Event | None
-    ) -> list[dict[str, Any] | DamageError | None]:
+    def partner_numbers(self, numbers: Ints) -> tuple[Ints, Ints, Ints]:
+        """The rows that have a partner; the partners, ascending; and each row's place in those."""
         shifts = to_numpy(self.table.take(numbers, [PARTNER])[PARTNER])
         rows = np.flatnonzero(~nulls_of(shifts))
         wanted, places = np.unique(
             numbers[rows] + shifts[rows].astype(np.int64), return_inverse=True
         )
+        return rows, wanted, places
+
+    def _partners(
+        self, numbers: Ints, records: list[SampleOrError], cancel: threading.Event | None
+    ) -> list[dict[str, Any] | DamageError | None]:
+        rows, wanted, places = self.partner_numbers(numbers)
         read = self._read(wanted, cancel)
         partners: list[dict[str, Any] | DamageError | None] = [None] * len(numbers)
         for row, place in zip(rows.tolist(), places.tolist(), strict=True):

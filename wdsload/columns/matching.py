@@ -15,6 +15,7 @@ from wdsload.tables import column_name, read_arrow
 
 Keys = Any  # an Arrow array of text
 ABSENT = -1
+ONLY_FOR_FILES = "encoding= and types= are for a table in a file. Leave them out."
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,21 @@ def some_keys(keys: Keys, chosen: Ints) -> str:
     return f"{count} ({shown}{', ...' * (len(chosen) > 3)})"
 
 
-def read_keyed_table(source: Any, on: str | None, storage: Storage) -> tuple[Keys, Table]:
+def read_keyed_table(
+    source: Any,
+    on: str | None,
+    storage: Storage,
+    encoding: str | None = None,
+    types: Mapping[str, str] | None = None,
+) -> tuple[Keys, Table]:
     """The keys and the other columns of a file, a pyarrow or pandas table, or a dict of lists."""
     import pyarrow as pa
 
     on = "key" if on is None else on
     if isinstance(source, str | os.PathLike):
-        table = read_arrow(os.fspath(source), storage, text=[on])
+        table = read_arrow(os.fspath(source), storage, text=[on], encoding=encoding, types=types)
+    elif encoding or types:
+        raise UsageError(ONLY_FOR_FILES)
     else:
         try:
             table = pa.table(dict(source) if isinstance(source, Mapping) else source)

@@ -11,12 +11,12 @@ from xxhash import xxh3_64_hexdigest
 
 from wdsload.columns.arrow import Values, common_type, converted, with_nulls
 from wdsload.columns.files import ADDED, CARRIED, ColumnFile, files_of
-from wdsload.columns.joins import TableJoin
-from wdsload.columns.selection import Selection
+from wdsload.columns.selection import ListedSelection, Selection
 from wdsload.errors import NoSuchKeyError, UsageError
 from wdsload.format import Catalog
 from wdsload.format.classes import renumbered
 from wdsload.format.fetch_cache import FetchCache
+from wdsload.plan.hashing import Ints
 from wdsload.storage import Storage, is_local, parent, redact
 from wdsload.threads import Pool
 
@@ -35,13 +35,10 @@ class Columns(Mapping[str, Values]):
     floats. A column of several types, such as numbers and text, holds the Python values.
     """
 
-    def __init__(
-        self, catalog: Catalog, storage: Storage, selection: Selection, joins: Sequence[TableJoin]
-    ) -> None:
+    def __init__(self, catalog: Catalog, storage: Storage, selection: Selection) -> None:
         self._catalog = catalog
         self._storage = storage
         self._selection = selection
-        self._joined = {name: join for join in joins for name in join.fields}
         self._cache = FetchCache(_CACHE_BYTES, attrgetter("nbytes"))
         self._shards = FetchCache(_SHARDS_KEPT, bool)  # slow to make, and used for each column
         self._added_names: dict[tuple[str, str], list[str]] = {}  # alike for a folder's shards
@@ -53,9 +50,26 @@ class Columns(Mapping[str, Values]):
         """The values at these positions. It reads the files of their shards, and no others."""
         if start >= stop:
             return np.empty(0)
-        if join := self._joined.get(name):
-            return join.column(name, self._selection.take(np.arange(start, stop, dtype=np.int64)))
+        return self._read(name, self._selection, start, stop)
 
+    def take(self, name: str, numbers: Ints) -> Values:
+        """The values of the stored samples with these numbers, which ascend."""
+        chosen = ListedSelection(self._selection.stored_starts, numbers)
+        return self._read(name, chosen, 0, len(numbers))
+
+    def starts_with_column(self, name: str) -> bool:
+        """Whether the first shard has this column, under any of its names."""
+        return any(name in file for file in self._first_files())
+
+    def first_names(self) -> list[str]:
+        """The columns of the first shard."""
+        return [name for file in self._first_files() for name in file.names]
+
+    def _first_files(self) -> list[ColumnFile]:
+        shards = self._catalog.shards[:1]
+        return [ColumnFile(self._storage, s, file) for s in shards for file in files_of(s)]
+
+    def _read(self, name: str, selection: Selection, start: int, stop: int) -> Values:
         def read_part(part: tuple[int, slice]) -> tuple[slice, Values]:
             shard, span = part
             if stop - start == len(self._selection):
@@ -64,12 +78,12 @@ class Columns(Mapping[str, Values]):
                 (values,) = self._cache.get(
                     name, [shard], lambda _: [self._read_shard(name, shard)]
                 )
-            is_all = type(self._selection) is Selection and span.stop - span.start == len(values)
+            is_all = type(selection) is Selection and span.stop - span.start == len(values)
             if len(values) and not is_all:
-                values = values[self._selection.rows(shard, span)]
+                values = values[selection.rows(shard, span)]
             return slice(span.start - start, span.stop - start), values
 
-        parts = self._for_each(read_part, self._selection.spans(start, stop))
+        parts = self._for_each(read_part, selection.spans(start, stop))
         if (values := _gathered(parts, stop - start)) is not None:
             return values
         if name not in self:
@@ -97,6 +111,10 @@ class Columns(Mapping[str, Values]):
 
     @cached_property
     def _names(self) -> dict[str, None]:
+        return self._stored_names
+
+    @cached_property
+    def _stored_names(self) -> dict[str, None]:
         def names_in(number: int) -> list[str]:
             shard = self._catalog.shards[number]
             opened = (ColumnFile(self._storage, shard, file) for file in files_of(shard)[::-1])
@@ -104,7 +122,7 @@ class Columns(Mapping[str, Values]):
 
         shards = range(len(self._catalog.shards))
         stored = (name for names in self._for_each(names_in, shards) for name in names)
-        return dict.fromkeys([*stored, *self._joined])
+        return dict.fromkeys(stored)
 
     def _read_shard(self, name: str, number: int) -> Values:
         """Empty if no sample of the shard has this column."""

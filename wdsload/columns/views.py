@@ -10,6 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.columns.arrow import from_texts
+from wdsload.columns.joined_columns import JoinedColumns
 from wdsload.columns.joins import Join, SampleOrError, TableJoin
 from wdsload.columns.matching import Keys
 from wdsload.columns.reading import Columns
@@ -40,8 +41,9 @@ class View:
 
     @cached_property
     def columns(self) -> Columns:
-        tables = [join for join in self.joins if isinstance(join, TableJoin)]
-        return Columns(self.catalog, self.storage, self.selection, tables)
+        if self.joins:
+            return JoinedColumns(self.catalog, self.storage, self.selection, self.joins)
+        return Columns(self.catalog, self.storage, self.selection)
 
     @cached_property
     def field_names(self) -> list[str] | None:

@@ -127,3 +127,44 @@ def test_a_state_names_the_join_that_differs(data, latents, captions):
     for other in dataset, dataset.join(latents), dataset.join(changed):
         with pytest.raises(WdsloadError, match="join was 'caption "):
             run(other, state=state)
+
+
+def scored(folder, order):
+    samples = [
+        {"__key__": key(n), "z.npy": np.zeros(1 + n % 4), "clip.json": n / 2, "name.json": key(n)}
+        for n in order
+    ]
+    return write(folder, samples, 30)
+
+
+@pytest.mark.parametrize("order", [range(120), [*range(60, 120), *range(60)], range(0, 200, 2)])
+def test_a_dataset_brings_its_columns(data, tmp_path, order):
+    dataset = Dataset(data).subset(indices=range(10, 100))
+    joined = dataset.join(scored(tmp_path / "z", order), missing="keep")
+    joined.save(tmp_path / "view")
+    for each in joined, Dataset(tmp_path / "view"):
+        assert {"clip", "name", "score"} <= set(each.columns) and "z.npy.length" in each.columns
+        names = [key(n) if n in order else None for n in range(10, 100)]
+        assert each.columns["name"].tolist() == names
+        assert each.columns["bytes"].tolist() == dataset.columns["bytes"].tolist()
+        good = each.where(lambda c: c["clip"] >= 20, nulls="drop")
+        assert numbers(good) == [n for n in range(40, 100) if n in order]
+        batches = list(good.decode().batched(max_total=8, by="z.npy.length"))
+        assert all(sum(map(len, batch["z.npy"])) <= 8 for batch in batches)
+    with pytest.raises(WdsloadError, match=r"no column 'clipp'\. Did you mean 'clip'"):
+        joined.columns["clipp"]
+
+
+def test_a_column_comes_from_where_its_field_does(tmp_path):
+    def arrays(name, field, length, score):
+        sample = {"__key__": "a", field: np.zeros(length), "score.json": score}
+        return write(tmp_path / name, [sample])
+
+    own = Dataset(arrays("own", "x.npy", 1, 0.1))
+    more, new = arrays("more", "y.npy", 2, 0.2), arrays("new", "x.npy", 3, 0.3)
+    columns = own.join(more, clash="keep").columns
+    assert [columns[name][0] for name in ("length", "y.npy.length", "score")] == [1, 2, 0.1]
+    columns = own.join(new, clash="replace").columns
+    assert [columns[name][0] for name in ("length", "x.npy.length", "score")] == [3, 3, 0.3]
+    with pytest.raises(WdsloadError, match=r"'score\.json', which the samples have already"):
+        Dataset(tmp_path / "own", fields=["x.npy"]).join(more)

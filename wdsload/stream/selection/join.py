@@ -5,22 +5,25 @@ from dataclasses import replace
 from typing import Any
 
 from wdsload.columns.joining import JoinRules, join_dataset, join_table
+from wdsload.columns.matching import ONLY_FOR_FILES
 from wdsload.columns.saving import open_view
 from wdsload.columns.views import View
 from wdsload.errors import UsageError
 from wdsload.format import INDEX_NAME
-from wdsload.storage import basename
+from wdsload.storage import Storage, basename
 from wdsload.stream.recipe import Recipe, Source
-from wdsload.tables import is_table
+from wdsload.tables import holds_table
 
 
 def join(source: Source, other: Any, on: str | None, rules: JoinRules) -> Source:
     """`other` is a table, a dataset's location, or the Recipe of a Dataset."""
     limit = source.limits.max_member_size
-    if not _is_dataset(other):
+    if not _is_dataset(other, source.storage):
         view, found = join_table(source.view, other, on, rules)
     elif on is not None:
         raise UsageError("on= names a column of a table. A dataset is joined by its keys.")
+    elif rules.encoding or rules.types:
+        raise UsageError(ONLY_FOR_FILES)
     else:
         partner = _view_of(other) if isinstance(other, Recipe) else open_view(other, source.storage)
         view, found = join_dataset(source.view, partner, limit, rules)
@@ -28,10 +31,10 @@ def join(source: Source, other: Any, on: str | None, rules: JoinRules) -> Source
     return joined if rules.missing == "keep" or found.all() else joined.narrowed(found.nonzero()[0])
 
 
-def _is_dataset(other: Any) -> bool:
+def _is_dataset(other: Any, storage: Storage) -> bool:
     if isinstance(other, str | os.PathLike):
         url = os.fspath(other)
-        return basename(url) == INDEX_NAME or not is_table(url)
+        return basename(url) == INDEX_NAME or not holds_table(url, storage)
     return isinstance(other, Recipe | list | tuple)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.cli.commands import run, run_json
 from tests.format.shards import RecordingStorage, make_samples, write_dataset, write_tar
+from tests.packing.files import photos
 from wdsload.commands.browsing import open_browser
 from wdsload.commands.survey import survey
 
@@ -53,6 +54,13 @@ def test_info_shortens_many_labels_and_copes_with_no_samples(tmp_path):
     assert "(88 more)" in run("info", tmp_path / "a")
     write_dataset(tmp_path / "b", [])
     assert run_json("info", tmp_path / "b", "--read", "1")["samples"] == 0
+
+
+def test_info_shows_each_split_of_what_wdsload_pack_wrote(tmp_path):
+    run("pack", photos(tmp_path / "photos"), tmp_path / "data", "--split", "test=0.25")
+    splits = run_json("info", tmp_path / "data")["splits"]
+    assert {name: found["samples"] for name, found in splits.items()} == {"train": 18, "test": 6}
+    assert "Split    test\nSamples  6\n" in run("info", tmp_path / "data")
 
 
 def test_ls_is_the_same_with_and_without_an_index(tmp_path):

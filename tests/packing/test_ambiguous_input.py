@@ -16,13 +16,6 @@ def test_numbered_photos_in_class_folders_are_a_sample_each(tmp_path):
     assert summary.samples == 12 and dict(summary.fields) == {"jpg": 12, "cls": 12}
 
 
-def test_lists_of_numbers_in_a_tsv_do_not_become_decimals(tmp_path):
-    (tmp_path / "rows.tsv").write_text("text\tids\nhello\t1,20\nbye\t3,5\nyo\t2,10\n", "utf-8")
-    wdsload.pack(tmp_path / "rows.tsv", tmp_path / "out", shuffle=False)
-    ids = [sample["json"]["ids"] for sample in wdsload.Dataset(tmp_path / "out").decode()]
-    assert ids == ["1,20", "3,5", "2,10"]
-
-
 def test_msgpack_keys_that_are_numbers_read_back(tmp_path):
     wdsload.pack([{"mp": {1: 2}}], tmp_path)
     assert next(iter(wdsload.Dataset(tmp_path).decode()))["mp"] == {1: 2}

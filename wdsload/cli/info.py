@@ -11,8 +11,10 @@ from rich.table import Table
 from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, json_option, open_source, reads_shards, to_bytes
 from wdsload.cli.terminal import clean, console
-from wdsload.commands.survey import Survey, survey
+from wdsload.commands.survey import Survey, splits_in, survey
+from wdsload.errors import UsageError
 from wdsload.format import entry_points_file
+from wdsload.storage import Storage
 
 _ROWS = 12
 _BAR = 30
@@ -33,11 +35,29 @@ _RUN_INDEX = "`wdsload index` adds"
 @json_option
 @reads_shards
 def info(budget: int, read_all: bool, as_json: bool, **source: Any) -> None:
-    """Show fields, sizes, class balance and shuffling."""
-    found = survey(open_source(**source), None if read_all else budget)
+    """Show fields, sizes, class balance and shuffling. Of a folder of splits, show each."""
+    try:
+        browsers = {"": open_source(**source)}
+    except UsageError:
+        splits = splits_in(source["source"], Storage(source["storage_options"]))
+        if not splits:
+            raise
+        browsers = {name: open_source(**{**source, "source": (url,)}) for name, url in splits}
+    share = None if read_all else max(1, budget // len(browsers))
+    surveys = {name: survey(browser, share) for name, browser in browsers.items()}
     if as_json:
-        click.echo(json.dumps(asdict(found), indent=2))
+        entries = {name: asdict(found) for name, found in surveys.items()}
+        click.echo(json.dumps(entries.get("", {"splits": entries}), indent=2))
         return
+    for number, (name, found) in enumerate(surveys.items()):
+        if number:
+            console.print()
+        if name:
+            console.print(f"Split    {clean(name)}")
+        _print_survey(found)
+
+
+def _print_survey(found: Survey) -> None:
     size = "" if found.bytes is None else f", {format_size(found.bytes)}"
     console.print(f"Samples  {'unknown' if found.samples is None else f'{found.samples:,}'}")
     console.print(f"Shards   {found.shards:,}{size}")

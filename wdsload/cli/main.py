@@ -8,6 +8,7 @@ from wdsload.cli.extract import extract
 from wdsload.cli.index import index
 from wdsload.cli.info import info
 from wdsload.cli.ls import ls
+from wdsload.cli.pack import main as pack
 from wdsload.cli.preview import preview
 from wdsload.cli.profile import profile
 from wdsload.cli.terminal import Unexpanded
@@ -20,15 +21,15 @@ class _Commands(Unexpanded, click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[info, ls, verify, index, columns, extract, preview, profile],
+    commands=[pack, info, ls, verify, index, columns, extract, preview, profile],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="wdsload")
 def main() -> None:
-    """Look after WebDataset shards. To make them, run wds-pack.
+    """Make WebDataset shards, and look after them. `wdsload pack` is the same as wds-pack.
 
-    SOURCE is a folder or bucket prefix, an index file, a shard, a pattern such as
-    'train-{000..099}.tar' or 'train-*.tar', a pipe: command, or several of these.
+    For the other commands, SOURCE is a folder or bucket prefix, an index file, a shard, a pattern
+    such as 'train-{000..099}.tar' or 'train-*.tar', a pipe: command, or several of these.
     """
 
 

@@ -51,6 +51,7 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
 
 
 @click.command(
+    "pack",
     cls=Unexpanded,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -84,13 +85,29 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     multiple=True,
     metavar="NAME=ROLE",
     callback=_pairs,
-    help="A manifest column's role: key, file, optional-file, label, text, value or skip.",
+    help="A manifest column's role: key, file, optional-file, shared-file, label, text, split, "
+    "start, end, duration, value or skip. NAME may be a position, from 1.",
+)
+@click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="NAME=TYPE",
+    callback=_pairs,
+    help="A manifest column's type: text, number or decimal-comma.",
+)
+@click.option(
+    "--class",
+    "classes",
+    multiple=True,
+    metavar="NAME",
+    callback=lambda _context, _parameter, names: list(names) or None,
+    help="A class. Name them all, in the order of their numbers.",
 )
 @click.option("--root", metavar="FOLDER", help="Where a manifest's paths start, if not beside it.")
-@click.option("--encoding", metavar="NAME", help="A manifest's text encoding.")
+@click.option("--encoding", metavar="NAME", help="A manifest's text encoding.  [default: UTF-8]")
 @click.option(
     "--max-member-size",
-    default="1GB",
     metavar="SIZE",
     help="The largest member taken from a source shard.  [default: 1GB]",
 )
@@ -138,9 +155,10 @@ def main(source: str, dest: str, **options: Any) -> None:
     """
     from wdsload.packing import pack  # here, so that --help is quick
 
+    given = {name: value for name, value in options.items() if value is not None}
     started = time.monotonic()
     with _Bars() as bars:
-        summary = pack(source, dest, progress=bars.show, **options)
+        summary = pack(source, dest, progress=bars.show, **given)
     _print(summary, options["dry_run"], time.monotonic() - started)
 
 

@@ -1,11 +1,15 @@
 """What a dataset holds: its fields, sizes and classes, and how well it is shuffled."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wdsload.commands.browsing import Browser, SampledRuns
 from wdsload.format.catalog import Catalog
+from wdsload.format.discovery import may_be_folder
+from wdsload.format.folder import Folder
 from wdsload.format.shard import Sample, fields_of
+from wdsload.storage import Storage, expand, join
 
 _LABEL_FIELDS = ("cls", "class", "label")
 _MAX_LABEL = 100  # bytes
@@ -44,6 +48,16 @@ class Survey:
     labels: dict[str, int]  # commonest first
     label_mixing: float | None  # how often neighbours differ in label, over what chance gives
     keys_ascending: float | None  # the share of neighbours in key order; chance gives a half
+
+
+def splits_in(source: Sequence[str], storage: Storage) -> list[tuple[str, str]]:
+    """The name and URL of each dataset in a folder that has no shards of its own."""
+    url, *others = expand(source, storage)
+    folder = Folder(url, storage)
+    if others or not may_be_folder(url) or folder.index or folder.shard_urls():
+        return []
+    names = sorted(folder.sub_datasets(), key=lambda name: name != "train")
+    return [(name, join(url, name)) for name in names]
 
 
 def survey(browser: Browser, budget: int | None) -> Survey:

@@ -102,7 +102,7 @@ class Folder:
         return next(filter(None, found), None)
 
     def nothing_here(self) -> WdsloadError:
-        if names := self._sub_datasets():
+        if names := self.sub_datasets():
             return UsageError(
                 f"{redact(self.url)} holds several datasets: {', '.join(names[:20])}. Name one, "
                 f"as in {redact(join(self.url, names[0]))}, or pass a list."
@@ -191,7 +191,8 @@ class Folder:
             pass
         return {}
 
-    def _sub_datasets(self) -> list[str]:
+    def sub_datasets(self) -> list[str]:
+        """The names of the subfolders that hold shards."""
         for pattern in (INDEX_NAME, "*.tar"):
             try:
                 urls = expand(join(join(self.url, "*"), pattern), self._storage)

@@ -1,18 +1,20 @@
 """`pack`, which `wds-pack` calls."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from wdsload.arguments import parse_size, whole_number
-from wdsload.errors import UsageError
+from wdsload.errors import SampleError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.packing import options
 from wdsload.packing.convert import Conversions, ImageOptions
 from wdsload.packing.destination import destination_url
 from wdsload.packing.like import Template
 from wdsload.packing.packer import Packer, Progress
+from wdsload.packing.remedies import fill_in, suggest
 from wdsload.packing.sources import SourceOptions, open_source
 from wdsload.packing.summary import Summary
 from wdsload.storage import Storage, is_local
@@ -34,6 +36,7 @@ def pack(
     key_prefix: str = "",
     layout: str = "auto",
     columns: Mapping[str, str] | None = None,
+    types: Mapping[str, str] | None = None,
     root: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
     fields: Sequence[str] | None = None,
@@ -62,10 +65,43 @@ def pack(
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Summary:
-    """Packs a folder, pattern, manifest, shards, iterable or dataset into shuffled shards.
+    """Packs samples into shuffled shards with an index, and returns a summary.
 
-    The keywords are `wds-pack`'s flags, and docs/packing.md describes them.
+    The keywords are `wds-pack`'s flags, and docs/packing.md has examples.
+
+    source                     A folder, pattern, manifest, shards, an iterable of dicts, or a
+                               dataset.
+    dest                       A folder or bucket prefix.
+    seed, shuffle              Fix the random order and the splits; or keep the source's order.
+    shard_size, shard_samples  The most that a shard holds, as in "256MB", or in samples.
+    split                      Shares to set apart, as in `{"val": 0.1}`.
+    group_by                   Keeps the samples that agree in this on one side of a split.
+    like                       A dataset whose order and shards to follow, for join().
+    key_prefix                 Goes in front of each key.
+    layout                     How a folder's files make samples.
+    columns, types             For a manifest: each column's role, and its type.
+    root, encoding             The folder that a manifest's paths start from, and its text encoding.
+    fields                     The names of the values, if the source yields tuples.
+    classes                    The class names, in the order of their numbers.
+    max_member_size            The largest file to accept.
+    map                        A function, or "file.py:function", that changes each sample.
+    to_npy, allow_pickle       Store tensors and NIfTI as `.npy`; and pickles too, which can run any
+                               code.
+    shorter_side, longer_side  Shrink images to these sizes.
+    image_format, quality      Encode images again.
+    masks                      Fields of labels, which are resized without changing a value.
+    upright                    Turns images as their EXIF tag says.
+    check_images               Decodes each image, to find damaged ones.
+    entry_points               Stores what makes crops of JPEGs faster.
+    skip_bad                   Lists bad samples and leaves them out, in place of stopping.
+    resume, append, overwrite  Finish a stopped job, add to a dataset, or replace it.
+    dry_run                    Reports what would be packed, and writes nothing.
+    jobs, processes, ray       Tasks at once; in processes or on a Ray cluster, in place of threads.
+    scratch                    The folder for temporary files.
+    storage_options            Credentials and endpoints, as in docs/buckets.md.
+    progress                   Is told how far the job has come.
     """
+    arguments = dict(locals())
     if group_by is not None and not split:
         raise UsageError("--group-by keeps groups on one side of a split. Add --split val=0.1.")
     if group_by is not None and append:
@@ -120,6 +156,9 @@ def pack(
     how = SourceOptions(
         layout=layout,
         columns=dict(columns or {}),
+        types=dict(types or {}),
+        draws_splits=bool(split),
+        classes=settings.classes,
         root=None if root is None else os.fspath(root),
         encoding=encoding,
         fields=None if fields is None else options.check_names(fields),
@@ -128,10 +167,25 @@ def pack(
         scratch=settings.scratch,
     )
     template = None if like is None else Template(like, storage)
-    with closing(
-        Packer(open_source(source, how, storage), url, storage, settings, template, progress)
-    ) as packer:
-        summary = packer.run()
+    try:
+        records = open_source(source, how, storage)
+        with closing(Packer(records, url, storage, settings, template, progress)) as packer:
+            summary = packer.run()
+    except (UsageError, SampleError) as error:
+        flags = getattr(error, "flags", ())  # as a table's refusal has them
+        message = f"{error}{suggest(*flags) if flags else ''}"
+        error.args = (fill_in(message, source, dest, _given(arguments)),)
+        raise
     if storage_options and not is_local(url):
         summary.needs_options(storage_options)
     return summary
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(pack).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
+    return {
+        name: arguments[name]
+        for name, default in defaults.items()
+        if str(arguments[name]) != str(default)
+    }

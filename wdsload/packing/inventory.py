@@ -1,11 +1,11 @@
 """Going through a source once: its records into the listing, and what is learnt on the way."""
 
 import re
-import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from wdsload.format import Catalog, ShardReader
 from wdsload.packing.layout import Integers, assign_splits, repeats
 from wdsload.packing.like import Template
 from wdsload.packing.listing import Listing, text_hash
-from wdsload.packing.records import Bad, RecordSource
+from wdsload.packing.records import Bad, Record, RecordSource
+from wdsload.packing.remedies import SUGGESTION, suggest
 from wdsload.packing.samples import legal_key
 from wdsload.storage import Storage
+
+_MOST_NAMED = 20  # bad samples in one message
+_PARTICULARS = re.compile(r"\S*[\d./]\S*")  # numbers and paths
 
 
 @dataclass
@@ -32,23 +36,6 @@ class Inventory:
         if unknown := sorted(self.labels.difference(given)):
             raise UsageError(f"The label {unknown[0]!r} is not among the classes. Add it.")
         return given
-
-    def misnumbered_labels(self, classes: list[str] | None) -> list[str]:
-        """A warning where names that are numbers sort as text, so that "10" comes before "2"."""
-        if self.labels and classes and all(name.isdecimal() for name in classes):
-            for number, name in enumerate(classes):
-                if int(name) != number:
-                    return [f"Class names are numbered as text, so {name!r} has the cls {number}."]
-        return []
-
-    def lookalike_labels(self) -> list[str]:
-        """Warnings of labels such as "dog" and "Dog.", which are likely one class typed twice."""
-        alike: dict[str, list[str]] = {}
-        for label in sorted(self.labels):
-            plain = re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", label).casefold()).strip()
-            alike.setdefault(plain or label, []).append(label)
-        pairs = [" and ".join(map(repr, same)) for same in alike.values() if len(same) > 1]
-        return [f"The labels {pair} look alike, and are separate classes." for pair in pairs[:3]]
 
 
 def take_inventory(
@@ -67,14 +54,9 @@ def take_inventory(
     found = Inventory()
     sides = array("Q")  # the hash of each sample's group, or the position of its own split
 
-    def skip(bad: Bad) -> None:
-        if not skip_bad:
-            raise bad.error()
-        found.skipped.append(bad)
-
-    for seen, record in enumerate(source.records):
+    for seen, record in enumerate(_with_all_faults(source, found.skipped, skip_bad)):
         if isinstance(record, Bad):
-            skip(record)
+            found.skipped.append(record)
             continue
         number = len(listing)
         key = record.key or f"{seen if template else first_number + number:09d}"
@@ -83,7 +65,7 @@ def take_inventory(
             try:
                 stored, position = template.place(stored)
             except SampleError as error:
-                skip(Bad(record.origin, str(error)))
+                found.skipped.append(Bad(record.origin, str(error)))
                 continue
         listing.add(record, stored, position)
         for name in record.fields:
@@ -116,6 +98,42 @@ def take_inventory(
         if not len(numbers):
             raise UsageError(f"The split {name} has no samples. Pack the others one by one.")
     return found
+
+
+def _with_all_faults(
+    source: RecordSource, bad: list[Bad], skip_bad: bool
+) -> Iterator[Record | Bad]:
+    """The records. After the last, one error names all that have been put in `bad`."""
+    try:
+        yield from source.records
+    except UsageError as error:
+        if bad and not skip_bad:
+            error.args = (f"{_describe(bad)}\n{error}",)
+        raise
+    if bad and not skip_bad:
+        raise SampleError(_describe(bad))
+    bad[:] = [Bad(origin, SUGGESTION.sub("", reason)) for origin, reason in bad]
+
+
+def _describe(bad: list[Bad]) -> str:
+    # Each cause is named before any is named twice, so that a common one hides no other.
+    by_cause: dict[str, list[Bad]] = {}
+    for each in bad:
+        by_cause.setdefault(_PARTICULARS.sub("", each.reason), []).append(each)
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_cause.values())))
+    named = set(islice(in_turn, _MOST_NAMED))
+    lines, commands = [], set()
+    for each in dict.fromkeys(filter(named.__contains__, bad)):
+        line = f"{each.origin}: {SUGGESTION.sub('', each.reason).rstrip('.')}."
+        new = [found[0] for found in SUGGESTION.finditer(each.reason) if found[0] not in commands]
+        commands.update(new)
+        lines.append(line + "".join(new))
+    if len(bad) > _MOST_NAMED:
+        lines.append(f"There are {len(bad):,} such faults in all.")
+    return (
+        "\n".join(lines) + "\nCorrect that, or use --skip-bad (skip_bad=True) to leave such "
+        f"samples out and list them in a report:{suggest('--skip-bad')}"
+    )
 
 
 def rename_repeats(listing: Listing, numbers: Integers, allowed: bool) -> dict[int, str]:

@@ -141,8 +141,8 @@ class Packer:
                 on_error.pop_all()
         if not settings.dry_run:
             self._tidy_up()
-        doubts = found.lookalike_labels() + found.misnumbered_labels(classes)
-        summary.notes[:0] = self._source.warnings() + doubts
+        summary.source += self._source.left_out()
+        summary.notes[:0] = self._source.notes
         for note in summary.notes:
             log.warning("%s", note)
         return summary

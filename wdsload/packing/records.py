@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import Shard
+from wdsload.packing.remedies import suggest
 from wdsload.storage import is_local, redact
 
 File = tuple[str, int, int]  # path, size and time of change, when it was listed
@@ -37,7 +38,8 @@ class Bad(NamedTuple):
     def error(self) -> SampleError:
         return SampleError(
             f"{self.origin}: {self.reason.rstrip('.')}. Correct that, or use --skip-bad "
-            "(skip_bad=True) to leave such samples out and list them in a report."
+            "(skip_bad=True) to leave such samples out and list them in a report:"
+            + suggest("--skip-bad")
         )
 
 
@@ -67,12 +69,12 @@ class RecordSource:
             examples = self.examples.setdefault(reason, [])
             examples += paths[: 5 - len(examples)]
 
-    def warnings(self) -> list[str]:
-        """After the last record."""
+    def left_out(self) -> list[str]:
+        """Lines for the summary, after the last record."""
         return [
-            f"Passed over {reason}: {self.inputs[reason]:,}, such as {', '.join(paths)}."
+            f"  left out {reason}, such as {', '.join(paths)}"
             for reason, paths in self.examples.items()
-        ] + self.notes
+        ]
 
     def refuse_destinations(self, urls: list[str]) -> None:
         folders = {_canonical(folder) for folder in self.folders}

@@ -28,6 +28,9 @@ LAYOUTS = ("auto", "classes", "stems", "fields")
 class SourceOptions:
     layout: str
     columns: dict[str, str]
+    types: dict[str, str]
+    draws_splits: bool  # --split was given
+    classes: list[str] | None
     root: str | None
     encoding: str | None
     fields: tuple[str, ...] | None
@@ -43,6 +46,7 @@ def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSour
     for given, name, needs in (
         (how.layout != "auto", "--layout", "a folder"),
         (how.columns, "--column", "a manifest"),
+        (how.types, "--type", "a manifest"),
         (how.root and kind != "COCO annotations", "--root", "a manifest"),
         (how.encoding, "--encoding", "a manifest"),
         (how.fields, "fields=", "a Python object"),
@@ -56,8 +60,9 @@ def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSour
     if kind == "a pattern":
         return open_pattern(urls[0], how.group_by)
     if kind == "a manifest":
+        splits = _splits_of(source, urls)
         return open_manifest(
-            urls, how.columns, how.root, how.encoding, how.group_by, _splits_of(source, urls)
+            urls, how.columns, how.root, how.encoding, how.group_by, splits, types=how.types
         )
     if kind == "shards":
         return open_shards(source, storage, how.max_member_size, how.group_by, how.scratch)

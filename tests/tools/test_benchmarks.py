@@ -9,28 +9,10 @@ import torch
 from PIL import Image
 
 from tools.bench import __main__ as command
-from tools.bench.disk import seconds_on_disk
 from tools.bench.harness import BENCHMARKS
 from tools.bench.labels import distinct_labels
 from tools.bench.loaders import by_hand
-from tools.bench.reads import Read
 from tools.photos import photo
-
-SECOND = 180_000_000  # bytes
-
-
-@pytest.mark.parametrize(
-    ("second_read", "extra"),
-    [
-        (Read("a", SECOND, 2 * SECOND), 0),
-        (Read("a", SECOND + 180_000, 2 * SECOND + 180_000), 0.001),
-        (Read("a", 5 * SECOND, 6 * SECOND), 0.01),
-        (Read("a", 0, SECOND), 0.01),
-        (Read("b", SECOND, 2 * SECOND), 0.01),
-    ],
-)
-def test_the_disk_model_charges_for_each_jump(second_read, extra):
-    assert seconds_on_disk([Read("a", 0, SECOND), second_read]) == pytest.approx(2.01 + extra)
 
 
 def test_batches_do_not_span_lanes():
@@ -64,9 +46,9 @@ def test_every_benchmark_exists():
 def test_a_small_run(tmp_path, monkeypatch, capsys):
     (images := tmp_path / "images").mkdir()
     Image.new("RGB", (32, 32)).save(images / "a.jpg")
-    arguments = ["--small", "--only", "packing,disk", "--images", images, "--scratch", tmp_path]
+    arguments = ["--small", "--only", "packing,resume", "--images", images, "--scratch", tmp_path]
     monkeypatch.setattr(sys, "argv", ["bench", *map(str, arguments)])
     command.main()
     results = json.loads((tmp_path / "results-small.json").read_text(encoding="utf-8"))
-    assert [len(results[name]["rows"]) for name in ("packing", "disk")] == [2, 3]
-    assert "| Disk model, sorted by class |" in capsys.readouterr().out
+    assert list(results) == ["packing", "resume"]
+    assert "| Bytes read to resume at 90%" in capsys.readouterr().out

@@ -88,29 +88,13 @@ def small_count(setup: Setup) -> int:
     return setup.sized(20_000, 1000)
 
 
-def small_shards(setup: Setup, times: int = 1) -> Path:
+def small_shards(setup: Setup) -> Path:
     """Samples of 1 kB and a label."""
     count = small_count(setup)
     return setup.cached(
-        f"1kB-{times}",
-        lambda folder: wdsload.pack(
-            _small_samples(count * times), folder, shard_samples=count // 2
-        ),
+        "1kB",
+        lambda folder: wdsload.pack(_small_samples(count), folder, shard_samples=count // 2),
     )
-
-
-def small_pax_shards(setup: Setup) -> Path:
-    """The same samples as webdataset writes them: PAX headers, and no index."""
-
-    def make(folder: Path) -> None:
-        from webdataset import ShardWriter
-
-        count = small_count(setup)
-        with ShardWriter(str(folder / "%06d.tar"), maxcount=count // 2, verbose=0) as writer:
-            for sample in _small_samples(count):
-                writer.write(sample)
-
-    return setup.cached("1kB-pax", make)
 
 
 def _small_samples(count: int) -> Iterator[dict[str, Any]]:

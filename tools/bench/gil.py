@@ -57,10 +57,10 @@ def run(setup: Setup) -> list[Row]:
 
 
 def _row(spy: str, contender: Contender, name: str, target: float, setup: Setup) -> Row:
-    contender(kind="photos", seconds=setup.sized(5, 1))
+    contender(kind="photos", seconds=setup.sized(3, 1))
     try:
         control, _ = _sample(spy, contender, "python", 1)
-        rounds = [_sample(spy, contender, "photos", setup.sized(4, 1)) for _ in range(setup.rounds)]
+        rounds = [_sample(spy, contender, "photos", setup.sized(3, 1)) for _ in range(setup.rounds)]
     except subprocess.CalledProcessError as error:
         return skipped(name, f"py-spy failed: {error.stderr.strip().splitlines()[0]}")
     share, cpu = sorted(rounds)[len(rounds) // 2]

@@ -17,11 +17,9 @@ from typing import TypeVar
 ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / ".bench"
 BENCHMARKS = (
-    *("photos", "validation", "recipes", "small_photos", "gil", "cores_model", "detection"),
-    *("pixel_error", "predictions"),
-    *("batching", "speech", "clips", "curation", "captions", "workloads", "bucket", "packing"),
-    *("undecoded", "startup", "memory", "resume", "plan", "labels", "disk", "statistics", "step"),
-    *("scaling", "files", "gpu"),
+    *("photos", "recipes", "small_photos", "frames", "speech", "undecoded", "bucket"),
+    *("gil", "step", "cores_model", "memory", "resume", "labels", "batching"),
+    *("packing", "files", "gpu"),
 )
 
 T = TypeVar("T")

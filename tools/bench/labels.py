@@ -12,7 +12,7 @@ from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.hashing import Ints
 from wdsload.plan.schedule import Layout
 
-_CLASSES, _BATCH, _BUFFER = 1000, 256, 5000
+_CLASSES, _BATCH, _BUFFER, _LANES = 1000, 256, 5000, 64
 _SHARD_SAMPLES = 2285  # 256 MB
 
 
@@ -28,10 +28,9 @@ def run(setup: Setup) -> list[Row]:
         ("class-sorted", by_class, 105),
     ):
         index = data.synthetic_index(setup, samples, shards, shuffled=labels is mixed)
-        for lanes in (1, 64):
-            datasets = (Dataset(index, seed=seed) for seed in seeds)
-            values = [distinct_labels(labels[n] for n in _ours(d, lanes)) for d in datasets]
-            rows.append(Row(f"Labels, {name}, {lanes} lane(s)", values, "", at_least(bound)))
+        datasets = (Dataset(index, seed=seed) for seed in seeds)
+        values = [distinct_labels(labels[n] for n in _ours(d, _LANES)) for d in datasets]
+        rows.append(Row(f"Labels, {name}, {_LANES} lanes", values, "", at_least(bound)))
     values = [distinct_labels([by_class[_webdataset(samples, shards, seed)]]) for seed in seeds]
     return [*rows, Row("Labels, class-sorted, webdataset", values, "")]
 

@@ -16,9 +16,7 @@ from tools.bench.harness import SCRATCH
 PACKAGE_OF = {
     "dali": "nvidia-dali-cuda120",
     "litdata": "litdata",
-    "mosaic": "mosaicml-streaming",
     "lhotse": "lhotse",
-    "torchcodec": "torchcodec",
 }
 _VERSION_FILE = "peer-version"  # written last, so a broken installation counts as none
 

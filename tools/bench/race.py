@@ -1,6 +1,6 @@
 """Photo loaders side by side: each at its best worker count, in whole epochs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,22 +58,27 @@ def race(setup: Setup, entrants: Mapping[str, Entrant]) -> Race:
                 warm_up(contenders[name], count)
                 workers[name] = count
 
-    def one_round() -> dict[str, float]:
+    def one_round(names: Iterable[str]) -> dict[str, float]:
         for folder in {entrant.folder for entrant in entrants.values()}:
             data.warmed(folder)  # each time, since some systems drop idle pages within a minute
-        epochs = in_slices(contenders, seconds)
+        racing = {name: contenders[name] for name in names}
+        epochs = in_slices(racing, {name: seconds[name] for name in racing})
         for name, epoch in epochs.items():
             check_whole(setup, name, epoch)
             seconds[name] = epoch["seconds"]
         return {name: rate(epoch) for name, epoch in epochs.items()}
 
     with started(contenders):
-        trials: dict[str, list[tuple[float, int]]] = {name: [] for name in entrants}
+        use({name: entrant.counts[0] for name, entrant in entrants.items()})
+        trials: dict[str, list[tuple[float, int]]] = {
+            name: [] for name, entrant in entrants.items() if len(entrant.counts) > 1
+        }
         for turn in range(setup.sized(max(len(e.counts) for e in entrants.values()), 1)):
             use({name: e.counts[turn % len(e.counts)] for name, e in entrants.items()})
-            rates = one_round()
-            for name in entrants:  # beside ours, so that drift between the trials cancels
+            rates = one_round([OURS, *trials])
+            for name in trials:  # beside ours, so that drift between the trials cancels
                 trials[name].append((rates[name] / rates[OURS], workers[name]))
         use({name: max(tried)[1] for name, tried in trials.items()})
-        rounds = [one_round() for _ in range(setup.rounds)]
+        seconds |= dict.fromkeys(entrants.keys() - trials.keys(), seconds[OURS])
+        rounds = [one_round(entrants) for _ in range(setup.rounds)]
     return Race({name: [rates[name] for rates in rounds] for name in entrants}, workers)

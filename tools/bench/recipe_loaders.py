@@ -28,7 +28,7 @@ from wdsload import transforms as T
 BATCH = 32
 SIDES = {"DeiT": [224], "SimCLR": [224] * 2, "DINO": [224] * 2 + [96] * 8}
 
-Views = dict[str, tuple[int, list[Any]]]
+Views = dict[str, Any]  # a count and ops for each name
 
 
 def views_of(recipe: str, t: Any, blur: Any) -> Views:

@@ -66,6 +66,15 @@ def save(path: Path, benchmark: str, rows: Sequence[Row], setup: Setup) -> None:
     """Replaces this benchmark's results, and keeps the others."""
     results = _read(path)
     results[benchmark] = {"conditions": conditions(setup), "rows": [asdict(row) for row in rows]}
+    _write(path, results)
+
+
+def keep_only(path: Path, benchmarks: Sequence[str]) -> None:
+    results = _read(path)
+    _write(path, {name: results[name] for name in benchmarks if name in results})
+
+
+def _write(path: Path, results: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.part")
     draft.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")

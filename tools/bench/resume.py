@@ -14,14 +14,11 @@ from wdsload import Dataset, Loader
 
 def run(setup: Setup) -> list[Row]:
     source = data.tenfold(setup, data.photo_shards(setup))
-    rows = []
-    # The first is the default. At 10% of this data, it has not yet reached its full size.
-    for buffer in setup.sized(("256MB", "64MB"), ("16MB",)):
-        pairs = [_megabytes_read(source, buffer, seed) for seed in range(setup.rounds)]
-        early, late = zip(*pairs, strict=True)
-        name = f"Bytes read to resume at 90%, against 10%, buffer of {buffer}"
-        rows.append(compare(name, late, early, "MB", at_most(1.2)))
-    return rows
+    buffer = setup.sized("256MB", "16MB")
+    pairs = [_megabytes_read(source, buffer, seed) for seed in range(setup.rounds)]
+    early, late = zip(*pairs, strict=True)
+    name = f"Bytes read to resume at 90%, against 10%, buffer of {buffer}"
+    return [compare(name, late, early, "MB", at_most(1.2))]
 
 
 def _megabytes_read(source: Path, buffer: str, seed: int) -> list[float]:

@@ -35,7 +35,7 @@ _WORKS = {
     "clip": (
         "256 px JPEGs, open_clip's transform and tokenizer, against its pipeline",
         256,
-        6000,
+        3000,
         4,
     ),
 }
@@ -102,7 +102,7 @@ def _cifar(source: str, workers: int) -> Iterable[Any]:
         ours = ours.transform("jpg", T.RandomCrop(32, 4), T.RandomHorizontalFlip())
         return wdsload.Loader(ours.decode(only="cls").to_tuple("jpg", "cls"), _BATCH)
     ops = v2.Compose([v2.RandomCrop(32, 4), v2.RandomHorizontalFlip(), v2.PILToTensor()])
-    theirs = wds.samples(data.tars_in(Path(source)), True).decode("pil", only="jpg cls")
+    theirs = wds.samples(data.tars_in(Path(source))).decode("pil", only="jpg cls")
     theirs = theirs.to_tuple("jpg", "cls").map_tuple(ops, None)
     return DataLoader(theirs, _BATCH, num_workers=workers, persistent_workers=True)
 

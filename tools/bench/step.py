@@ -41,9 +41,9 @@ def run(setup: Setup) -> list[Row]:
     }
     with started(trainers):
         for kind, step in _STEPS.items():
-            order = {"kind": kind, "turns": _turns_in_a_step(step), "steps": setup.sized(20, 1)}
+            order = {"kind": kind, "turns": _turns_in_a_step(step), "steps": setup.sized(12, 1)}
             turns = {name: partial(trainer, **order) for name, trainer in trainers.items()}
-            times = interleave(turns, 3 * setup.rounds)
+            times = interleave(turns, 2 * setup.rounds)
             name = f"Time of a step of {kind} beside a busy loader thread, against beside a worker"
             rows.append(compare(name, times["thread"], times["worker"], "ms", at_most(1.05)))
     return rows

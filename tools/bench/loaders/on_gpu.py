@@ -35,7 +35,7 @@ class NvJpeg:
 
     def __init__(self, urls: list[str], workers: int) -> None:
         options = by_hand.loader_options(workers)
-        samples = wds.samples(urls, shuffle=True)
+        samples = wds.samples(urls)
         self._loader: Iterable[Any] = DataLoader(samples, collate_fn=_undecoded, **options)
 
     def __iter__(self) -> Iterator[Any]:

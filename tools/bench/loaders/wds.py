@@ -10,24 +10,19 @@ from torchvision.transforms import v2
 from tools.bench.loaders import BUFFER, SIDE, by_hand
 
 
-def samples(urls: list[str], shuffle: bool) -> Any:
-    if not shuffle:
-        return webdataset.WebDataset(urls, shardshuffle=False, empty_check=False)
+def samples(urls: list[str]) -> Any:
     return webdataset.WebDataset(urls, shardshuffle=100, empty_check=False).shuffle(BUFFER)
 
 
-def with_pillow(urls: list[str], workers: int, validation: bool = False) -> by_hand.ChannelsFirst:
-    if validation:
-        ops = [v2.Resize(256), v2.CenterCrop(SIDE)]
-    else:
-        ops = [v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip()]
-    dataset = samples(urls, not validation).decode("pil").to_tuple("jpg", "cls")
+def with_pillow(urls: list[str], workers: int) -> by_hand.ChannelsFirst:
+    ops = [v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip()]
+    dataset = samples(urls).decode("pil").to_tuple("jpg", "cls")
     dataset = dataset.map(partial(_transformed, v2.Compose([*ops, v2.PILToTensor()])))
     return by_hand.ChannelsFirst(DataLoader(dataset, **by_hand.loader_options(workers)))
 
 
 def with_simplejpeg(urls: list[str], workers: int) -> by_hand.ChannelsFirst:
-    dataset = samples(urls, shuffle=True).map(by_hand.labelled)
+    dataset = samples(urls).map(by_hand.labelled)
     return by_hand.ChannelsFirst(DataLoader(dataset, **by_hand.loader_options(workers)))
 
 

@@ -62,8 +62,8 @@ def test_whole_and_in_clips(store, kind):
     places = dict(place_in(whole, sample[field].numpy()) for sample in clips)
     assert len(places) == 5 and max(places.values()) < 1e-4
 
-    facts = facts_of(field, data)
-    assert facts == {"duration": pytest.approx(4, abs=0.07), "sample_rate": rate}
+    facts, length = facts_of(field, data), whole.shape[1]
+    assert facts == {"duration": length / rate, "sample_rate": rate, "samples": length}
 
 
 @pytest.mark.parametrize("kind", ["flac", "opus"])

@@ -98,7 +98,7 @@ def test_a_phones_rotation_is_applied(store, degrees, mirror):
     height, width = (96, 64) if degrees % 180 else (64, 96)
     clip = first(store({"mp4": data}).transform("mp4", T.CenterClip(2)))["mp4"]
     assert numbers_in(frames_of(data, height, width), clip) == [44, 45]
-    facts = {"duration": 3, "frame_rate": 30, "width": width, "height": height}
+    facts = {"duration": 3, "frame_rate": 30, "frames": 90, "width": width, "height": height}
     assert facts_of("mp4", data) == pytest.approx(facts)
 
 

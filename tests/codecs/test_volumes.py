@@ -59,5 +59,6 @@ def test_a_cut_volume(store):
 
 @pytest.mark.parametrize("field", ["npy", "tokens.npy.gz"])
 def test_facts_of_an_array(field):
-    assert facts_of(field, encode_field(field, np.zeros((70000, 2)))) == {"length": 70000}
+    facts = facts_of(field, encode_field(field, np.zeros((70000, 2))))
+    assert facts == {"length": 70000, "shape": "70000x2"}
     assert facts_of(field, encode_field(field, np.float32(1))) == facts_of(field, b"") == {}

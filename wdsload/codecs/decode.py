@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsload.codecs import text
+from wdsload.codecs.arrays import is_tensor, owned
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.images import (
     decode_image,
@@ -18,8 +19,12 @@ from wdsload.codecs.images import (
 )
 from wdsload.codecs.jpeg.markers import read_header
 from wdsload.codecs.limits import Limits, inflate
-from wdsload.codecs.media.values import decode_media
+from wdsload.codecs.media.values import decode_media, no_video_track
+from wdsload.codecs.media.video import Clip
+from wdsload.codecs.parts import Part, box_of, view_of
+from wdsload.codecs.remembered import WHOLE_VALUES
 from wdsload.codecs.tiff import TiffStack
+from wdsload.codecs.timeline import Timeline
 from wdsload.errors import SampleError
 
 Handler = Callable[[str, Any], Any]
@@ -50,6 +55,44 @@ def decode_field(field: str, data: bytes, limits: Limits, specs: Sequence[str] =
                 return decode_media(str(codec.raster), data, limits, specs)
             return _decode_as(spec, data, limits.max_pixels)
     return codec.decode(data, limits) if codec.decode else data
+
+
+def decode_part(field: str, part: Part, limits: Limits, specs: Sequence[str] = ()) -> Any:
+    """As `decode_field`, but only the part. It stays a Part where that would leave bytes."""
+    kind = codec_of(part.name).raster
+    if kind in MEDIA_SPECS and not set(specs) & set(MEDIA_SPECS):
+        return part
+    if part.is_timed:
+        return _timed_part(field, part, limits, specs)
+    if kind != "image":
+        return owned(view_of(part, limits))
+
+    def whole() -> tuple[Any, int]:
+        image = decode_field(part.name, part.data, limits, specs)
+        return image, np.asarray(image).nbytes
+
+    image = WHOLE_VALUES.get(part.data, f"decoded {specs} {limits}", whole)
+    if is_tensor(image):
+        rows, columns = box_of(part, tuple(image.shape[-2:]))
+        return image[..., rows, columns].clone()
+    if isinstance(image, np.ndarray):
+        return image[box_of(part, image.shape[:2])].copy()
+    rows, columns = box_of(part, (image.height, image.width))
+    (top, bottom, _), (left, right, _) = rows.indices(image.height), columns.indices(image.width)
+    return image.crop((left, top, right, bottom))
+
+
+def _timed_part(field: str, part: Part, limits: Limits, specs: Sequence[str]) -> Any:
+    with Timeline(limits) as timeline:
+        timeline.add(field, part)
+        value = timeline.value(field)
+        if isinstance(value, np.ndarray):
+            return owned(value)
+        if ("video" if isinstance(value, Clip) else "audio") in specs:
+            return value.whole()
+        if not isinstance(value, Clip) and codec_of(part.name).raster == "video":
+            raise no_video_track()
+        return part
 
 
 def ask_handlers(

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from wdsload.columns.adding import restore_added
-from wdsload.columns.files import ADDED
+from wdsload.columns.files import ADDED, RECORDED
+from wdsload.commands.index_columns import lacks_counts
 from wdsload.commands.index_sources import (
     find_shards,
     index_elsewhere,
@@ -79,6 +80,8 @@ def build_index(
     for url in urls:
         shard = shards.get(url)
         needed = [b for b in builders if force or not shard or _lacks(shard, b)]
+        if old and shard and not force and lacks_counts(storage, shard, old.fields):
+            needed = [b for b in builders if b in needed or b.name == RECORDED]
         if force or not shard or needed:
             tasks.append(IndexTask(url, sizes[url], sidecars[url], needed, shard, force))
     if not tasks and shards == known:

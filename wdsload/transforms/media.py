@@ -1,51 +1,39 @@
-"""The ops that choose what is decoded of a sound or a video, and their way into transform()."""
+"""The ops that choose what is decoded of sounds and videos. They act on all fields at once."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import closing
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from wdsload.arguments import whole_number
-from wdsload.codecs.extensions import codec_of
-from wdsload.codecs.limits import Limits, check_bytes, inflate
-from wdsload.codecs.media.derived import Excerpt, Resampled
-from wdsload.codecs.media.sound import Sound, open_sound
-from wdsload.codecs.media.video import Clip, open_video
+from wdsload.codecs.limits import check_bytes
+from wdsload.codecs.media.sound import Resampled
+from wdsload.codecs.media.timed import SLACK, Frames, TimedSound
+from wdsload.codecs.media.video_index import TIME_ROUNDING
+from wdsload.codecs.timeline import Timeline
 from wdsload.errors import SampleError, UsageError
 from wdsload.transforms.draws import Draws
 from wdsload.transforms.op import MediaOp
 
 _LOWEST_SAMPLE_RATE = 1000
-_TIME_ROUNDING = 0.001  # seconds. WebM keeps no finer times
-
-
-class Frames(NamedTuple):
-    """The frames of a video that the ops so far have kept."""
-
-    numbers: NDArray[np.intp]
-    times: NDArray[np.float64]
-    rate: float
 
 
 class TimeOp(MediaOp, ABC):
-    wants_sound = False  # of a file that has pictures too
+    wants_sound = False  # of files that have pictures too, unless another field gives sound
 
     @abstractmethod
-    def on_sound(self, sound: Sound, draws: Draws, limits: Limits) -> Sound: ...
-
-    @abstractmethod
-    def on_frames(self, frames: Frames, draws: Draws, limits: Limits) -> Frames: ...
+    def apply(self, timeline: Timeline, draws: Draws) -> tuple[float, float] | None:
+        """Replaces the timeline's tracks. If it chooses a span, it gives the start and the stop."""
 
 
 class Resample(TimeOp):
-    """`Resample(16000)` is for sound, of a video too. `Resample(fps=8)` is for frames.
+    """`Resample(16000)` gives sounds that `rate`. `Resample(fps=8)` gives videos that many frames
+    a second: at each new time, the frame that is on display.
 
-    With `mono`, the channels are averaged.
+    With `mono`, the channels are averaged. If no field is a sound, `rate` takes the sound tracks
+    of the videos.
     """
 
     is_random = False
@@ -66,20 +54,25 @@ class Resample(TimeOp):
     def wants_sound(self) -> bool:  # type: ignore[override]
         return self.rate is not None
 
-    def on_sound(self, sound: Sound, draws: Draws, limits: Limits) -> Sound:
-        if self.rate is None:
-            raise SampleError("Resample(fps=...) needs a video, and this field gives sound.")
-        return Resampled(sound, self.rate, self.mono, limits)
-
-    def on_frames(self, frames: Frames, draws: Draws, limits: Limits) -> Frames:
-        """At each new time, the frame that is on display."""
-        assert self.fps is not None
-        times = frames.times - frames.times[0]
-        count = max(1, math.ceil((times[-1] + 1 / frames.rate - _TIME_ROUNDING) * self.fps))
-        check_bytes(1024 * count, limits.max_member_size)  # no real frame is smaller
-        wanted = np.arange(count) / self.fps
-        places = np.searchsorted(times, wanted + _TIME_ROUNDING) - 1
-        return Frames(frames.numbers[places], wanted, self.fps)
+    def apply(self, timeline: Timeline, draws: Draws) -> None:
+        tracks, limits = timeline.tracks, timeline.limits
+        resampled: dict[str, Frames | TimedSound] = {}
+        for field, track in tracks.items():
+            if self.rate and isinstance(track, TimedSound):
+                sound = Resampled(track.sound, self.rate, self.mono, limits)
+                resampled[field] = replace(track, sound=sound)
+            elif self.fps and isinstance(track, Frames) and track.video:
+                count = max(1, math.ceil((track.stop - track.start - TIME_ROUNDING) * self.fps))
+                check_bytes(1024 * count, limits.max_member_size)  # no real frame is smaller
+                times = track.start + np.arange(count) / self.fps
+                places = np.maximum(np.searchsorted(track.times, times + TIME_ROUNDING) - 1, 0)
+                resampled[field] = track.taken(places, times, self.fps, times[-1] + 1 / self.fps)
+        if not resampled:
+            raise SampleError(
+                f"{self!r} needs a {'sound' if self.rate else 'video'}, and no field gives one. "
+                'For both of one file, first rename(video="mp4", audio="mp4").'
+            )
+        tracks.update(resampled)
 
 
 class _ClipOp(TimeOp):
@@ -106,42 +99,104 @@ class _ClipOp(TimeOp):
     def _start(self, room: int, draws: Draws) -> int:
         """From 0 to `room`."""
 
-    def on_sound(self, sound: Sound, draws: Draws, limits: Limits) -> Sound:
-        if self.stride != 1:
+    def apply(self, timeline: Timeline, draws: Draws) -> tuple[float, float]:
+        tracks, name = timeline.tracks, timeline.leader
+        leader = tracks[name]
+        if isinstance(leader, TimedSound) and self.stride != 1:
             raise UsageError("stride is for the frames of a video. For sound, use Resample.")
-        return Excerpt(sound, *self._choose(sound.length, sound.rate, "samples", draws), limits)
+        if isinstance(leader, Frames) and self.seconds and not leader.video:
+            raise UsageError(f"{self!r} needs a sound or a video. For arrays, give it a length.")
+        count = self.length or self._strided((self.seconds or 0) * leader.rate)
+        reach = (count - 1) * self.stride + 1
+        first = self._first(timeline, reach, draws)
 
-    def on_frames(self, frames: Frames, draws: Draws, limits: Limits) -> Frames:
-        start, count = self._choose(len(frames.numbers), frames.rate, "frames", draws)
-        places = np.minimum(start + self.stride * np.arange(count), len(frames.numbers) - 1)
-        rate = frames.rate / self.stride
-        return Frames(frames.numbers[places], np.arange(count) / rate, rate)
+        if isinstance(leader, TimedSound):
+            tracks[name] = leader.run(first, count)
+            seconds = self.seconds or count / leader.rate
+        elif self.seconds:
+            tracks[name], seconds = self._lasting(leader, first, self.seconds), self.seconds
+        else:
+            tracks[name] = leader.run(first, count, self.stride)
+            seconds = leader.seconds_of(first, reach)
+        clip = tracks[name]
+        for field, track in tracks.items():
+            if field == name:
+                continue
+            if isinstance(track, TimedSound):
+                tracks[field] = track.between(clip.start, clip.start + seconds)
+            elif self.seconds:
+                nearest = int(track.nearest(np.array(clip.start)))
+                tracks[field] = self._lasting(track, nearest, seconds)
+            else:
+                assert isinstance(clip, Frames)
+                tracks[field] = track.following(clip)
+        return clip.start, clip.start + seconds
 
-    def _choose(self, total: int, rate: float, unit: str, draws: Draws) -> tuple[int, int]:
-        count = self.length or max(1, round((self.seconds or 0) * rate / self.stride))
-        span = (count - 1) * self.stride + 1
-        if span > total and not self.pad_if_needed:
-            raise SampleError(
-                f"it has {total:,} {unit}, and the clip spans {span:,}. Pass pad_if_needed=True, "
-                'or leave short ones out with where(lambda c: c["duration"] >= ...).'
-            )
-        return self._start(max(0, total - span), draws), count
+    def _strided(self, count: float) -> int:
+        return max(1, round(count / self.stride))
+
+    def _lasting(self, frames: Frames, first: int, seconds: float) -> Frames:
+        return frames.run(first, self._strided(frames.count_in(first, seconds)), self.stride)
+
+    def _first(self, timeline: Timeline, reach: int, draws: Draws) -> int:
+        """Of the leader's frames or samples. Every field must last from there to the clip's end."""
+        name = timeline.leader
+        leader = timeline.tracks[name]
+        others = {field: track for field, track in timeline.tracks.items() if field != name}
+        latest = leader.length - reach
+        if latest < 0 and not self.pad_if_needed:
+            unit = "frames" if isinstance(leader, Frames) else "samples"
+            raise _too_short(f"{name!r} has {leader.length:,} {unit}, and the clip spans {reach:,}")
+        if self.seconds and isinstance(leader, Frames):  # its frames may lie unevenly
+            latest = _last_until(leader, leader.stop - reach / leader.rate)
+        if not others:
+            return self._start(max(0, latest), draws)
+
+        shortest = min(others, key=lambda field: others[field].stop)
+        start, stop = max(track.start for track in others.values()), others[shortest].stop
+        for slack in (0, SLACK):
+            earliest = leader.first_from(start - slack)
+            if self.seconds:
+                last = _last_until(leader, stop + slack - self.seconds)
+            else:
+                last = _last_until(leader, stop + slack) - reach
+            if earliest <= min(last, max(0, latest)):
+                return earliest + self._start(min(last, max(0, latest)) - earliest, draws)
+        if not self.pad_if_needed:
+            shared = max(0, min(stop, leader.stop) - max(start, leader.start))
+            raise _too_short(f"{name!r} and {shortest!r} share {shared:.3f} s, less than the clip")
+        return max(0, min(earliest, latest))
+
+
+def _last_until(track: Frames | TimedSound, time: float) -> int:
+    """The last frame or sample that starts by `time`. The track's end counts as one."""
+    if isinstance(track, TimedSound):
+        return math.floor((time - track.start) * track.rate + 1e-6)
+    starts = np.append(track.times, track.stop)
+    return int(np.searchsorted(starts, time + 1e-6, "right")) - 1
+
+
+def _too_short(cause: str) -> SampleError:
+    return SampleError(
+        f"{cause}. Pass pad_if_needed=True, or leave short ones out with "
+        'where(lambda c: c["duration"] >= ...).'
+    )
 
 
 class RandomClip(_ClipOp):
-    """`length` frames that lie `stride` apart, or `length` samples of sound, from a random start.
+    """One span of time, from a random start, for all the fields. It is reported as `__span__`.
 
-    `seconds` may stand for `length`. With `pad_if_needed`, a short sound is filled with silence,
-    and a short video repeats its last frame.
+    `length` counts frames of the first video, which lie `stride` apart; without a video, samples
+    or rows. `seconds` may stand for it. With `pad_if_needed`, a short sound is filled with
+    silence, and a short video repeats its last frame.
     """
 
     def _start(self, room: int, draws: Draws) -> int:
-        # A share of the room, so that fields of one duration and different rates start together.
         return int(draws.below(room + 1)[0])
 
 
 class CenterClip(_ClipOp):
-    """As RandomClip, from the middle."""
+    """The span in the middle. `length`, `stride`, `seconds`, `pad_if_needed`: see RandomClip."""
 
     is_random = False
 
@@ -153,26 +208,3 @@ def _positive(name: str, value: Any) -> float | None:
     if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
         raise UsageError(f"{name} must be a number above 0, not {value!r}.")
     return value
-
-
-def is_media(field: str) -> bool:
-    return codec_of(field).raster in ("audio", "video")
-
-
-def open_media(
-    field: str, data: bytes, ops: Sequence[MediaOp], draws: Draws, limits: Limits
-) -> torch.Tensor | Clip:
-    """A sound, as channels x time, or the frames of a video that are still to be decoded."""
-    _, data = inflate(field, data, limits)
-    steps = [op for op in ops if isinstance(op, TimeOp)]
-    # A renamed field has no extension, so only the content can say that it has no pictures.
-    is_sound = codec_of(field).raster == "audio" or any(op.wants_sound for op in steps)
-    if not is_sound and (video := open_video(data, limits)):
-        frames = Frames(np.arange(len(video.times)), video.times, video.rate)
-        for op in steps:
-            frames = op.on_frames(frames, draws, limits)
-        return Clip(video, frames.numbers.tolist())
-    with closing(open_sound(data, limits)) as sound:
-        for op in steps:
-            sound = op.on_sound(sound, draws, limits)
-        return torch.from_numpy(np.ascontiguousarray(sound.read()))

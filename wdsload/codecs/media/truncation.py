@@ -24,8 +24,8 @@ def _declared_size(data: bytes) -> int:
     magic = data[:4]
     if magic == b"RIFF":
         return _chunk_end(data, (b"data", b"LIST"), "little")
-    if magic == b"FORM":
-        return _chunk_end(data, (b"SSND",), "big")
+    if magic in (b"FORM", b"RIFX"):
+        return _chunk_end(data, (b"SSND", b"data"), "big")
     if magic == b"RF64":
         return int(struct.unpack_from("<Q", data, 20)[0]) + 8
     if magic == b"NIST" and b"shorten" not in data[:1024]:
@@ -37,7 +37,7 @@ def _declared_size(data: bytes) -> int:
         return _matroska_end(data)
     if data[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
         return _mp4_end(data)
-    return mp3_size(data) or 0
+    return _mp3_size(data) or 0
 
 
 def _chunk_end(data: bytes, names: tuple[bytes, ...], order: Literal["little", "big"]) -> int:
@@ -94,13 +94,37 @@ def _ogg_end(data: bytes) -> int:
     return end if is_last or end >= len(data) else len(data) + 1  # cut inside the next page's mark
 
 
-def mp3_size(data: bytes) -> int | None:
+def without_end_tags(data: bytes) -> bytes:
+    """FFmpeg would take the tags at the end of an MP3 or a raw AAC for a damaged frame."""
+    end = len(data)
+    while data.startswith((b"ID3", b"\xff")) and 0 < (size := _end_tag_size(data, end)) < end:
+        end -= size
+    return data[:end]
+
+
+def _end_tag_size(data: bytes, end: int) -> int:
+    tail = data[max(0, end - 5200) : end]
+    if tail[-32:].startswith(b"APETAGEX"):
+        has_header = tail[-9] >> 7
+        return int.from_bytes(tail[-20:-16], "little") + 32 * has_header
+    if tail.endswith(b"LYRICS200") and tail[-15:-9].isdigit():
+        return int(tail[-15:-9]) + 15
+    if tail.endswith(b"LYRICSEND") and b"LYRICSBEGIN" in tail:
+        return len(tail) - tail.rindex(b"LYRICSBEGIN")
+    if tail[-10:].startswith(b"3DI\x04"):
+        return _id3_size(tail[-10:]) + 10
+    if tail[-128:].startswith(b"TAG"):
+        return 355 if tail[-355:].startswith(b"TAG+") else 128
+    return 0
+
+
+def _id3_size(header: bytes) -> int:
+    return 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(header[6:10])))
+
+
+def _mp3_size(data: bytes) -> int | None:
     """From the header that most encoders put in the first frame. None if there is none."""
-    start = 0
-    if data.startswith(b"ID3"):
-        start = 10 + sum(
-            byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=False)
-        )
+    start = _id3_size(data[:10]) if data.startswith(b"ID3") else 0
     if data[start : start + 1] != b"\xff":
         return None
     at = max(data.find(name, start, start + 44) for name in (b"Xing", b"Info"))

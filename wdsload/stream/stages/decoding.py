@@ -5,10 +5,18 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wdsload.codecs.decode import SPECS, Handler, ask_handlers, decode_column, decode_field
+from wdsload.codecs.decode import (
+    SPECS,
+    Handler,
+    ask_handlers,
+    decode_column,
+    decode_field,
+    decode_part,
+)
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.failures import field_error
 from wdsload.codecs.limits import Limits
+from wdsload.codecs.parts import Part
 from wdsload.errors import UsageError
 from wdsload.plan.hashing import derive
 from wdsload.stream.batch.batch import Batch
@@ -63,6 +71,8 @@ class Decode(Stage):
 
     def _decoded(self, field: str, batch: Batch, context: Context) -> Column:
         column = batch.fields[field]
+        if any(type(value) is Part for value in column.data):
+            return self._decoded_parts(field, column, context)
         sizes = [len(value) for value in column.data if type(value) is bytes]
         if not sizes:
             return column
@@ -94,6 +104,23 @@ class Decode(Stage):
             [data if may_have_palette(data) else None for data in column.data] if is_image else []
         )
         return Column(values, files if any(files) else None)
+
+    def _decoded_parts(self, field: str, column: Column, context: Context) -> Column:
+        if self._handlers:
+            raise UsageError(
+                f"decode()'s handler functions take whole files, but {field!r} is cut by parts(). "
+                "Decode it in a decode() without them, and give that one only=[...]."
+            )
+
+        def decode(row: int) -> Any:
+            value = column.data[row]
+            if isinstance(value, Part):
+                return _in_field(field, decode_part, field, value, self._limits, self._specs)
+            if isinstance(value, bytes):  # of another source in a mix
+                return _in_field(field, decode_field, field, value, self._limits, self._specs)
+            return value
+
+        return Column(context.each(decode, True))
 
     def fields_after(self, fields: frozenset[str]) -> frozenset[str]:
         if self._only:

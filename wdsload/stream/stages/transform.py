@@ -25,7 +25,9 @@ from wdsload.stream.work.blame import MissingFieldError
 from wdsload.stream.work.context import Context
 from wdsload.transforms.callables import Place
 from wdsload.transforms.draws import Draws
+from wdsload.transforms.engine.alignment import aligned, stored_volumes
 from wdsload.transforms.engine.augmentation import Augmentation, Output, ViewList
+from wdsload.transforms.engine.clips import Cut, cut_in_time, has_time
 from wdsload.transforms.engine.context import UnlikeRowsError
 from wdsload.transforms.engine.palettes import with_labels
 from wdsload.transforms.engine.rasters import Opener
@@ -40,9 +42,10 @@ from wdsload.transforms.engine.settings import (
 from wdsload.transforms.engine.sources import Sources, open_sources
 from wdsload.transforms.engine.targets import Targets
 from wdsload.transforms.flips import RandomHorizontalFlip, RandomVerticalFlip
-from wdsload.transforms.media import is_media, open_media
 from wdsload.transforms.normalize import ToFloats
 from wdsload.transforms.op import ForeignOp, GeometricOp
+
+Group = tuple[list[str], Draws]  # fields that get one draw of the ops
 
 _LABELS = {"labels", "label"}
 _BESIDE_LABELS = {"crowd", "iscrowd", "area", "areas"}  # COCO's
@@ -70,33 +73,51 @@ class Augmenting(Stage):
     def _draws(self, batch: Batch, context: Context) -> Draws:
         return Draws.of(np.array(batch.items, np.int64), self.name, self._stage_index, context.seed)
 
-    def _check_together(self, batch: Batch, fields: Sequence[str]) -> None:
-        if len(batch) > 1 and (self._has_media_ops or any(map(is_costly_to_open, fields))):
+    def _has_time(self, batch: Batch, columns: Mapping[str, Column]) -> bool:
+        """Such fields are opened one row at a time, as are others that take much memory."""
+        is_timed = self._has_media_ops or any(
+            has_time(field, column.data[0])
+            for field, column in columns.items()
+            if type(column) is Column
+        )
+        is_costly = any(map(is_costly_to_open, columns))
+        if len(batch) > 1 and (is_timed or is_costly):
             raise UnlikeRowsError
+        return is_timed
 
-    def _with_media(self, field: str, column: Column, recipes: Recipes, draws: Draws) -> Column:
-        """A sound decoded, or a video opened. There is one row, and every field gets its span."""
-        ops = recipes.ordinary.media
-        if not (ops or is_media(field)):
-            return column
-        (value,) = column.values()
-        if isinstance(value, bytes):
-            with in_field(field):
-                return Column(
-                    [open_media(field, value, ops, draws.part("time"), self._settings.limits)]
-                )
-        if ops:
-            raise UsageError(
-                f"{type(ops[0]).__name__} chooses what is decoded, but {field!r} is decoded "
-                "already. Put this transform() before the stage that decodes it."
-            )
-        return column
+    def _cut(
+        self, columns: Mapping[str, Column], masks: Sequence[str], recipes: Recipes, draws: Draws
+    ) -> Cut:
+        values = {field: column.values()[0] for field, column in columns.items()}
+        ops, limits = recipes.ordinary, self._settings.limits
+        return cut_in_time(values, masks, ops.media, bool(ops.leaves), draws.part("time"), limits)
 
     def _open(
-        self, field: str, column: Column, is_mask: bool, batch: Batch, context: Context
+        self, columns: Mapping[str, Column], masks: Sequence[str], batch: Batch, context: Context
+    ) -> list[Sources]:
+        firsts = {
+            field: column.data[0]
+            for field, column in columns.items()
+            if type(column) is Column and not column.notes
+        }
+        volumes = stored_volumes(firsts, batch.records[0]) if firsts else {}
+        if volumes and len(batch) > 1:
+            raise UnlikeRowsError
+        settings, sources = self._settings, []
+        voxels = aligned(firsts, volumes, settings.limits)
+        for field, column in columns.items():
+            opener = Opener(
+                field, settings.axes, settings.limits, field in masks, settings.makes_tensors
+            )
+            if field in voxels:
+                opener, column = opener._replace(is_volume=True), Column([voxels[field]])
+            sources.append(self._open_field(opener, column, batch, context))
+        return sources
+
+    def _open_field(
+        self, opener: Opener, column: Column, batch: Batch, context: Context
     ) -> Sources:
-        settings, values = self._settings, column.values()
-        opener = Opener(field, settings.axes, settings.limits, is_mask, settings.makes_tensors)
+        field, values = opener.field, column.values()
 
         def labels(row: int) -> Any:
             file = (column.notes and column.notes[row]) or batch.records[row].get(field)
@@ -104,7 +125,7 @@ class Augmenting(Stage):
                 return with_labels(values[row], file, opener)
 
         if set(map(type, values)) != {bytes}:
-            if is_mask:
+            if opener.is_mask:
                 values = context.each(labels)
             elif any(isinstance(op, ToFloats) and op.scales_by_type for op in self._ops):
                 context.each(lambda row: _check_not_widened(field, values[row]))
@@ -171,26 +192,16 @@ class Transform(Augmenting):
             groups = [([name], draws.part(name)) for name in matching(fields, self._patterns)]
         else:
             groups = [([find_field(fields, names) for names in self._images] + masks, draws)]
-        self._check_together(batch, [name for names, _ in groups for name in names])
+        is_timed = self._has_time(batch, {n: fields[n] for names, _ in groups for n in names})
         targets = self._targets(fields, context) if self.has_coordinates else None
+        if is_timed:
+            groups = self._cut_in_place(fields, groups, masks)
 
         started = []
-        for names, own in groups:
-            opened = {n: self._with_media(n, fields[n], self._recipes, own) for n in names}
-            sounds = [
-                n
-                for n in names
-                if opened[n] is not fields[n] and torch.is_tensor(opened[n].data[0])
-            ]
-            fields |= opened
-            if (
-                len(sounds) < len(names) or not self._ops
-            ):  # the ops are for the pictures beside them
-                names = [name for name in names if name not in sounds]
-            if names:
-                sources = [self._open(n, fields[n], n in masks, batch, context) for n in names]
-                arguments = self._recipes, self._settings, sources, np.arange(len(batch)), own
-                started.append((names, Augmentation(*arguments, context, targets)))
+        for number, (names, own) in enumerate(groups):
+            sources = self._open({name: fields[name] for name in names}, masks, batch, context)
+            arguments = self._recipes, self._settings, sources, np.arange(len(batch)), own
+            started.append((names, Augmentation(*arguments, context, None if number else targets)))
         render([request for _, each in started for request in each.requests()], context)
         for names, augmentation in started:
             fields.update(zip(names, map(_column_of, augmentation.finish()), strict=True))
@@ -199,6 +210,21 @@ class Transform(Augmenting):
         if targets:
             fields.update({name: Column(values) for name, values in targets.columns.items()})
         return batch.with_fields(fields)
+
+    def _cut_in_place(
+        self, fields: dict[str, Column], groups: list[Group], masks: Sequence[str]
+    ) -> list[Group]:
+        """Gives the groups that are left for the other ops."""
+        left = []
+        for names, draws in groups:
+            cut = self._cut({name: fields[name] for name in names}, masks, self._recipes, draws)
+            changed = (name for name in names if cut.values[name] is not fields[name].data[0])
+            fields.update({name: Column([cut.values[name]]) for name in changed})
+            if cut.span:
+                name = f"__span__.{names[0]}" if self._each else "__span__"
+                fields[name] = Column([np.array(cut.span, np.float64)])
+            left += [(group, draws) for group in cut.groups]
+        return left
 
     def _targets(self, fields: Mapping[str, Column], context: Context) -> Targets:
         boxes = [find_field(fields, names) for names in self._boxes]
@@ -235,20 +261,21 @@ class Views(Augmenting):
     def __call__(self, batch: Batch, context: Context) -> Batch:
         fields, draws, rows = dict(batch.fields), self._draws(batch, context), len(batch)
         field = find_field(fields, self._names)
-        self._check_together(batch, [field])
         column = fields.pop(field)
-        has_time = self._has_media_ops or is_media(field)  # then each view chooses its own span
-        shared = None if has_time else self._open(field, column, False, batch, context)
+        is_timed = self._has_time(batch, {field: column})  # then each view chooses its own span
+        shared = None if is_timed else self._open({field: column}, (), batch, context)[0]
 
         started = []
         for name, count, recipes in self._views:
             if name in fields:
                 raise UsageError(f"the view {name!r} would replace a field. Give it another name.")
             keys = [draws.part(name, number).keys for number in range(count)]
-            for together in [[own] for own in keys] if has_time else [keys]:
+            for together in [[own] for own in keys] if is_timed else [keys]:
                 own = Draws(np.concatenate(together))
-                opened = self._with_media(field, column, recipes, own)
-                sources = shared or self._open(field, opened, False, batch, context)
+                sources = shared
+                if sources is None:
+                    value = self._cut({field: column}, (), recipes, own).values[field]
+                    sources = self._open({field: Column([value])}, (), batch, context)[0]
                 numbers = np.tile(np.arange(rows), len(together))
                 started.append(
                     (name, Augmentation(recipes, self._settings, [sources], numbers, own, context))

@@ -6,6 +6,7 @@ import numpy as np
 
 from wdsload.codecs import png
 from wdsload.codecs.images import decode_image, read_image
+from wdsload.codecs.parts import Part
 from wdsload.errors import UsageError
 from wdsload.transforms.engine.rasters import Opener
 
@@ -18,7 +19,11 @@ def may_have_palette(data: Any) -> bool:
 
 def with_labels(mask: Any, file: Any, opener: Opener) -> Any:
     """`file` in place of the `mask` that was decoded from it, if that holds a palette's colours."""
-    if type(mask) is bytes or getattr(mask, "mode", None) == "P" or not may_have_palette(file):
+    if isinstance(mask, bytes | Part) or getattr(mask, "mode", None) == "P":
+        return mask
+    if isinstance(file, Part) and png.has_palette(file.data) and len(mask) == 3:
+        raise _labels_lost()
+    if not may_have_palette(file):
         return mask
     raster, max_pixels = opener.open(mask, ""), opener.limits.max_pixels
     image: Any = read_image(file, max_pixels)
@@ -31,7 +36,11 @@ def with_labels(mask: Any, file: Any, opener: Opener) -> Any:
         return file
     if values.ndim > 3 or values.shape[2] > 4 or not np.ptp(values, axis=2).any():
         return mask
-    raise UsageError(
+    raise _labels_lost()
+
+
+def _labels_lost() -> UsageError:
+    return UsageError(
         "it is a palette image, whose labels decode() has turned into colours. Put transform() "
         "before decode(), or leave the mask out with decode(only=...)."
     )

@@ -17,6 +17,8 @@ from wdsload.codecs.jpeg.partial import decode_jpeg
 from wdsload.codecs.limits import Limits, check_pixels, inflate
 from wdsload.codecs.media.video import Clip
 from wdsload.codecs.nifti import view_nifti
+from wdsload.codecs.parts import Part, box_of, view_of
+from wdsload.codecs.remembered import WHOLE_VALUES
 from wdsload.errors import SampleError
 
 Box = Sequence[tuple[int, int]]  # the start and stop on each spatial axis
@@ -103,16 +105,34 @@ class PillowRaster(Raster):
 
 
 class ClipRaster(Raster):
-    """Frames of a video. It can be read once."""
+    """Frames of a video."""
 
     def __init__(self, clip: Clip) -> None:
         self._clip = clip
         self.shape = clip.shape
-        self.form = Form(other_axes=(len(clip), 3), stored_order=(2, 0, 1, 3))
+        self.form = Form("image", (len(clip), clip.channels), clip.dtype, (2, 0, 1, 3))
 
     def read(self, box: Box) -> NDArray[Any]:
         (top, bottom), (left, right) = box
         return self._clip.frames(top, left, bottom, right).transpose(1, 2, 0, 3)
+
+
+class TileRaster(Raster):
+    """A part of an image. The whole is decoded once for all its parts."""
+
+    def __init__(self, part: Part, whole: Raster, decoded_as: str) -> None:
+        self._part, self._whole, self._decoded_as = part, whole, decoded_as
+        self._box = box_of(part, whole.shape)
+        self.shape = np.broadcast_to(0, whole.shape)[self._box].shape
+        self.form = whole.form
+
+    def read(self, box: Box) -> NDArray[Any]:
+        def decode() -> tuple[NDArray[Any], int]:
+            values = self._whole.read([(0, length) for length in self._whole.shape])
+            return values, values.nbytes
+
+        values = WHOLE_VALUES.get(self._part.data, self._decoded_as, decode)
+        return values[self._box][tuple(slice(*span) for span in box)]
 
 
 class Axes(NamedTuple):
@@ -158,13 +178,23 @@ class Opener(NamedTuple):
     is_mask: bool
     makes_tensors: bool  # the ops hold a ToTensor or its like
     was_image: bool = False  # in an earlier pass, whatever its field is called
+    is_volume: bool = False  # whatever its field is called
 
     def open(self, value: Any, why_not_kernel: str) -> Raster:
+        if isinstance(value, Part):
+            return self._open_part(value)
         header = read_header(value) if isinstance(value, bytes) and not self.is_mask else None
         if header:
             return JpegRaster(value, header, why_not_kernel, self.limits.max_pixels)
         raster = _raster_of(value, *self)
         return _as_image(raster) if self.makes_tensors and not self.is_mask else raster
+
+    def _open_part(self, part: Part) -> Raster:
+        stored = self._replace(field=part.name)
+        if codec_of(part.name).raster != "image":
+            return stored.open(view_of(part, self.limits), "")
+        whole = stored.open(part.data, "a part")
+        return TileRaster(part, whole, f"raster {self.is_mask} {whole.form}")
 
 
 def _raster_of(
@@ -175,6 +205,7 @@ def _raster_of(
     is_mask: bool,
     makes_tensors: bool,
     was_image: bool,
+    is_volume: bool,
 ) -> Raster:
     if isinstance(value, Clip):
         return ClipRaster(value)
@@ -184,7 +215,7 @@ def _raster_of(
         array = view_npy(value, limits.allow_pickle)
         return ArrayRaster(array, axes.of_array(array.shape, is_image=False))
     stored_as = codec_of(field).raster
-    if stored_as == "volume" and isinstance(value, bytes | np.ndarray):
+    if (is_volume or stored_as == "volume") and isinstance(value, bytes | np.ndarray):
         voxels = view_nifti(value, limits) if isinstance(value, bytes) else value
         return ArrayRaster(voxels, axes.of_volume(voxels.shape))
     is_image = was_image or stored_as == "image"

@@ -6,11 +6,11 @@ from numbers import Integral
 
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.limits import Limits
+from wdsload.codecs.parts import is_media
 from wdsload.errors import UsageError
 from wdsload.transforms.annotations import SanitizeBoundingBoxes
 from wdsload.transforms.engine.passes import OpList
 from wdsload.transforms.engine.rasters import Axes
-from wdsload.transforms.media import is_media
 from wdsload.transforms.op import ForeignOp, GeometricOp, Op, PixelOp
 from wdsload.transforms.translation import translate
 

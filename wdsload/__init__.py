@@ -8,6 +8,7 @@ from wdsload.errors import WdsloadError
 if TYPE_CHECKING:
     from wdsload import transforms
     from wdsload.packing import ShardWriter, pack
+    from wdsload.packing.precompute import precompute
     from wdsload.stream import Dataset, Loader, MapDataset, mix
 
 __version__ = "0.2.0"
@@ -19,6 +20,7 @@ __all__ = [
     "WdsloadError",
     "mix",
     "pack",
+    "precompute",
     "transforms",
 ]
 
@@ -30,6 +32,7 @@ _PACKAGE_OF = {
     "mix": "stream",
     "ShardWriter": "packing",
     "pack": "packing",
+    "precompute": "packing.precompute",
 }
 
 

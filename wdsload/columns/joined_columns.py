@@ -82,12 +82,12 @@ class JoinedColumns(Columns):
                 return join
         if name in _NEVER_JOINED or not self._partners:
             return None
-        everyone = {None: self, **self._partners}
-        for join, columns in everyone.items():
+        everyone: list[tuple[Join | None, Columns]] = [(None, self), *self._partners.items()]
+        for origin, columns in everyone:
             if columns.starts_with_column(name):
-                return join
+                return origin
         # Only a rare column makes it necessary to look into every shard.
-        return next((j for j, columns in everyone.items() if name in columns._stored_names), None)
+        return next((j for j, columns in everyone if name in columns._stored_names), None)
 
     def _brings_field_of(self, join: Join, name: str, earlier: Sequence[Join]) -> bool:
         if join not in self._partners:

@@ -1,6 +1,6 @@
 """A view: stored shards, which of their samples are kept, and what is joined to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import Event
@@ -95,7 +95,7 @@ class View:
         pairs = zip(records, samples, strict=True)
         return [old.changed_to(new) if type(new) is dict else new for old, new in pairs]
 
-    def keys(self) -> Iterator[str]:
+    def keys(self) -> Generator[str, None, None]:
         for keys in self._keys_by_shard():
             yield from keys
 

@@ -9,6 +9,7 @@ from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
 from wdsload.format.catalog import Catalog
 from wdsload.format.naming import is_shard_name
 from wdsload.format.other_counts import COUNT_FILES, ENERGON_NAME, parse_counts, stats_name
+from wdsload.format.receipts import describe_progress
 from wdsload.format.shard import Shard
 from wdsload.format.shard_index import INDEX_NAME, parse_index, resolve
 from wdsload.format.shard_sizes import REQUESTS_AT_ONCE, advise_counting_once, for_each_url
@@ -60,6 +61,11 @@ class Folder:
         journal = self._metadata[JOURNAL_NAME]
         if journal is not None and not is_local(self.url) and b'"identity"' not in journal:
             journal = None  # some servers answer every path with a message of their own
+        if journal and (done := describe_progress(self._storage, self.url, journal)):
+            raise UsageError(
+                f"{redact(self.url)} is unfinished: precompute() has done {done}. Let every rank "
+                "end. If one was stopped, make the same call again, on any number of ranks."
+            )
         if journal and b'"identity": {}' in journal:
             raise UsageError(
                 f"{redact(self.url)} is only partly written: a ShardWriter is still running there, "

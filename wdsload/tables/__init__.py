@@ -1,18 +1,24 @@
 """Reading tables as people save them: CSV, JSON Lines, Parquet and spreadsheets.
 
 `read_table` streams the rows of a manifest for packing. `read_arrow` gives a whole table with typed
-columns, for joins.
+columns, for joins. What fits none of the rules in docs/tables.md is refused.
 """
 
-from wdsload.tables.cells import ColumnType, find_types
-from wdsload.tables.formats import holds_table, is_table, read_arrow, read_table
+from wdsload.tables.cells import ColumnType, as_text, check_types, find_types
+from wdsload.tables.faults import Fault, TableError, refusal
+from wdsload.tables.formats import is_table, read_table
 from wdsload.tables.table import BadRow, Row, Table, column_name, names_a_file
+from wdsload.tables.to_arrow import holds_table, read_arrow
 
 __all__ = [
     "BadRow",
     "ColumnType",
+    "Fault",
     "Row",
     "Table",
+    "TableError",
+    "as_text",
+    "check_types",
     "column_name",
     "find_types",
     "holds_table",
@@ -20,4 +26,5 @@ __all__ = [
     "names_a_file",
     "read_arrow",
     "read_table",
+    "refusal",
 ]

@@ -1,188 +1,238 @@
 """The type of a table's column. It has one, which all its cells decide together."""
 
-import math
+import json
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from wdsload.tables.table import BadRow, Table
+from wdsload.errors import UsageError
+from wdsload.tables.faults import Fault
+from wdsload.tables.table import BadRow, Table, column_name
 
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
-_WHOLE = "[-\u2212]?(0|[1-9][0-9]{0,17})"  # 007 and longer numbers are ids
-_EXPONENT = "([eE][-+][0-9]{1,2})?"  # so is 1E5
-_FORMS = {
-    "whole": re.compile(_WHOLE),
-    "point": re.compile(rf"({_WHOLE}(\.[0-9]+)?|-?\.[0-9]+){_EXPONENT}"),
-    "comma": re.compile(rf"{_WHOLE}(,[0-9]+)?{_EXPONENT}"),
-    "truth": re.compile("true|false", re.IGNORECASE),
-}
-_THOUSANDS = re.compile(r"0|-?[1-9][0-9]{0,2}([.,][0-9]{3})?")
-_DECIMAL_COMMA = re.compile(r"-?[0-9.]+,[0-9]+")
-_VERSION = re.compile(r"[0-9]+(\.(0|[1-9][0-9]?))?")
-_NAME_OF_CODES = re.compile(r"(.*_)?(version|ver|release|revision|section|code|id)")
+TYPES = ("text", "number", "decimal-comma")
+
 _EXAMPLES = 50
+_SIGN = "[-+\u2212]?"
+_WHOLE = "(?:0|[1-9][0-9]*)"
+_EXPONENT = "e[-+]?[0-9]{1,3}"
+_SPACE = "' \u00a0\u202f"  # what groups thousands, besides points and commas
+# A cell has the first shape that it fits. A column's shapes decide its type.
+_SHAPES = {
+    "small": f"{_SIGN}(?:0|[1-9][0-9]{{0,2}})",
+    "code": rf"{_SIGN}0[0-9]+(?:\.[0-9]+)?|\+[0-9]{{7,}}",  # 007, or a telephone number
+    "whole": f"{_SIGN}{_WHOLE}",
+    "point_thousands": rf"{_SIGN}[1-9][0-9]{{0,2}}\.[0-9]{{3}}",  # 1.2, or 1200
+    "point_padded": r"[1-9][0-9]*\.[0-9]0",  # 3.10
+    "point_tenths": rf"{_WHOLE}\.[0-9]",
+    "point": rf"{_SIGN}(?:{_WHOLE}\.[0-9]*|\.[0-9]+)(?:{_EXPONENT})?",
+    "comma_thousands": f"{_SIGN}[1-9][0-9]{{0,2}},[0-9]{{3}}",
+    "comma_padded": "[1-9][0-9]*,[0-9]0",
+    "comma_tenths": f"{_WHOLE},[0-9]",
+    "comma": f"{_SIGN}{_WHOLE},[0-9]+(?:{_EXPONENT})?",
+    "float": f"{_SIGN}(?:{_WHOLE}{_EXPONENT}|inf|infinity)",
+    "grouped": f"{_SIGN}[1-9][0-9]{{0,2}}(?:[.,{_SPACE}][0-9]{{3}})+(?:[.,][0-9]+)?",
+    "missing": r"na|n/a|#n/a|<na>|-?nan|null|none|\\n",
+    "truth": "true|false",
+}
+_SHAPE = re.compile("|".join(f"(?P<{name}>{form})" for name, form in _SHAPES.items()), re.I)
+_NAME_OF_CODES = re.compile(r"(.*_)?(version|release|revision|section|code|id)")
 
 
-@dataclass
 class ColumnType:
-    """Sees each cell that is not empty, and is then settled."""
+    """Sees each cell, and is then settled. `given` is the user's choice among TYPES."""
 
-    name: str
-    forms: list[str] = field(default_factory=list)  # those that every cell has, if all are text
-    examples: list[Any] = field(default_factory=list)
-    scalars: bool = True  # no lists or objects
-    numbers: bool = True
-    whole_numbers: bool = True
-    _may_be_thousands: bool = True
-    _may_be_versions: bool = True
-    _decimals: set[int] = field(default_factory=set)  # how many, in cells that have some
-    _over_one: bool = False
-    _some_whole: bool = False  # some cells have no decimals
-    _closing_zero: str = ""  # the first cell such as 3.10, which as a number would be 3.1
-    _number_cells: int = 0
-    _other_cells: int = 0
-    _first_other: str = ""
+    def __init__(self, name: str, given: str | None = None, table: Table | None = None) -> None:
+        self.name = name
+        self.given = given
+        self.kind = "stored"  # or "text", "truth", "int" or "float"
+        self.fault: Fault | None = None
+        self.examples: list[Any] = []
+        self.scalars = True  # no lists or objects
+        self.numbers = False
+        self.whole_numbers = True
+        self._table = table or Table("")
+        self._mark = "," if given == "decimal-comma" else "."
+        self._counts = Counter[str]()
+        self._firsts: dict[str, tuple[str, Any]] = {}  # the place and cell of each shape's first
 
-    def value(self, cell: Any) -> Any:
-        if isinstance(cell, float) and math.isnan(cell):
-            return None
-        if cell is None or not self.forms:
-            return cell
-        if cell.lower() in _MISSING:
-            return None
-        if self.forms[0] == "truth":
-            return cell.lower() == "true"
-        cell = cell.replace("\u2212", "-")
-        return int(cell) if self.forms[0] == "whole" else float(cell.replace(",", "."))
-
-    def see(self, where: str, cell: Any, all_text: bool) -> None:
+    def see(self, where: str, cell: Any) -> None:
+        if cell is None or cell != cell:  # NaN is an empty cell too
+            return
         if len(self.examples) < _EXAMPLES:
             self.examples.append(cell)
-        if not all_text:
-            number = type(cell) in (int, float, bool)
-            self.numbers &= number
-            self.whole_numbers &= number and cell % 1 == 0
-            self.scalars &= number or isinstance(cell, str)
-        elif cell.lower() in _MISSING:
-            return
-        elif self.forms:
-            self.forms = [form for form in self.forms if _FORMS[form].fullmatch(cell)]
-            self._may_be_thousands = self._may_be_thousands and bool(_THOUSANDS.fullmatch(cell))
-            if self.whole_numbers and self.forms[:1] in (["point"], ["comma"]):
-                self.whole_numbers = self.value(cell) % 1 == 0
-            if self.forms[:1] in (["point"], ["comma"]) and ("." in cell or "," in cell):
-                self._see_decimals(cell)
-            else:
-                self._some_whole = True
-            number = bool(self.forms) or cell.isdigit()
-        else:
-            number = cell.isdigit() or any(_FORMS[f].fullmatch(cell) for f in ("point", "comma"))
-        if number:
-            self._number_cells += 1
-        else:
-            self._other_cells += 1
-            self._first_other = self._first_other or f"{where} has {cell!r:.80}"
+        if self.given in ("number", "decimal-comma"):
+            cell = self._number(cell)
+            if cell is None:
+                return
+        shape = self._shape(cell)
+        self._counts[shape] += 1
+        if shape not in self._firsts:
+            self._firsts[shape] = where, cell
 
-    def settle(self, all_text: bool, doubtful_forms: set[str], grouping_point: bool) -> str | None:
-        """After the last cell. Returns a warning if this is not the type that was likely meant."""
-        warning = None
-        if self.forms and self.forms[0] in doubtful_forms and self._may_be_thousands:
-            example = self._example_with("," if self.forms[0] == "comma" else ".")
-            self.forms = []
-            warning = (
-                f"The column {self.name} is kept as text: the mark in {example} may be for "
-                "decimals or thousands. Write all numbers with decimal points and no grouping."
-            )
-        elif self.forms and self._holds_versions():
-            self.forms = []
-            warning = (
-                f"The column {self.name} is kept as text, since {self._closing_zero} may be a "
-                "version, a code or a list. If it holds numbers, leave out the zeros at their ends."
-            )
-        elif 0 < self._other_cells <= self._number_cells and not self.name.endswith("id"):
-            result = "is kept as text" if all_text else "mixes numbers with other values"
-            warning = f"The column {self.name} {result}: {self._first_other}, which is no number."
-        elif self.forms and self.examples:
-            warning = self._doubt_about_numbers(grouping_point)
-        if all_text:
-            self.numbers = bool(self.forms)
-            self.whole_numbers &= self.numbers
-        return warning
+    def _shape(self, cell: Any) -> str:
+        if isinstance(cell, bool):
+            return "whole"
+        if isinstance(cell, int | float):
+            self.whole_numbers &= cell % 1 == 0
+            return "whole" if isinstance(cell, int) else "float"
+        if not isinstance(cell, str):
+            self.scalars = False
+            return "other"
+        match = _SHAPE.fullmatch(cell) if self._table.all_text and self.given != "text" else None
+        shape = match.lastgroup if match and match.lastgroup else "other"
+        if shape == "whole" and len(cell) > 18 and (len(cell) > 20 or abs(_int(cell)) >= 2**63):
+            return "code"
+        if self.whole_numbers and shape.startswith(("point", "comma", "float")):
+            self.whole_numbers = _float(cell.replace(",", ".")) % 1 == 0
+        if shape.endswith("thousands") and cell.endswith("0"):
+            self._firsts.setdefault("closing zero", ("", cell))
+        return shape
 
-    def _doubt_about_numbers(self, grouping_point: bool) -> str | None:
-        """Signs that are too weak to make a column text, since true numbers can show them too."""
-        as_text = "To keep such cells as text, use JSON Lines or Parquet."
-        if not self._number_cells:
-            return (
-                f"The column {self.name} is null in every row, since {self.examples[0]} is read "
-                f"as a missing value. {as_text}"
-            )
-        uneven = self._closing_zero and self._some_whole  # 1.200 beside 950, and not 950.000
-        if self.forms[0] == "point" and self._may_be_thousands and (grouping_point or uneven):
-            return (
-                f"In the column {self.name}, the point in {self._example_with('.')} is read as a "
-                "decimal point. If it groups thousands, write the numbers without it."
-            )
-        if self._zeros_may_matter():
-            return (
-                f"The column {self.name} is read as numbers, so {self._closing_zero} loses the "
-                f"zeros at its end, which would matter in a code. {as_text}"
-            )
+    def settle(self) -> None:
+        counts = self._counts
+        others = counts["other"] + counts["truth"]
+        numbers = counts.total() - others - counts["missing"]
+        all_text = self._table.all_text
+        if self.given == "text":
+            self.kind = "text"
+        elif counts["code"] or not self.scalars or numbers < others or not numbers:
+            if counts["truth"] and not numbers and not counts["other"]:
+                self.kind = "truth"
+            elif self.given:
+                self.kind = "float"
+        else:
+            self.fault = None if self.given else self._find_fault()
+            self.numbers = True
+            if all_text or self.given:
+                is_int = set(counts) <= {"small", "whole", "missing", "other", "truth"}
+                self.kind = "int" if is_int else "float"
+                if not self.given and self._first("comma"):
+                    self._mark = ","
+        self.numbers |= self.kind == "truth"
+        self.whole_numbers &= self.numbers
+
+    def value(self, cell: Any) -> Any:
+        if cell is None or cell != cell:
+            return None
+        if self.kind == "stored":
+            return None if self.fault and isinstance(cell, str) else cell
+        if self.kind == "text":
+            return as_text(cell)
+        if self.kind == "truth":
+            return {"true": True, "false": False}.get(cell.lower())
+        number = self._number(cell)
+        return float(number) if number is not None and self.kind == "float" else number
+
+    def _number(self, cell: Any) -> int | float | None:
+        """None for a cell that is no number."""
+        if not isinstance(cell, str):
+            return cell if isinstance(cell, int | float) else None
+        match = _NUMBERS[self._mark].fullmatch(cell.strip())
+        if not match:
+            return None
+        text = match[0]
+        if match["groups"]:
+            text = text.replace(match["groups"][0], "")
+        if match["decimals"] or match["exponent"] or not match["digits"]:
+            return _float(text.replace(",", "."))
+        return _int(text)
+
+    def _first(self, prefix: str) -> tuple[str, Any] | None:
+        return next((first for s, first in self._firsts.items() if s.startswith(prefix)), None)
+
+    def _find_fault(self) -> Fault | None:
+        firsts = self._firsts
+        point, comma = self._first("point"), self._first("comma")
+        # A comma that separates cells is hardly a decimal mark.
+        likely = "decimal-comma" if self._table.decimal_comma and comma else "number"
+        if stray := firsts.get("other") or firsts.get("truth"):
+            return self._fault(stray, "is no number", likely)
+        if "grouped" in firsts:
+            is_comma = re.search(r"[^\d,].*\d,|\..*\.", firsts["grouped"][1][1:])
+            likely = "decimal-comma" if is_comma else "number"
+            return self._fault(firsts["grouped"], "may have its thousands grouped", likely)
+        if comma and (point or not self._table.decimal_comma):
+            is_grouped = "comma_thousands" in firsts and not self._table.grouping_point
+            likely = "number" if is_grouped else "decimal-comma"
+            return self._fault(comma, "may be a list, or have decimals or thousands", likely)
+        mark = "comma" if comma else "point"
+        if set(self._counts) - {"small", "missing"} == {f"{mark}_thousands"}:
+            uneven = "small" in firsts and "closing zero" in firsts  # 1.200 by 950, not 950.000
+            if comma or uneven or self._table.grouping_point:
+                cause = "may have decimals or thousands"
+                return self._fault(firsts[f"{mark}_thousands"], cause, "decimal-comma")
+        padded = firsts.get(f"{mark}_padded")
+        if padded and (f"{mark}_tenths" in firsts or _NAME_OF_CODES.fullmatch(self.name)):
+            return self._fault(padded, "may be a version or a code, whose last 0 matters", likely)
         return None
 
-    def _example_with(self, mark: str) -> str:
-        return next((cell for cell in self.examples if mark in cell), f"1{mark}234")
+    def _fault(self, first: tuple[str, Any], cause: str, likely: str) -> Fault:
+        where, cell = first
+        return Fault(
+            f"{where}: the column {self.name} holds numbers, and {cell!r:.80} {cause}. Correct it, "
+            f"or give the type (types=): --type {self.name}=text keeps the cells as they are; "
+            "=number reads 1,234.5 and =decimal-comma reads 1.234,5, and other cells as null.",
+            ("--type", f"{self.name}={likely}"),
+        )
 
-    def _see_decimals(self, cell: str) -> None:
-        whole, _, decimals = cell.replace(",", ".").partition(".")
-        if len(decimals) > 1 and decimals.endswith("0") and decimals.isdigit():
-            self._closing_zero = self._closing_zero or cell
-        if self._may_be_versions:
-            self._may_be_versions = bool(_VERSION.fullmatch(cell.replace(",", ".")))
-        if decimals.isdigit():  # with no exponent
-            self._decimals.add(len(decimals))
-            self._over_one |= bool(whole.strip("-\u22120"))
 
-    def _zeros_may_matter(self) -> bool:
-        """Numbers with zeros at their ends have a fixed count of decimals, unlike 3.9 and 3.10."""
-        return bool(self._closing_zero) and self._over_one and len(self._decimals) > 1
+def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    groups = f"(?P<groups>(?P<by>[{grouping}{_SPACE}])[0-9]{{3}}(?:(?P=by)[0-9]{{3}})*)"
+    start = f"(?=[{mark}]?[0-9])(?!0[{grouping}])"
+    digits = rf"{start}(?P<digits>[0-9]{{0,300}}){groups}?(?P<decimals>[{mark}][0-9]*)?"
+    return re.compile(f"{_SIGN}(?:{digits}(?P<exponent>{_EXPONENT})?|inf|infinity)", re.I)
 
-    def _holds_versions(self) -> bool:
-        by_cells = self._may_be_versions and self._zeros_may_matter()
-        return bool(self._closing_zero and (by_cells or _NAME_OF_CODES.fullmatch(self.name)))
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+def _int(text: str) -> int:
+    return int(text.replace("\u2212", "-"))
+
+
+def _float(text: str) -> float:
+    return float(text.replace("\u2212", "-"))
+
+
+def as_text(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return str(cell)
+
+
+def check_types(types: Mapping[str, str] | None) -> dict[str, str]:
+    if types is not None and not isinstance(types, Mapping):
+        raise UsageError(f"types must be a dict such as {{'code': 'text'}}, not {types!r}.")
+    for kind in (types or {}).values():
+        if kind not in TYPES:
+            raise UsageError(f"A column's type is one of {', '.join(TYPES)}, not {kind!r}.")
+    return {column_name(str(name)): kind for name, kind in (types or {}).items()}
 
 
 def find_types(
-    tables: Sequence[Table], see: Callable[[dict[str, Any]], None] | None = None
-) -> tuple[dict[str, ColumnType], dict[str, str]]:
-    """The type of each column, and warnings by column. `see` is shown each row.
+    tables: Sequence[Table],
+    given: Mapping[str, str],
+    see: Callable[[dict[str, Any]], None] | None = None,
+) -> dict[str, ColumnType]:
+    """The type of each column. `see` is shown each row.
 
     Reads every row, since one cell such as 007 makes its whole column text.
     """
-    first = tables[0]
-    forms = [form for form in _FORMS if form != "comma" or first.decimal_comma]
     types: dict[str, ColumnType] = {}
-    for row in (row for table in tables for row in table.rows(with_files=False)):
-        if isinstance(row, BadRow):
-            continue
-        where, cells = row
-        for name, cell in cells.items():
-            if name not in types:
-                types[name] = ColumnType(name, list(forms) if first.all_text else [])
-            if cell is not None and cell == cell:  # NaN is an empty cell too
-                types[name].see(where, cell, first.all_text)
-        if see:
-            see(cells)
-    # Where one column has decimal commas, a point in another may group thousands.
-    commas = first.decimal_comma and any(
-        _DECIMAL_COMMA.fullmatch(cell) for kind in types.values() for cell in kind.examples
-    )
-    doubtful_forms = {"comma", "point"} if commas else set()
-    notes = {}
-    for name, kind in types.items():
-        if warning := kind.settle(first.all_text, doubtful_forms, first.grouping_point):
-            notes[name] = warning
-        elif not kind.examples:
-            notes[name] = f"The column {name} is empty in every row."
-    return types, notes
+    for table in tables:
+        for row in table.rows(with_files=False):
+            if isinstance(row, BadRow):
+                continue
+            where, cells = row
+            for name, cell in cells.items():
+                if name not in types:
+                    types[name] = ColumnType(name, given.get(name), table)
+                types[name].see(where, cell)
+            if see:
+                see(cells)
+    for kind in types.values():
+        kind.settle()
+    return types

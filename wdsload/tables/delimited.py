@@ -3,91 +3,88 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.tables.grid import HEAD_LINES, Grid, GridRow
+from wdsload.tables.faults import Fault, refusal
+from wdsload.tables.grid import HEAD_LINES, Grid, GridRow, IsData
 from wdsload.tables.table import names_a_file
 from wdsload.tables.text_file import TextFile
 
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's
-_TEXT_ALONE = re.compile(r'"?(text|caption|sentence|prompt)"?\s*', re.IGNORECASE)
-_FORMULA = re.compile(r'="([^"]*)"')  # how spreadsheets are made to keep leading zeros
+_FORMULA = re.compile(r'^="([^"]*)"$')  # how spreadsheets are made to keep leading zeros
 _QUOTED = r' *"[^"]*(?:""[^"]*)*" *'
+_PATH_AND_MARK = re.compile(r'"?([^\t;|"]*?\.[A-Za-z]\w{1,4})"?( *[\t;|,]| +(?=\S))')
+_PATH_AND_REST = re.compile(r"(.*?\.[A-Za-z]\w{1,4}|\S+)\s+(.*)")
+_BAD_QUOTE = (
+    "a quote opens a cell, and does not close it. Put the whole cell in quotes, and write each "
+    'quote within it as ""'
+)
 
 
 class Delimited(Grid):
-    def __init__(self, path: str, encoding: str | None) -> None:
+    def __init__(
+        self, path: str, encoding: str | None, typed: Collection[str], is_data: IsData | None
+    ) -> None:
         super().__init__(path)
         csv.field_size_limit(max(csv.field_size_limit(), 10**8))
-        self._text = TextFile(self, encoding)
+        self._text = TextFile(path, encoding)
         head = list(islice(self._text, HEAD_LINES))
-        if head and head[0].startswith(("PK\x03\x04", "\xd0\xcf\x11\xe0", "\x1f\u2039")):
-            raise UsageError(f"{path} is a spreadsheet or an archive. Give it its own extension.")
         self._stated = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
         self._separator = separator = self._stated[1] if self._stated else _find_separator(head)
-        self._path_list = separator == " " and not self._stated
-        # Unlike CSV, these are often written with no quoting, and a quote is then just a character.
-        literal = separator in "\t|" and _quotes_are_text(self._text, separator)
-        self._quoting = not literal and not self._path_list
         self._well_formed = _row_pattern(separator, f'(?! *")[^{re.escape(separator)}\n]*')
+        self._typed = typed
+        self._names: list[str] = []
+        self._by_program: bool | None = None
         self.decimal_comma = separator != ","
         self.grouping_point = separator == ";"
         self.kind = f"text separated by {_SEPARATORS.get(separator, repr(separator))}"
-        self.kind += ", in which quotes are part of the text" * literal
-        self.find_columns()
+        # Unlike CSV, these are often written with no quoting, and a quote is then just a character.
+        self._quoting = separator not in "\t|" or self._quoted_by_program()
+        self.find_header(is_data)
 
     def lines(self) -> Iterator[GridRow]:
+        if self._separator == " " and not self._stated:
+            yield from (GridRow(n, _split_path(line)) for n, line in enumerate(self._text, 1))
+            return
         number = 1
         try:
             for raw, cells in _records(self._text, self._separator, self._quoting):
-                if self._path_list:
-                    cells = raw[0].rsplit(None, 1)
-                elif self._stated and number == 1:
-                    cells = []
                 fault = ""
-                if self._quoting and cells and '"' in raw[0]:
-                    cells, fault = self._check_quotes(number, raw, cells)
-                cells = [cell.strip() for cell in cells]
-                cells = [_FORMULA.sub(r"\1", c) if c.startswith('="') else c for c in cells]
-                yield GridRow(number, cells, len(raw), fault)
+                if self._stated and number == 1:
+                    cells = []
+                elif '"' in raw[0]:
+                    fault = self._quote_fault(number, raw, cells) if self._quoting else ""
+                    cells = [_FORMULA.sub(r"\1", cell.strip()) for cell in cells]
+                yield GridRow(number, [cell.strip() for cell in cells], len(raw), fault)
                 number += len(raw)
         except csv.Error:  # a cell of over 100 million characters
-            raise self._open_quote(number) from None
+            raise UsageError(f"{self.path}, line {number}: {_BAD_QUOTE}.") from None
 
-    def _check_quotes(self, number: int, raw: list[str], cells: list[str]) -> tuple[list[str], str]:
+    def _quote_fault(self, number: int, raw: list[str], cells: list[str]) -> str:
         """The csv module forgives a stray quote, by dropping it or by swallowing the rows below."""
-        separator = self._separator
-        pieces = raw[0].rstrip("\n").split(separator)
         if not self._well_formed.fullmatch("".join(raw)):
-            if len(raw) > 1:
-                raise self._open_quote(number)
-            if len(pieces) != len(cells) or any(p.count('"') % 2 for p in pieces):
-                return cells, 'a quote opens a cell, and none closes it. Write a quote as ""'
-            whole = [bool(re.fullmatch(_QUOTED, piece)) for piece in pieces]
-            return [c if w else p for c, w, p in zip(cells, whole, pieces, strict=True)], ""
-        if len(raw) > 1:
-            below = [line.split(separator) for cell in cells for line in cell.split("\n")[1:]]
-            if any(len(row) > 1 or len(cells) == 1 for row in below) and any(
-                names_a_file(part.strip(' "')) for row in below for part in row
-            ):
-                raise self._open_quote(number)
-            if _looks_like_rows(raw, cells, separator):
-                self.warnings.setdefault(
-                    "quote",
-                    f"{self.path}, lines {number} to {number + len(raw) - 1} look like rows, but "
-                    'quotes make them one. If those quotes are text, write each as "" in quotes.',
-                )
-        return cells, ""
+            if len(raw) > 1:  # no telling where the next row starts, so it cannot be skipped
+                raise UsageError(f"{self.path}, line {number}: {_BAD_QUOTE}.")
+            return _BAD_QUOTE
+        if _looks_like_rows(raw, cells, self._separator) and not self._quoted_by_program():
+            for name, cell in zip(self._names, cells, strict=False):
+                if "\n" in cell and name not in self._typed:
+                    text = (
+                        f"{self.path}, lines {number} to {number + len(raw) - 1} look like rows, "
+                        'but quotes make them one. Write a quote that is text as "" within quotes. '
+                        f"If they are one row, say so with --type {name}=text (types=)."
+                    )
+                    raise refusal([Fault(text, ("--type", f"{name}=text"))])
+        return ""
 
-    def _open_quote(self, number: int) -> UsageError:
-        return UsageError(
-            f"{self.path}, line {number}: a quote opens a cell here, and takes in the lines below. "
-            'Close it, or if it is part of the text, write it as "" within a quoted cell.'
-        )
+    def _quoted_by_program(self) -> bool:
+        if self._by_program is None:
+            self._by_program = _is_quoted_by_program(self._text, self._separator)
+        return self._by_program
 
 
 def _records(
@@ -97,9 +94,9 @@ def _records(
     taken: list[str] = []
 
     def take() -> Iterator[str]:
-        for line in filter(None, lines):
-            taken.append(line.replace("\0", ""))
-            yield taken[-1]
+        for line in lines:
+            taken.append(line)
+            yield line
 
     rule: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
     for cells in csv.reader(take(), delimiter=separator, quoting=rule, skipinitialspace=True):
@@ -109,67 +106,68 @@ def _records(
 
 def _row_pattern(separator: str, unquoted: str) -> re.Pattern[str]:
     cell = f"(?:{_QUOTED}|{unquoted})"
-    return re.compile(rf"{cell}(?:{re.escape(separator)}{cell})*\n?")
+    return re.compile(rf"{cell}(?:{re.escape(separator)}{cell})*\n")
 
 
 def _looks_like_rows(raw: list[str], cells: list[str], separator: str) -> bool:
     """Whether each line of a row that spans several would be a whole row by itself."""
-    widths = {line.count(separator) + 1 for line in raw if line.strip()}
-    return len(widths) == 1 and widths.pop() >= len(cells)
+    first, *rest = (line.count(separator) + 1 for line in raw if line.strip())
+    return bool(rest) and first >= len(cells) and set(rest) == {len(cells)}
 
 
-def _quotes_are_text(lines: Iterable[str], separator: str) -> bool:
-    """Whether the quotes stand where no program that quotes its cells would have put them."""
-    as_programs_write = _row_pattern(separator, f'(?:="[^"]*"|[^"\n{re.escape(separator)}]*)')
-    needless: set[int] = set()  # columns with a cell that is quoted for no reason
-    bare: set[int] = set()  # and those with a cell that is not quoted
-    needed = swallows = False
-    rows = 0
+def _is_quoted_by_program(lines: Iterable[str], separator: str) -> bool:
+    """Whether all quotes stand where a CSV writer puts them, and some can be nothing else."""
+    as_written = _row_pattern(separator, f'(?:="[^"]*"|[^"\n{re.escape(separator)}]*)')
+    is_proved = is_excel = has_bare_comma = False
     try:
-        for raw, cells in _records(lines, separator):
-            if len(cells) < 2 and raw[0].startswith("#"):
-                continue
-            rows += any(cells)
-            if '"' in raw[0] and not as_programs_write.fullmatch("".join(raw)):
-                return True
-            if rows == 1:  # the header
-                if raw[0].startswith('"'):
-                    return False
-            elif len(raw) > 1 and _looks_like_rows(raw, cells, separator):
-                swallows = True
-            elif len(raw) > 1 or len(pieces := raw[0].split(separator)) != len(cells):
-                needed = needed or bool(cells)
-            else:
-                for column, (piece, cell) in enumerate(zip(pieces, cells, strict=True)):
-                    if not piece.lstrip().startswith('"'):
-                        bare.update([column] if cell.strip() not in ("", "NA") else [])
-                    elif '"' in cell:
-                        needed = True
-                    elif cell and "," not in cell and ";" not in cell:  # Excel quotes those
-                        needless.add(column)
+        for number, (raw, cells) in enumerate(_records(lines, separator)):
+            text = "".join(raw)
+            if '"' not in text:
+                has_bare_comma |= "," in text
+            elif not as_written.fullmatch(text):
+                return False
+            elif len(raw) > 1:
+                is_proved |= '""' in text or not _looks_like_rows(raw, cells, separator)
+            elif number == 0 or any('"' in cell and cell[0] != "=" for cell in cells):
+                is_proved = True
+            elif separator in "\t|":
+                is_proved |= any(separator in cell for cell in cells)
+                quoted = re.findall(_QUOTED, text)
+                is_excel |= all("," in cell or ";" in cell for cell in quoted)
     except csv.Error:
-        return True
-    return not needed and (swallows or bool(needless & bare))
+        return False
+    return is_proved or (is_excel and not has_bare_comma)
+
+
+def _split_path(line: str) -> list[str]:
+    """`path label`, in which both may have spaces. Several numbers are a column each."""
+    match = _PATH_AND_REST.fullmatch(line.strip())
+    if not match:
+        return [line.strip()]
+    if re.fullmatch(r"[-\d.\s]+", match[2]):
+        return [match[1], *match[2].split()]
+    return [match[1], match[2]]
 
 
 def _find_separator(head: list[str]) -> str:
     """The one that splits the most rows into the same number of cells."""
-    lines = [line for line in head if line.strip()]
-    if lines and _TEXT_ALONE.fullmatch(lines[0]):
-        return "\t"  # a single column, whose commas are text
+    lines = [line for line in head if line.strip() and not line.startswith("# ")]
 
-    def score(separator: str) -> tuple[int, int]:
-        scores = [(0, 0)]
+    def score(separator: str) -> int:
+        rows = 0
         for quoting in (True, False) if separator in "\t|" else (True,):
-            widths = [len(cells) for _, cells in _records(lines, separator, quoting)]
-            for width, rows in Counter(widths).items():
-                if width > 1 and (3 * rows > len(lines) or rows == len(widths) > 1):
-                    scores.append((rows, width))
-        return max(scores)
+            widths = Counter(len(cells) for _, cells in _records(lines, separator, quoting))
+            for width, count in widths.items():
+                if width > 1 and 2 * count >= widths.total():
+                    rows = max(rows, count)
+        return rows
 
+    # In a list with no header, the texts may all have commas. What follows the paths settles it.
+    starts = [_PATH_AND_MARK.match(line) for line in lines]
+    marks = [m[2][-1] if m and names_a_file(m[1]) and "," not in m[1] else "" for m in starts]
+    if marks and marks[0] and marks[0] != " ":
+        return marks[0]
     best = max(_SEPARATORS, key=score)
-    pairs = [line.rsplit(None, 1) for line in lines if best not in line.rsplit(None, 1)[-1]]
-    labelled = sum(len(pair) == 2 and names_a_file(pair[0]) for pair in pairs)
-    if 2 * labelled >= len(lines) > 0 and labelled > score(best)[0]:
-        return " "  # `path label`, in which the path may have spaces too
-    return best if score(best)[0] else ","
+    if marks.count(" ") > score(best) or (marks and set(marks) == {" "}):
+        return " "
+    return best if score(best) else ","

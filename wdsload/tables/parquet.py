@@ -20,18 +20,12 @@ class Parquet(Table):
         with self._explained(), pq.ParquetFile(path) as file:
             schema = file.schema_arrow
             self._ranges = _named_ranges(schema, file.metadata.num_rows)
-        unnamed = [name for name in schema.names if name.startswith("__index_level_")]
-        titles = [name for name in schema.names if name not in unnamed]
-        self._names = dict(zip(titles, self.name_columns(path, titles), strict=True))
-        self.name_columns(path, list(self._ranges))
-        if any(not pa.types.is_integer(schema.field(name).type) for name in unnamed):
-            self.warnings["index"] = (
-                f"{path} has a pandas index with no name, which is left out. To keep it, make it "
-                "a column with reset_index() before saving."
-            )
-        elif unnamed:  # filtering or shuffling a DataFrame leaves these
+        self._titles = _titles(schema)
+        names = self.name_columns(path, [*self._titles.values(), *self._ranges])
+        self._names = dict(zip(self._titles, names, strict=False))
+        if len(self._titles) < len(schema.names):
             self.kind += ", with pandas' row numbers that are left out"
-        self.embedded = [self._names[t] for t in titles if _holds_files(schema.field(t).type)]
+        self.embedded = [n for t, n in self._names.items() if _holds_files(schema.field(t).type)]
         with suppress(KeyError, TypeError, ValueError):
             features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
             self.class_names = {
@@ -62,6 +56,7 @@ class Parquet(Table):
     def to_arrow(self) -> pa.Table:
         with self._explained():
             table = pq.read_table(self.path, columns=list(self._names), partitioning=None)
+        table = table.rename_columns(list(self._titles.values()))
         for title, values in self._ranges.items():
             table = table.append_column(title, pa.array(values, pa.int64()))
         return table
@@ -74,6 +69,18 @@ class Parquet(Table):
             raise UsageError(
                 f"{self.path} cannot be read as Parquet ({error}). Write or copy it again."
             ) from None
+
+
+def _titles(schema: pa.Schema) -> dict[str, str]:
+    """The title of each stored column. A pandas index with no name is the column `index`."""
+    titles: dict[str, str] = {}
+    for column in schema:
+        if not column.name.startswith("__index_level_"):
+            titles[column.name] = column.name
+        elif not pa.types.is_integer(column.type):  # a filter or shuffle leaves row numbers
+            taken = "index" in map(column_name, [*schema.names, *titles.values()])
+            titles[column.name] = column.name.strip("_") if taken else "index"
+    return titles
 
 
 def _named_ranges(schema: pa.Schema, rows: int) -> dict[str, range]:

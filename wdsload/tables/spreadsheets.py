@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from wdsload.errors import UsageError
-from wdsload.tables.grid import Grid, GridRow
-from wdsload.tables.xlsx_markup import markup_warnings
+from wdsload.tables.grid import Grid, GridRow, IsData
+from wdsload.tables.table import column_name, names_a_file
+from wdsload.tables.xlsx_markup import column_number, shown_cells
 
 MAX_CELLS = 20 * 10**6  # in a sheet, up to its last filled row and column: it is held as a grid
 MAX_UNPACKED_SIZE = 500 * 10**6
@@ -20,7 +21,7 @@ class Spreadsheet(Grid):
     unit = "row"
     decimal_comma = True
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_data: IsData | None) -> None:
         super().__init__(path)
         try:
             import python_calamine as calamine
@@ -38,17 +39,15 @@ class Spreadsheet(Grid):
             raise UsageError(
                 f"{path} cannot be read as a spreadsheet ({error}). Save it again, or as CSV."
             ) from None
-        sheets.sort(key=lambda sheet: -sheet.height * sheet.width)  # notes may come first
-        self._rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
-        self.kind = f"the sheet {sheets[0].name!r}" if sheets else ""
-        if others := [sheet.name for sheet in sheets[1:]]:
-            self.warnings["sheets"] = (
-                f"Only the largest sheet of {path} was read, {sheets[0].name}. It also has: "
-                f"{', '.join(others)}."
-            )
-        self.find_columns()
-        self.warnings |= markup_warnings(path, sheets[0].name)
-        for (top, column), (bottom, _) in sheets[0].merged_cell_ranges or ():  # None in .ods
+        if not sheets:
+            raise UsageError(f"{path} is empty. It needs a row of column names, and rows below.")
+        sheet = _only_table(path, sheets)
+        self.kind = f"the sheet {sheet.name!r}"
+        self._rows = sheet.to_python(skip_empty_area=False)
+        for (row, column), text in shown_cells(path, sheet.name).items():
+            self._rows[row][column] = text
+        self.find_header(is_data)
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():  # None in .ods
             self._fill_down(column, top, bottom)
 
     def lines(self) -> Iterator[GridRow]:
@@ -58,11 +57,28 @@ class Spreadsheet(Grid):
     def _fill_down(self, column: int, top: int, bottom: int) -> None:
         """A cell that is merged down several samples belongs to each, but is stored only once."""
         rows = self._rows[top : bottom + 1]
-        if top < self._first - (self._header is None) or not rows or column >= len(rows[0]):
+        if top < self._first - (not self.has_header) or not rows or column >= len(rows[0]):
             return  # a title, a column's name, or an empty cell outside the table
         for cells in rows[1:]:
             if cells[column] == "" and any(_text(cell).strip() for cell in cells):
                 cells[column] = rows[0][column]
+
+
+def _only_table(path: str, sheets: list[Any]) -> Any:
+    """Beside a sheet of several columns, one of a single column of remarks is no table."""
+    tables = [sheet for sheet in sheets if sheet.width > 1] or sheets
+    titles = {column_name(_text(cell)) for row in tables[0].to_python(nrows=10) for cell in row}
+    for sheet in sheets:
+        if sheet not in tables:
+            first, *rest = (_text(row[0]) for row in sheet.to_python())
+            if column_name(first) in titles or any(map(names_a_file, rest)):
+                tables.append(sheet)
+    if len(tables) > 1:
+        raise UsageError(
+            f"{path} has tables on several sheets: {', '.join(sheet.name for sheet in tables)}. "
+            "Hide all but one, or save each as a file of its own."
+        )
+    return tables[0]
 
 
 def _check_size(path: str) -> None:
@@ -78,8 +94,7 @@ def _check_size(path: str) -> None:
             for cell in _FILLED_CELL.finditer(book.read(name)):
                 letters.add(cell[1])
                 rows = max(rows, int(cell[2]))
-            widths = (sum((c - 64) * 26**n for n, c in enumerate(each[::-1])) for each in letters)
-            if rows * max(widths, default=0) > MAX_CELLS:
+            if rows * max(map(column_number, letters), default=0) > MAX_CELLS:
                 raise UsageError(f"A sheet of {path} spans over {MAX_CELLS:,} cells. {remedy}")
 
 

@@ -32,11 +32,11 @@ class Table:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.has_header = True  # otherwise the columns are named "1", "2" and so on
         self.titles: dict[str, str] = {}  # each column's name as it is written
         self.embedded: list[str] = []  # the columns that hold the contents of files
         self.class_names: dict[str, list[str]] = {}
         self.inputs = Counter[str]()  # what each line was taken for, after a pass over the rows
-        self.warnings: dict[str, str] = {}  # the first of each kind
 
     def rows(self, with_files: bool = True) -> Iterator[Row | BadRow]:
         raise NotImplementedError

@@ -1,0 +1,247 @@
+"""Opening manifests as a source of records."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from wdsload.errors import SampleError, UsageError
+from wdsload.packing.records import Bad, Record, RecordSource
+from wdsload.packing.remedies import suggest
+from wdsload.packing.sources.manifest.links import link_rows
+from wdsload.packing.sources.manifest.record_maker import RecordMaker
+from wdsload.packing.sources.manifest.roles import (
+    USUAL_NAMES,
+    ManifestColumn,
+    find_column,
+    find_columns,
+    local_path,
+)
+from wdsload.packing.sources.manifest.spans import Span, gather_spans
+from wdsload.tables import (
+    BadRow,
+    Fault,
+    Row,
+    Table,
+    TableError,
+    check_types,
+    column_name,
+    names_a_file,
+    read_table,
+    refusal,
+)
+
+MAX_SPLITS = 100
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    table: Table
+    root: str  # where its paths start
+    split: str | None  # that its name says
+
+
+def open_manifest(
+    paths: list[str],
+    roles: Mapping[str, str],
+    root: str | None,
+    encoding: str | None,
+    group_by: str | None,
+    splits: list[str] | None = None,
+    types: Mapping[str, str] | None = None,
+    draws_splits: bool = True,
+    classes: list[str] | None = None,
+) -> RecordSource:
+    """`splits` has the split of each manifest, if their names say so.
+
+    `draws_splits` is whether the user asked for splits, and `classes` are the user's.
+    """
+    roles = {column_name(str(name)): role for name, role in roles.items()}
+    types = check_types(types)
+    try:
+        manifests = []
+        for number, path in enumerate(paths):
+            folder = os.path.abspath(root or os.path.dirname(path))
+            table = _open_table(path, folder, encoding, roles, types)
+            manifests.append(_Manifest(table, folder, splits[number] if splits else None))
+        rows = _Rows(manifests, roles, types, group_by, classes)
+        return rows.source(draws_splits)
+    except TableError as error:
+        if not error.flags:
+            raise
+        raise UsageError(f"{error}{suggest(*error.flags)}") from None
+
+
+def _open_table(
+    path: str, root: str, encoding: str | None, roles: Mapping[str, str], types: Mapping[str, str]
+) -> Table:
+    positions = [name for name in roles if name.isdigit()]
+
+    def is_data(cells: list[str]) -> bool:
+        for cell in cells:
+            is_path = "." in cell or "/" in cell
+            if names_a_file(cell) or (is_path and os.path.isfile(local_path(root, cell))):
+                return True
+        names = set(map(column_name, cells))
+        numbered = cells[:2] in (["0", "1"], ["", "0"])  # by pandas
+        return bool(positions) and not numbered and not names & USUAL_NAMES
+
+    return read_table(path, encoding, typed=types, is_data=is_data)
+
+
+def _by_name(given: Mapping[str, str], table: Table) -> dict[str, str]:
+    """A number that is no column's name is its position, from 1."""
+    positions = {str(position): name for position, name in enumerate(table.titles, 1)}
+    positions |= {name: name for name in table.titles}
+    return {positions.get(name, name): value for name, value in given.items()}
+
+
+class _Rows:
+    def __init__(
+        self,
+        manifests: list[_Manifest],
+        roles: Mapping[str, str],
+        types: Mapping[str, str],
+        group_by: str | None,
+        classes: list[str] | None,
+    ) -> None:
+        self._manifests = manifests
+        tables, root = [manifest.table for manifest in manifests], manifests[0].root
+        if len({table.all_text for table in tables}) > 1:
+            raise UsageError("The manifests differ in format. Pack one, and append the next.")
+        roles, types = _by_name(roles, tables[0]), _by_name(types, tables[0])
+        self._columns, self._faults = find_columns(tables, roles, types, root)
+        group = None if group_by is None else find_column(self._columns, group_by)
+        self._maker = maker = RecordMaker(self._columns, group)
+        is_known = maker.files or roles or "text" in maker.single or "skip" in maker.single
+        if self._columns and not is_known:
+            text = (
+                f"No column of {tables[0].path} names files that exist under {root}. Its columns "
+                f"are: {', '.join(self._columns)}. If its first row is no header, give the roles by "
+                "position, as in --column 2=text. Say which column has the paths with --column "
+                "NAME=file, or pack values alone with --column NAME=value."
+            )
+            self._faults.append(Fault(text))
+        self._classes = self._find_classes(maker.single.get("label"), classes)
+        self._splits = self._find_splits(maker.single.get("split"))
+        self._linked: dict[int, int] = {}
+
+    def source(self, draws_splits: bool) -> RecordSource:
+        maker = self._maker
+        if self._faults:
+            bad = [Fault(f"{r.origin}: {r.reason}.") for r in self._made() if isinstance(r, Bad)]
+            raise refusal(self._faults + bad)
+        if maker.files and (draws_splits or "split" in maker.single):
+            self._linked = link_rows(
+                []
+                if isinstance(row, BadRow)
+                else maker.identities(row[1], manifest.root, draws_splits)
+                for manifest, row in self._rows(with_files=draws_splits)
+            )
+
+        def records() -> Iterator[Record | Bad]:
+            made: Iterator[Any] = self._made()
+            yield from gather_spans(made) if "start" in maker.single else made
+            for manifest in self._manifests:
+                source.inputs += manifest.table.inputs
+
+        first, *others = (manifest.table for manifest in self._manifests)
+        more = f" and {len(others)} more" if others else ""
+        source = RecordSource(
+            [f"{first.path}{more}: {first.kind}", *map(maker.describe, self._columns.values())],
+            records(),
+            classes=self._classes,
+            splits=self._splits,
+            repeated_keys="refuse" if "key" in maker.single else "rename",
+        )
+        if "start" in maker.single:
+            source.repeated_keys = "rename"
+        return source
+
+    def _rows(self, with_files: bool = True) -> Iterator[tuple[_Manifest, Row | BadRow]]:
+        for manifest in self._manifests:
+            for row in manifest.table.rows(with_files):
+                yield manifest, row
+
+    def _made(self) -> Iterator[Record | tuple[Record, Span] | Bad]:
+        """A record for each row, with its span if the rows are spans."""
+        maker = self._maker
+        numbers = {name: number for number, name in enumerate(self._classes or ())}
+        firsts: dict[int, Record] = {}
+        for number, (manifest, row) in enumerate(self._rows()):
+            try:
+                if isinstance(row, BadRow):
+                    raise SampleError(row.reason)
+                split, span = self._split_of(row[1], manifest), None
+                if "start" in maker.single and not self._faults:
+                    record, span = maker.span(*row, manifest.root, split, numbers)
+                else:
+                    record = maker.record(*row, manifest.root, split)
+                if number in self._linked:
+                    group = record.group or record.key or f"{number:09d}"
+                    bare = record._replace(fields={}, group=group)
+                    record = _beside(record, firsts.setdefault(self._linked[number], bare))
+                yield record if span is None else (record, span)
+            except SampleError as error:
+                yield Bad(row[0], str(error))
+
+    def _split_of(self, cells: Mapping[str, Any], manifest: _Manifest) -> str | None:
+        split = self._maker.split_of(cells) or manifest.split
+        if manifest.split and split != manifest.split:
+            raise SampleError(
+                f"its split is {split}, in a file that is named for {manifest.split}. To go by "
+                f"the names of the files, use --column {self._maker.single['split'].name}=value"
+            )
+        if split and split not in self._splits:
+            raise SampleError("it has no split")
+        return split
+
+    def _find_splits(self, column: ManifestColumn | None) -> list[str]:
+        named = [manifest.split for manifest in self._manifests if manifest.split]
+        if named or not column:
+            return list(dict.fromkeys(named))
+        splits = sorted({text.casefold() for text in column.texts()} - {""})
+        odd = [name for name in splits if not re.fullmatch(r"\w[\w-]{0,99}", name)]
+        if odd or len(splits) > MAX_SPLITS:
+            cause = f"{odd[0]!r:.80}" if odd else f"over {MAX_SPLITS} values"
+            text = (
+                f"The column {column.name} has {cause}, and a split's name is one of a few words, "
+                f"such as train or val. Correct that, or use --column {column.name}=value."
+            )
+            self._faults.append(Fault(text, ("--column", f"{column.name}=value")))
+        return sorted(splits, key=lambda name: name != "train")
+
+    def _find_classes(
+        self, label: ManifestColumn | None, given: list[str] | None
+    ) -> list[str] | None:
+        """None where packing numbers the labels, or they are numbers."""
+        if not label:
+            return None
+        stored = [manifest.table.class_names.get(label.name) for manifest in self._manifests]
+        if any(names != stored[0] for names in stored):
+            raise UsageError("The manifests number their classes differently. Pack them apart.")
+        if label.type.whole_numbers or stored[0]:
+            return stored[0]
+        names = sorted(label.texts())
+        if not given and not label.type.given and all(name.isdecimal() for name in names):
+            for number, name in enumerate(names):
+                if name.lstrip("0") != str(number).lstrip("0"):
+                    text = (
+                        f"The labels in the column {label.name} are text, so {name!r} would be "
+                        f"class {number}. Use --type {label.name}=number to keep the numbers, or "
+                        f"--type {label.name}=text to take them for names."
+                    )
+                    self._faults.append(Fault(text, ("--type", f"{label.name}=number")))
+                    break
+        return (given or names) if "start" in self._maker.single else None
+
+
+def _beside(record: Record, first: Record) -> Record:
+    """On the same side of a split as the first record that it shares a file with."""
+    if record.split != first.split:
+        raise SampleError(
+            f"it is in the split {record.split}, and shares a file with {first.origin} in "
+            f"{first.split}. If splits may share that file, use --column NAME=shared-file"
+        )
+    return record._replace(group=first.group)

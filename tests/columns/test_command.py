@@ -10,6 +10,7 @@ import pytest
 import wdsload
 from tests.cli.commands import run, run_json
 from tests.columns.data import columns_of, key, write
+from wdsload.storage import quoted
 
 
 @pytest.fixture
@@ -83,3 +84,16 @@ def test_a_bad_table_changes_nothing(data, tmp_path, text, message):
     before = sorted(data.rglob("*"))
     assert message in run("columns", data, "--add", text_file(tmp_path / "t.csv", text), status=1)
     assert sorted(data.rglob("*")) == before
+
+
+def test_a_refusal_shows_the_command_that_settles_it(data, tmp_path):
+    table = tmp_path / "t.csv"
+    table.write_bytes(f"id;views;note\n{key(0)};1.200;thé\n{key(1)};950;\n".encode("cp1252"))
+    arguments = ["columns", data, "--add", table, "--on", "id"]
+    for flags in (["--encoding", "cp1252"], ["--type", "views=decimal-comma"]):
+        output = run(*arguments, status=1)
+        arguments += flags
+        assert " ".join(["wdsload", *(quoted(str(word)) for word in arguments)]) in output
+    run(*arguments)
+    assert columns_of(data)["views"][:2].tolist() == [1200, 950]
+    assert columns_of(data)["note"][0] == "thé"

@@ -1,4 +1,4 @@
-"""A manifest's value is packed as it stands, or a warning says why not."""
+"""A manifest's value is packed as it stands, or the job is refused."""
 
 import json
 import math
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.packing.files import samples, tree
-from wdsload import pack
+from wdsload import WdsloadError, pack
 from wdsload.tables import read_arrow
 
 IMAGES = [f"{n}.jpg" for n in range(4)]
@@ -45,12 +45,11 @@ def test_nan_is_no_caption(src, out):
     assert captions(out) == ["a", ""]
 
 
-@pytest.mark.parametrize(("index", "warnings"), [(["P-a", "P-b"], 1), ([9, 2], 0)])
-def test_an_unnamed_pandas_index_is_reported_unless_it_numbers_the_rows(src, out, index, warnings):
+@pytest.mark.parametrize(("index", "kept"), [(["P-a", "P-b"], b'{"index": "P-a"}'), ([9, 2], None)])
+def test_an_unnamed_pandas_index_is_kept_unless_it_numbers_the_rows(src, out, index, kept):
     pq.write_table(pa.table({"image": IMAGES[:2], "__index_level_0__": index}), src / "m.parquet")
-    notes = pack(src / "m.parquet", out).notes
-    assert ["reset_index()" in note for note in notes] == [True] * warnings
-    assert samples(out) == {"0": {"jpg": b"0.jpg"}, "1": {"jpg": b"1.jpg"}}
+    pack(src / "m.parquet", out)
+    assert samples(out)["0"].get("json") == kept
 
 
 @pytest.mark.parametrize(
@@ -69,13 +68,13 @@ def test_a_named_pandas_range_is_a_column(src, out, name, stop, kept):
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl"])
-def test_a_column_that_one_manifest_lacks_is_reported(src, out, kind):
+def test_a_column_that_one_manifest_lacks_needs_its_role(src, out, kind):
     for n, name in enumerate(["caption", "text"]):
         row = json.dumps({"image": IMAGES[n], name: "a dog"})
         tree(src, {f"p{n}.csv": f"image,{name}\n{IMAGES[n]},a dog\n", f"p{n}.jsonl": row})
-    first, second = pack(src / f"p*.{kind}", out, shuffle=False).notes
-    assert f"caption is missing from {src / 'p1'}" in first
-    assert f"text is missing from {src / 'p0'}" in second
+    with pytest.raises(WdsloadError, match=r"(?s)p1.* lacks the column caption.*p0.* column text"):
+        pack(src / f"p*.{kind}", out)
+    pack(src / f"p*.{kind}", out, shuffle=False, columns={"caption": "text", "text": "value"})
     assert captions(out) == ["a dog", ""] and values(out, "text") == [None, "a dog"]
 
 
@@ -85,59 +84,96 @@ def test_the_order_of_columns_and_row_numbers_may_differ_between_manifests(src, 
     assert captions(out) == ["a", "b"]
 
 
-def test_embedded_files_that_the_first_manifest_lacks_are_reported(src, out):
+def test_embedded_files_that_the_first_manifest_lacks_are_not_lost(src, out):
     pq.write_table(pa.table({"text": ["a"]}), src / "p0.parquet")
     pq.write_table(pa.table({"text": ["b"], "mask": [b"x"]}), src / "p1.parquet")
-    (note,) = pack(src / "p*.parquet", out).notes
-    assert "column mask" in note and "left out" in note
+    with pytest.raises(WdsloadError, match="--column mask=optional-file"):
+        pack(src / "p*.parquet", out)
+    assert pack(src / "p*.parquet", out, columns={"mask": "optional-file"}).fields["mask.bin"] == 1
+
+
+def column(src, name, separator, cells):
+    rows = [("image", name), *zip(IMAGES, cells.split("  "), strict=False)]
+    return tree(src, {"m.csv": "\n".join(map(separator.join, rows))}) / "m.csv"
 
 
 @pytest.mark.parametrize(
-    ("separator", "cells", "expected", "warning"),
+    ("separator", "cells", "expected"),
     [
-        (";", "1.200 950 12.500", [1.2, 950, 12.5], "point in 1.200"),
-        (";", "1.234 2.345", [1.234, 2.345], "point in 1.234"),
-        ("\t", "950 1.200", [950, 1.2], "point in 1.200"),
-        (",", "250.00 250.0 401.9", [250, 250, 401.9], "250.00 loses the zeros"),
-        (",", "NA NA", [None, None], "NA is read as a missing value"),
-        (",", "NA 1", [None, 1], None),
-        (",", "NA EU", ["NA", "EU"], None),
-        (",", "0.5 0.50 -0.125", [0.5, 0.5, -0.125], None),
-        (",", "12.50 13 7.25", [12.5, 13, 7.25], None),
-        (",", "1.250 12.125", [1.25, 12.125], None),
-        ("\t", "1.25 12.125 3", [1.25, 12.125, 3], None),
-        (";", "0.125 1.200", [0.125, 1.2], None),
+        (",", "1e-120  1.0E7  -inf  2", [1e-120, 1e7, -math.inf, 2.0]),
+        (",", "+1  -1  \u22123", [1, -1, -3]),
+        (",", "9007199254740993  -9223372036854775807", [9007199254740993, -(2**63) + 1]),
+        (",", "18446744073709551615  1", ["18446744073709551615", "1"]),
+        (",", "007  12  ?", ["007", "12", "?"]),
+        (",", "+4915112345678  +12025550100", ["+4915112345678", "+12025550100"]),
+        (",", "12  a  b", ["12", "a", "b"]),
+        (",", "TRUE  false  NA", [True, False, None]),
+        (",", "NA  1  ", [None, 1, None]),
+        (",", "NA  NA", ["NA", "NA"]),
+        (",", "  ", [None, None]),
+        (",", "0.5  0.50  -0.125", [0.5, 0.5, -0.125]),
+        (",", "12.50  13  7.25", [12.5, 13.0, 7.25]),
+        (",", "1.250  12.125", [1.25, 12.125]),
+        (";", "0.125  1.200", [0.125, 1.2]),
+        (";", "1,5  1,234  2", [1.5, 1.234, 2.0]),
     ],
 )
-def test_doubtful_numbers_stay_numbers_with_a_warning(
-    src, out, separator, cells, expected, warning
-):
-    rows = [("image", "x"), *zip(IMAGES, cells.split(), strict=False)]
-    tree(src, {"m.csv": "\n".join(map(separator.join, rows))})
-    notes = pack(src / "m.csv", out, shuffle=False).notes
+def test_a_column_has_one_type(src, out, separator, cells, expected):
+    assert pack(column(src, "x", separator, cells), out, shuffle=False).notes == []
+    assert repr(values(out, "x")) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "named", "kind", "expected"),
+    [
+        (",", "1  #DIV/0!  3", "#DIV/0!", "number", [1, None, 3]),
+        (",", '1  "1,200"', "1,200", "number", [1, 1200]),
+        (",", '"1,234.5"  2', "1,234.5", "number", [1234.5, 2]),
+        (",", '"1,5"  2', "1,5", "decimal-comma", [1.5, 2]),
+        (",", "3.9  3.10", "3.10", "number", [3.9, 3.1]),
+        (";", "1.200  950", "1.200", "decimal-comma", [1200, 950]),
+        (";", "1,234  2", "1,234", "decimal-comma", [1.234, 2]),
+        (";", "1 234,5  2,5", "1 234,5", "decimal-comma", [1234.5, 2.5]),
+        ("\t", "950  1.200", "1.200", "decimal-comma", [950, 1200]),
+        ("\t", "1,20  3,5", "1,20", "decimal-comma", [1.2, 3.5]),
+    ],
+)
+def test_doubtful_numbers_need_their_type(src, out, separator, cells, named, kind, expected):
+    path = column(src, "x", separator, cells)
+    with pytest.raises(WdsloadError, match=f"(?s)line .*'{named}'.*--type x={kind}$"):
+        pack(path, out)
+    pack(path, out, shuffle=False, types={"X": kind})
     assert values(out, "x") == expected
-    assert [warning in note for note in notes] == [True] if warning else notes == []
+    as_written = [cell.strip('"') for cell in cells.split("  ")]
+    assert read_arrow(str(path), types={"x": "text"})["x"].to_pylist() == as_written
+
+
+@pytest.mark.parametrize("name", ["m.csv", "m.jsonl"])
+def test_a_stray_label_renumbers_no_others(src, out, name):
+    rows = list(zip(IMAGES, [10, 2, "?", 7], strict=True))
+    tree(src, {"m.jsonl": "\n".join(json.dumps({"image": i, "label": n}) for i, n in rows)})
+    column(src, "label", ",", "10.0  2.0  ?  7")
+    with pytest.raises(WdsloadError, match=r"'\?' is no number"):
+        pack(src / name, out, skip_bad=True)
+    pack(src / name, out, shuffle=False, types={"label": "number"}, skip_bad=True)
+    assert [sample["cls"] for sample in samples(out).values()] == [b"10", b"2", b"7"]
+
+
+@pytest.mark.parametrize(("name", "cells"), [("id", [5, 5]), ("label", [0.5, 1.0])])
+def test_a_column_that_does_not_fit_its_name_is_a_value(src, out, name, cells):
+    pack(column(src, name, ",", "  ".join(map(str, cells))), out, shuffle=False)
+    assert values(out, name) == cells
+
+
+def test_a_list_of_paths_as_pandas_writes_it(src, out):
+    pack(column(src, "shots", ",", f'"{IMAGES[1:3]}"'), out)
+    assert set(samples(out)["0"]) == {"image.jpg", "shots.0.jpg", "shots.1.jpg"}
 
 
 def test_captions_that_look_like_numbers_are_not_in_doubt(src, out):
     tree(src, {"m.csv": "image;text\n0.jpg;1.200\n1.jpg;950\n"})
     assert pack(src / "m.csv", out, shuffle=False).notes == []
     assert captions(out) == ["1.200", "950"]
-
-
-@pytest.mark.parametrize("indent", [None, 1])
-@pytest.mark.parametrize("in_list", [False, True])
-def test_an_object_of_columns_is_one_sample_with_a_warning(src, out, indent, in_list):
-    row = {"image": IMAGES, "label": [0, 1, 0, 1]}
-    tree(src, {"m.json": json.dumps([row] if in_list else row, indent=indent)})
-    notes = pack(src / "m.json", out).notes
-    assert ["one row, which holds lists of 4" in note for note in notes] == [True] * (not in_list)
-    assert values(out, "label") == [[0, 1, 0, 1]]
-
-
-def test_a_lone_row_with_a_list_is_not_in_doubt(src, out):
-    tree(src, {"m.json": json.dumps({"images": IMAGES, "text": "a clip"})})
-    assert pack(src / "m.json", out).notes == []
 
 
 def workbook(*rows):
@@ -160,18 +196,27 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(src, out):
     assert values(out, "age") == [1, None, 3, 4]
 
 
+def test_an_error_in_a_sheet_is_a_stray_cell(src, out):
+    workbook(["image", "x"], ["0.jpg", 1], ["1.jpg", "#DIV/0!"])[0].save(src / "m.xlsx")
+    with pytest.raises(WdsloadError, match=r"row 3: .*#DIV/0!"):
+        pack(src / "m.xlsx", out)
+
+
 @pytest.mark.parametrize(
-    ("number_format", "warns"),
-    [("00000", True), ('"P-"000', True), ("0.000", False), ("0E+00", False), ('0" x100"', False)],
+    ("number_format", "first"),
+    [("00000", "00007"), ('"P-"000', None), ("0.000", 7), ("0E+00", 7), ('0" x100"', 7)],
 )
-def test_leading_zeros_that_are_only_shown_are_reported(src, out, number_format, warns):
+def test_leading_zeros_that_are_only_shown_are_not_lost(src, out, number_format, first):
     book, sheet = workbook(["image", "patient"], ["0.jpg", 7], ["1.jpg", 8])
     for cell in (*sheet["A"], *sheet["B"]):
         cell.number_format = number_format
     book.save(src / "m.xlsx")
-    notes = pack(src / "m.xlsx", out, shuffle=False).notes
-    assert ["leading zeros, as in B2." in note for note in notes] == [True] * warns
-    assert values(out, "patient") == [7, 8]
+    if first is None:
+        with pytest.raises(WdsloadError, match=r"cell B2: .* shows zeros"):
+            pack(src / "m.xlsx", out)
+    else:
+        pack(src / "m.xlsx", out, shuffle=False)
+        assert values(out, "patient")[0] == first
 
 
 @pytest.mark.parametrize(
@@ -185,13 +230,16 @@ def test_leading_zeros_that_are_only_shown_are_reported(src, out, number_format,
         (' t="str"><f>""</f><v></v>', True, ""),
     ],
 )
-def test_a_formula_with_no_saved_result_is_reported(src, out, tmp_path, cell, calculated, caption):
+def test_a_formula_with_no_saved_result_is_refused(src, out, tmp_path, cell, calculated, caption):
     book, _ = workbook(["image", "caption"], ["0.jpg", "a"], ["1.jpg", 123])
     book.calculation.fullCalcOnLoad = not calculated
     book.save(tmp_path / "m.xlsx")
     with zipfile.ZipFile(tmp_path / "m.xlsx") as old, zipfile.ZipFile(src / "m.xlsx", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b' t="n"><v>123</v>', cell.encode()))
-    notes = pack(src / "m.xlsx", out, shuffle=False).notes
-    assert any("no saved result, as in B3." in note for note in notes) != calculated
-    assert captions(out) == ["a", caption]
+    if calculated:
+        pack(src / "m.xlsx", out, shuffle=False)
+        assert captions(out) == ["a", caption]
+    else:
+        with pytest.raises(WdsloadError, match="cell B3: its formula has no saved result"):
+            pack(src / "m.xlsx", out)

@@ -1,16 +1,15 @@
-import csv
 import datetime
 import gzip
-import io
 import json
-import random
+import os
+import shlex
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.packing.files import classes, jpeg, samples, tree
+from tests.packing.files import classes, jpeg, samples, tree, wds_pack
 from wdsload import WdsloadError, pack
 
 CSV = 'id,image,label,score,note\n007,im/é.jpg,dog,1.5,"a, b"\n010,im/b.jpg,cat,2,c\n'
@@ -38,16 +37,12 @@ def either(text):
         "clean": text,
         "bom": text.encode("utf-8-sig"),
         "utf-16": text.encode("utf-16"),
-        "utf-16 unmarked": text.encode("utf-16-be"),
-        "windows-1252": text.encode("cp1252"),
         "crlf": text.replace("\n", "\r\n"),
         "cr": text.replace("\n", "\r"),
         "blank rows": "\n" + text.replace("\n", "\n \n"),
         "no last newline": text.rstrip(),
         "dos end mark": text + "\x1a",
-        "code fence": f"```\n{text}```\n",
         "capitals": text.replace("image", "IMAGE").replace("label", "Label"),
-        "comment": "# made by hand, today\n" + text,
         "decomposed accents": text.replace("é", "e\u0301"),
     }
 
@@ -57,8 +52,6 @@ VARIANTS |= {f"{name}.jsonl": data for name, data in either(JSONL).items()}
 VARIANTS |= {
     "semicolons.csv": separated(";"),
     "decimal comma.csv": separated(";").replace("1.5", "1,5"),
-    "one nul.csv": CSV.replace("dog", "dog\0"),
-    "two nuls.csv": CSV.replace("dog", "dog\0\0"),
     "tabs.tsv": separated("\t"),
     "bars.txt": separated("|"),
     "stated separator.csv": "sep=;\n" + separated(";"),
@@ -80,10 +73,10 @@ VARIANTS |= {
     "pandas columns.json": json.dumps({n: {"0": ROWS[0][n], "5": ROWS[1][n]} for n in ROWS[0]}),
     "pandas rows.json": json.dumps(dict(enumerate(ROWS))),
     "space after a quote.csv": CSV.replace('b"', 'b" '),
-    "wide title.csv": "Pets of 2024,made in June,by hand,for a test,do not edit\n" + CSV,
+    "comment.csv": "# made by hand, today\n" + CSV,
+    "title with a comma.csv": "Pets, 2024\n" + CSV,
+    "details.csv": "Made,June,,,\nBy,me,,,\n,,,,\n" + CSV,
     "array.json": json.dumps(ROWS, indent=2),
-    "dumped twice.json": "".join(json.dumps(row, indent=2) for row in ROWS),
-    "indented.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
 }
 
 
@@ -135,50 +128,6 @@ def test_each_file_column_is_a_field(src, out):
     assert sample == {"t1.npy": b"1", "t2.npy": b"2", "mask.nii.gz": b"m", "txt": b"hi"}
 
 
-@pytest.mark.parametrize(
-    ("column", "cells", "field", "expected"),
-    [
-        ("patient", ["007", "12"], "json", [{"patient": "007"}, {"patient": "12"}]),
-        ("code", ["1E5", "2"], "json", [{"code": "1E5"}, {"code": "2"}]),
-        ("age", ["NA", "12"], "json", [{"age": None}, {"age": 12}]),
-        ("ok", ["TRUE", "false"], "json", [{"ok": True}, {"ok": False}]),
-        ("n", ["1,234", "2"], "json", [{"n": "1,234"}, {"n": "2"}]),
-        ("python", ["3.9", "3.10"], "json", [{"python": "3.9"}, {"python": "3.10"}]),
-        ("version", ["3.10", "3.11"], "json", [{"version": "3.10"}, {"version": "3.11"}]),
-        ("price", ["3.10", "3.11"], "json", [{"price": 3.1}, {"price": 3.11}]),
-        ("score", ["0.50", "0.7"], "json", [{"score": 0.5}, {"score": 0.7}]),
-        ("id", ["5", "5"], "json", [{"id": 5}, {"id": 5}]),
-        ("label", ["0.5", "1"], "json", [{"label": 0.5}, {"label": 1.0}]),
-        ("label", ["10.0", "2.0"], "cls", [10, 2]),
-    ],
-)
-def test_a_column_has_one_type(manifest, out, column, cells, field, expected):
-    pack(manifest(f"path;{column}\nim/é.jpg;{cells[0]}\nim/b.jpg;{cells[1]}\n"), out, shuffle=False)
-    assert [json.loads(sample[field]) for sample in samples(out).values()] == expected
-
-
-@pytest.mark.parametrize(
-    ("rows", "warning"),
-    [
-        ("dog;1;1|Dog.;2;2", "'Dog.' and 'dog' look alike"),
-        ("a;#DIV/0!;1|b;2;2", "line 2 has '#DIV/0!'"),
-        ("a;1.200;1.234,5|b;2;2", "mark in 1.200"),
-        ("a;1,5;1|b;1 234,5;2|c;2,5;3", "'1 234,5', which is no number"),
-        ("a;3.9;1|b;3.10;2", "3.10 may be a version"),
-        ("a;see im/b.jpg now;1|b;c;2", "mentions the file im/b.jpg"),
-        (";1;1|;2;2", "label is empty in every row"),
-    ],
-)
-def test_a_likely_slip_is_named(manifest, out, rows, warning):
-    text = "".join(f"{row};im/b.jpg\n" for row in rows.split("|"))
-    assert any(warning in note for note in pack(manifest("label;x;y;path\n" + text), out).notes)
-
-
-def test_numbers_in_quotes_are_names_and_say_so(manifest, out):
-    notes = pack(manifest(JSONL.replace("dog", "10").replace("cat", "2"), "m.jsonl"), out).notes
-    assert classes(out) == ["10", "2"] and "'10' has the cls 0" in notes[0]
-
-
 def test_roles_and_root(manifest, src, out):
     path = manifest("name,pic,extra,kind,junk\nx.1,b.jpg,,k,1\ny,é.jpg,b.jpg,k,2\n")
     with pytest.raises(WdsloadError, match="--root"):
@@ -203,22 +152,33 @@ def test_one_file_with_several_captions_and_loose_quotes(manifest, out):
         ("m.csv", CSV + "3,im/gone.jpg,dog,1,x\n", r"line 4: cannot read .*gone\.jpg"),
         ("m.csv", CSV + "3,,dog,1,x\n", "line 4: the column image is empty"),
         ("m.csv", CSV + "3,im/b.jpg,,1,x\n", "line 4: the column label is empty"),
-        ("m.csv", CSV + "3,im/b.jpg,dog,1,x,y\n", "line 4: it has 6 cells"),
+        ("m.csv", CSV + "3,im/b.jpg,dog,1,x,y\n", "line 4: .* has 5 cells, and this one has 6"),
+        ("m.csv", CSV + "3,im/b.jpg,dog,1", "line 4: .* cut short"),
+        ("m.csv", "text,user\n#sun\nb,c\n", "line 2: .* cut short"),
+        ("m.csv", "Pets,,Scores,,\n" + CSV, "line 2: .* header must be one row"),
+        ("m.csv", 'id,text\n1,"Dusk" in oils\n', "line 2: a quote opens"),
+        ("m.csv", 'text,label\n"So,a\nb,a\n12",b\n', "lines 2 to 4 look like rows"),
+        ("m.csv", CSV.encode("cp1252"), "line 2: this is not UTF-8.*im/é"),
+        ("m.csv", "text\na\n".encode("utf-16-le"), "line 1: .*--encoding"),
+        ("m.csv", CSV.replace("cat", "Dog."), "'Dog.' and 'dog' .* look alike"),
+        ("m.jsonl", JSONL.replace("dog", "10").replace("cat", "2"), "'10' would be class 0"),
+        ("m.jsonl", "// pets\n" + JSONL, "line 1: it is not JSON"),
+        ("m.json", json.dumps({"image": ["im/b.jpg"] * 2, "n": [1, 2]}), "lists image, n"),
         ("m.csv", CSV.replace('b"', "b"), "line 2: a quote opens"),
-        ("m.csv", CSV.partition("\n")[2], "no row above it names the columns"),
+        ("m.csv", CSV.partition("\n")[2], "has no header"),
         ("m.csv", CSV.replace("note", "Label"), "'label' twice"),
         ("m.tsv", '"image"\t"label"\n"1"\t"im/b.jpg"\t"cat"\n', "row.names=FALSE"),
         ("m.csv", "", "is empty"),
         ("m.csv", "image,label\n", "No samples"),
         ("m.csv", "a,b\nx,y\n", "names files"),
-        ("m.csv", b"PK\x03\x04", "spreadsheet"),
+        ("m.csv", b"PK\x03\x04\x14\0", "archive"),
         ("m.jsonl", JSONL + "{'a': 1}\n", "line 3: it is not JSON"),
         ("m.jsonl", JSONL + "3\n", "line 3: it is not an object"),
         ("m.jsonl", JSONL + '{"image": "im/b.jpg", "image": "im/é.jpg"}', "line 3: .* two values"),
         ("m.jsonl", JSONL + '{"a": %s}' % ("[" * 900 + "]" * 900), "line 3: .* nested more than"),
         ("m.json", "[" * 10**5, "nested more than 256"),
         ("m.json", json.dumps(ROWS, indent=1).replace('"cat"', "cat"), "line 12: it is not JSON"),
-        ("m.json", json.dumps({"train": ROWS, "val": ROWS}), "several lists of rows: train, val"),
+        ("m.json", json.dumps({"train": ROWS, "val": ROWS}), "lists train, val"),
         ("m.csv", 'id,text\n1,"open\n2,b\n3,c\n', "line 2: a quote opens"),
         ("m.csv", 'id,text\n1,a\n2,"cut sho', "line 3: a quote opens"),
         ("m.csv", "image,label\nIMG_1,cat\nim/b.jpg,dog\nim/b.jpg,dog\n", "line 2: .*IMG_1"),
@@ -253,7 +213,11 @@ def test_a_spreadsheet(manifest, out):
     book.save(path := manifest("", "m.xlsx"))
     summary = pack(path, out)
     assert samples(out) == EXPECTED
-    assert "It also has: Notes" in summary.notes[0] and summary.inputs.total() == 5
+    assert summary.inputs.total() == 5 and not summary.notes
+    book["Notes"].append(["im/b.jpg"])
+    book.save(path)
+    with pytest.raises(WdsloadError, match="several sheets: Sheet, Notes"):
+        pack(path, out, overwrite=True)
 
 
 def test_a_sheet_with_a_stray_cell_in_the_far_corner_is_refused(manifest, out):
@@ -322,14 +286,17 @@ def test_bytes_are_never_stored_as_their_repr(manifest, out):
     ("text", "expected"),
     [
         ('id\ttext\n1\t"Dusk" in oils\n2\tb\n', ['"Dusk" in oils', "b"]),
-        ('id,text\n1,"Dusk" in oils\n2,"a, b"\n', ['"Dusk" in oils', "a, b"]),
+        ('id,text\n1,12" of it\n2,"a, b"\n', ['12" of it', "a, b"]),
+        ('id,text\n1,"a\nb, c"\n2,"say ""hi"""\n', ["a\nb, c", 'say "hi"']),
+        ('id\ttext\n1\t"a, b"\n2\tc\n', ["a, b", "c"]),
+        ('id\ttext\n1\t"a, b"\n2\tc, d\n', ['"a, b"', "c, d"]),
         ('id\ttext\n1\t"Hello"\n2\tb\n', ['"Hello"', "b"]),
         ('id\ttext\n1\t"a\n2\tb\n3\tc"\n', ['"a', "b", 'c"']),
         ('id|text\n1|"a\n2|b\n', ['"a', "b"]),
         ('"id"\t"text"\n1\t"Hello"\n', ["Hello"]),
-        ("text\n#sun\nb, c\nd, e\n", ["#sun", "b, c", "d, e"]),
+        ('text\n#sun\n"b, c"\ntext\n', ["#sun", "b, c", "text"]),
         ("text,note\n#sun,\nb,c\n", ["#sun", "b"]),
-        (",text,label\na,hello,x\n12,b,y\n", ["hello", "b"]),
+        (",text,label\na,hello,x\nc,b,y\n", ["hello", "b"]),
     ],
 )
 def test_text_stays_as_it_stands(manifest, out, text, expected):
@@ -339,77 +306,66 @@ def test_text_stays_as_it_stands(manifest, out, text, expected):
 
 def test_the_summary_accounts_for_every_line(manifest, src, out):
     tree(src, {"#1.jpg": "x"})
-    text = 'Pets\n\nimage,caption\n#1.jpg\n# checked\nim/b.jpg,"two\nlines"\nimage,caption\n'
+    text = 'Pets\n\nimage,caption\n#1.jpg,\nim/b.jpg,"two\nlines"\nimage,caption\n'
     summary = pack(manifest(text), out)
-    assert summary.samples == 2 and "line 5 was taken for a comment" in " ".join(summary.notes)
+    assert summary.samples == 2
     assert summary.inputs == {
         "lines above the table": 1,
         "blank lines": 1,
         "lines of column names": 2,
         "lines of samples": 3,
-        "lines of comments": 1,
     }
 
 
-PIECES = [
-    "a dog",
-    '"',
-    '"Dusk"',
-    "#",
-    ",",
-    ";",
-    "|",
-    "'",
-    "\\",
-    "é",
-    "猫",
-    "NA",
-    "007",
-    "3.10",
-    " ",
-]
+@pytest.mark.parametrize("encoding", ["cp1251", "cp932", "utf-16-be"])
+def test_another_encoding_is_named(manifest, out, encoding):
+    path = manifest("image,caption\nim/b.jpg,Щи\n".encode(encoding))
+    with pytest.raises(WdsloadError, match="--encoding"):
+        pack(path, out)
+    pack(path, out, encoding=encoding)
+    assert samples(out)["im/b"]["txt"].decode() == "Щи"
 
 
-def saved(rows, form, rng):
-    """As a program that writes this format properly would save the rows, and in how many lines."""
-    text = io.StringIO()
-    if form == "jsonl":
-        text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    elif form == "unquoted":
-        text.writelines("\t".join(cells) + "\n" for cells in [rows[0], *(r.values() for r in rows)])
-    else:
-        quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-        writer = csv.DictWriter(text, rows[0], delimiter=form, quoting=quoting, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    data = text.getvalue().replace("\n", rng.choice(["\n", "\r\n"]))
-    return data.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])), data.count("\n")
+@pytest.mark.parametrize(
+    ("text", "roles", "fields"),
+    [
+        ("{0}|Well, hello.\n{1}|So, bye; go.\n", {}, {"txt": b"Well, hello."}),
+        ("{0} cat\n{1} dog\n", {}, {"cls": b"0"}),
+        ("# pets\n{0}\n{1}\n", {}, {}),
+        ("{0} a cat, asleep\n{1} a dog, awake\n", {"2": "text"}, {"txt": b"a cat, asleep"}),
+        ("{0},big cat\n{1},dog\n", {2: "label"}, {"cls": b"0"}),
+        ("{0} 300 7\n{1} 20 1\n", {"3": "label"}, {"cls": b"7", "json": b'{"2": 300}'}),
+        ("3|{0}|Hi\n4|{1}|Oh\n", {"1": "skip", "3": "text"}, {"txt": b"Hi"}),
+    ],
+)
+def test_a_list_with_no_header(manifest, out, text, roles, fields):
+    path = manifest(text.format("im/b.jpg", "im/é.jpg"), "list.txt")
+    if roles:
+        with pytest.raises(WdsloadError, match=r"no header.* by position"):
+            pack(path, out)
+    assert pack(path, out, columns=roles).samples == 2
+    assert samples(out)["im/b"] == {"jpg": b"two", **fields}
 
 
-@pytest.mark.parametrize("form", [",", ";", "\t", "unquoted", "jsonl"])
-def test_random_manifests_give_their_rows(src, tmp_path, form):
-    names = ["a.jpg", "#b.jpg", "c, d.heic", "e.xyz"]
-    tree(src, {name: name for name in names})
-    for seed in range(20):
-        rng = random.Random(f"{form}{seed}")
-        pieces = PIECES + ["\n", "\t"] * (form != "unquoted")
-        columns = rng.sample(["id", "caption", "note", "image"], 4)[: rng.randint(3, 4)]
-        columns += [name for name in ("id", "caption") if name not in columns]
+@pytest.mark.parametrize("header", ["", "id|sentence\n"])
+def test_positions_in_a_list_of_texts(manifest, out, header):
+    pack(manifest(header + "LJ1|One.\nLJ2|Two.\n"), out, columns={"1": "key", "2": "text"})
+    assert samples(out) == {"LJ1": {"txt": b"One."}, "LJ2": {"txt": b"Two."}}
 
-        def text(rng=rng, pieces=pieces):
-            return "".join(rng.choices(pieces, k=rng.randint(1, 4))).strip() or "x"
 
-        cells = [
-            {"id": f"{n:03}", "caption": text(), "note": "n" + text(), "image": rng.choice(names)}
-            for n in range(rng.randint(8, 20))
-        ]
-        rows = [{name: row[name] for name in columns} for row in cells]
-        data, lines = saved(rows, form, rng)
-        path = tree(src, {(name := "m.jsonl" if form == "jsonl" else "m.csv"): data}) / name
-        summary = pack(path, out := tmp_path / str(seed), shuffle=False)
-        assert summary.inputs.total() == lines, seed
-        for row, (key, sample) in zip(rows, samples(out).items(), strict=True):
-            found = {"id": key, "caption": sample.pop("txt").decode()}
-            found |= json.loads(sample.pop("json", "{}"))
-            found |= zip(["image"], map(bytes.decode, sample.values()), strict=False)
-            assert found == row, seed
+def test_all_faults_come_at_once_with_the_command_that_settles_them(manifest, out):
+    rows = ["dog;1.200;1", "Dog;950;?", "cat;15.000;3"]
+    text = "label;views;age;image\n" + "".join(f"{row};im/b.jpg\n" for row in rows)
+    path = manifest(text + "cat;1;2;gone.jpg\ncat;1\n")
+    with pytest.raises(WdsloadError) as caught:
+        pack(path, out, shuffle=False, skip_bad=True)
+    *faults, command = str(caught.value).splitlines()
+    causes = ["'1.200'", "'?'", "'Dog'", "gone.jpg", "line 6"]
+    assert [cause in fault for cause, fault in zip(causes, faults, strict=True)] == [True] * 5
+    assert wds_pack(*shlex.split(command, posix=os.name != "nt")[1:]).exit_code == 0
+    assert [json.loads(sample["json"]) for sample in samples(out).values()] == [
+        {"views": 1200, "age": 1},
+        {"views": 950, "age": None},
+        {"views": 15000, "age": 3},
+    ]
+    assert classes(out) == ["Dog", "cat", "dog"]

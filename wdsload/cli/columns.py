@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,11 +10,12 @@ import click
 
 from wdsload.cli.shard_options import counted, json_option
 from wdsload.cli.terminal import clean, progress, reports_errors, storage_options
-from wdsload.columns.adding import add_columns
+from wdsload.columns.adding import Addition, add_columns
 from wdsload.columns.saving import open_view
 from wdsload.columns.summaries import ColumnSummary, summarise
 from wdsload.errors import UsageError
-from wdsload.storage import Storage, expand
+from wdsload.storage import Storage, expand, quoted, redact
+from wdsload.tables import TableError
 
 _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " ..:-=+*#"
 _LONGEST_TEXT = 24
@@ -25,10 +27,18 @@ _LONGEST_TEXT = 24
     "--add",
     "table",
     metavar="FILE",
-    help="Add the columns of a Parquet, CSV or JSON Lines file, by key.",
+    help="Add the columns of a table, or of a folder or glob of Parquet files, by key.",
 )
 @click.option("--on", metavar="COLUMN", help="The column of FILE with the keys.  [default: key]")
 @click.option("--replace", is_flag=True, help="Let FILE replace columns of the same name.")
+@click.option("--encoding", metavar="NAME", help="FILE's text encoding.  [default: UTF-8]")
+@click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="NAME=TYPE",
+    help="The type of a column of FILE: text, number or decimal-comma.",
+)
 @json_option
 @storage_options
 @reports_errors
@@ -37,16 +47,31 @@ def columns(
     table: str | None,
     on: str | None,
     replace: bool,
+    encoding: str | None,
+    types: tuple[str, ...],
     as_json: bool,
     storage_options: dict[str, Any],
 ) -> None:
     """Show the columns that where(), weighted() and balanced() can use, or add more."""
     storage = Storage(storage_options)
     if table is not None:
-        _add(expand(source, storage), storage, table, on, replace, as_json)
+        urls = expand(source, storage)
+        if len(urls) != 1:
+            raise UsageError("--add takes one dataset, named by its folder.")
+        by_name = dict(text.rpartition("=")[::2] for text in types)
+        try:
+            with progress("Adding columns") as advance:
+                added = add_columns(
+                    urls[0], storage, table, on, replace, advance, encoding, by_name
+                )
+        except TableError as error:
+            if error.flags:
+                error.args = (f"{error}\n  {_command_with(error.flags)}",)
+            raise
+        _print_addition(added, as_json)
         return
-    if on or replace:
-        raise click.UsageError("--on and --replace go with --add.")
+    if on or replace or encoding or types:
+        raise click.UsageError("--on, --replace, --encoding and --type go with --add.")
     view = open_view(source, storage)
     if not view.columns:
         raise UsageError("The dataset has no columns. Run `wdsload index` on it to record them.")
@@ -63,13 +88,21 @@ def columns(
         print(f"{name:{widths[0]}}  {kind:{widths[1]}}  {nulls:>{widths[2]}}  {values}".rstrip())
 
 
-def _add(
-    urls: list[str], storage: Storage, table: str, on: str | None, replace: bool, as_json: bool
-) -> None:
-    if len(urls) != 1:
-        raise UsageError("--add takes one dataset, named by its folder.")
-    with progress("Adding columns") as advance:
-        added = add_columns(urls[0], storage, table, on, replace, advance)
+def _command_with(flags: Sequence[str]) -> str:
+    """This command again, without any secrets that it was given."""
+    given = click.get_current_context().params
+    words = ["--add", redact(given["table"]), *(["--replace"] * given["replace"])]
+    for name in ("on", "encoding"):
+        if given[name] and f"--{name}" not in flags:
+            words += [f"--{name}", given[name]]
+    for text in given["types"]:
+        words += ["--type", text]
+    for key in given["storage_options"]:
+        words += ["--storage-option", f"{key}=..."]
+    return " ".join(["wdsload columns", *map(quoted, [*given["source"], *words, *flags])])
+
+
+def _print_addition(added: Addition, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(added), indent=2))
         return

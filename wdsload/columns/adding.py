@@ -1,7 +1,7 @@
 """Adds columns from a table to a stored dataset, by key. No file that exists is changed."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, zip_longest
@@ -39,6 +39,8 @@ def add_columns(
     on: str | None = None,
     replace: bool = False,
     advance: Callable[..., None] = lambda *_: None,
+    encoding: str | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Addition:
     """A sample that the table lacks gets nulls."""
     index = IndexFile(storage, folder)
@@ -49,7 +51,7 @@ def add_columns(
             "folder, and run `wdsload index` on it first if it has no index."
         )
     view = View((folder,), catalog, storage)
-    keys, table = read_keyed_table(source, on, storage)
+    keys, table = read_keyed_table(source, on, storage, encoding, types)
     place = describe_table(source)
     _check_columns(view, table, place, replace)
     own = view.key_array()

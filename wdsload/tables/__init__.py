@@ -7,7 +7,7 @@ columns, for joins. What fits none of the rules in docs/tables.md is refused.
 from wdsload.tables.cells import ColumnType, as_text, check_types, find_types
 from wdsload.tables.faults import Fault, TableError, refusal
 from wdsload.tables.formats import is_table, read_table
-from wdsload.tables.table import BadRow, Row, Table, column_name, names_a_file
+from wdsload.tables.table import BadRow, Row, Table, column_name, has_usual_name, names_a_file
 from wdsload.tables.to_arrow import holds_table, read_arrow
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "check_types",
     "column_name",
     "find_types",
+    "has_usual_name",
     "holds_table",
     "is_table",
     "names_a_file",

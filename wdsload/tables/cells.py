@@ -81,8 +81,11 @@ class ColumnType:
             return "other"
         match = _SHAPE.fullmatch(cell) if self._table.all_text and self.given != "text" else None
         shape = match.lastgroup if match and match.lastgroup else "other"
-        if shape == "whole" and len(cell) > 18 and (len(cell) > 20 or abs(_int(cell)) >= 2**63):
-            return "code"
+        if shape == "whole" and len(cell) > 15:
+            if len(cell) > 20 or abs(_int(cell)) >= 2**63:
+                return "code"
+            if abs(_int(cell)) > 2**53:
+                return "long"
         if self.whole_numbers and shape.startswith(("point", "comma", "float")):
             self.whole_numbers = _float(cell.replace(",", ".")) % 1 == 0
         if shape.endswith("thousands") and cell.endswith("0"):
@@ -105,7 +108,7 @@ class ColumnType:
             self.fault = None if self.given else self._find_fault()
             self.numbers = True
             if all_text or self.given:
-                is_int = set(counts) <= {"small", "whole", "missing", "other", "truth"}
+                is_int = set(counts) <= {"small", "whole", "long", "missing", "other", "truth"}
                 self.kind = "int" if is_int else "float"
                 if not self.given and self._first("comma"):
                     self._mark = ","
@@ -156,12 +159,15 @@ class ColumnType:
             is_grouped = "comma_thousands" in firsts and not self._table.grouping_point
             likely = "number" if is_grouped else "decimal-comma"
             return self._fault(comma, "may be a list, or have decimals or thousands", likely)
+        if "long" in firsts and (point or comma or "float" in firsts):
+            return self._fault(firsts["long"], "has more digits than a float keeps", "text")
         mark = "comma" if comma else "point"
         if set(self._counts) - {"small", "missing"} == {f"{mark}_thousands"}:
             uneven = "small" in firsts and "closing zero" in firsts  # 1.200 by 950, not 950.000
             if comma or uneven or self._table.grouping_point:
                 cause = "may have decimals or thousands"
-                return self._fault(firsts[f"{mark}_thousands"], cause, "decimal-comma")
+                likely = "number" if comma and not self._table.grouping_point else "decimal-comma"
+                return self._fault(firsts[f"{mark}_thousands"], cause, likely)
         padded = firsts.get(f"{mark}_padded")
         if padded and (f"{mark}_tenths" in firsts or _NAME_OF_CODES.fullmatch(self.name)):
             return self._fault(padded, "may be a version or a code, whose last 0 matters", likely)

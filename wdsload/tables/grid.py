@@ -7,7 +7,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from wdsload.errors import UsageError
-from wdsload.tables.table import BadRow, Row, Table
+from wdsload.tables.table import BadRow, Row, Table, has_usual_name
 
 HEAD_LINES = 200  # looked at to find the separator and the header
 IsData = Callable[[list[str]], bool]  # whether these cells are a sample's, and not column names
@@ -38,14 +38,15 @@ class Grid(Table):
     def find_header(self, is_data: IsData | None) -> None:
         head = list(islice((line for line in self.lines() if any(line.cells)), HEAD_LINES))
         if not head:
-            raise UsageError(f"{self.path} is empty. It needs a row of column names, and rows below.")
+            raise UsageError(f"{self.path} is empty. It needs column names, and rows below them.")
         at = _first_row(head)
         self.has_header = not (is_data and is_data(head[at].cells))
         if self.has_header:
             titles = head[at].cells
         else:  # with no header to mark its start, only comments can stand above a list
             at = next((n for n in range(at) if not head[n].cells[0].startswith("# ")), at)
-            titles = [str(n + 1) for n in range(max(_width(line) for line in head[at : at + 2]))]
+            alike = (line for line in head[at:] if len(line.cells) == len(head[at].cells))
+            titles = [str(n + 1) for n in range(max(map(_width, alike)))]
             self.kind += ", with no row of column names"
         self._first, self._header = head[at].number, head[at].cells
         self._names = self.name_columns(self.path, titles)
@@ -94,8 +95,8 @@ class Grid(Table):
                 remedy = "A cell that holds the separator needs quotes. R needs row.names=FALSE"
             return BadRow(
                 where,
-                f"it has {len(cells)} cells, and the table's first row, {self.unit} "
-                f"{self._first}, has {len(names)}. {remedy}",
+                f"the table's first row, {self.unit} {self._first}, has {len(names)} cells, and "
+                f"this one has {len(cells)}. {remedy}",
             )
         row = {}
         for column, (name, cell) in enumerate(zip(names, cells, strict=False)):
@@ -125,8 +126,9 @@ def _first_row(head: list[GridRow]) -> int:
                 start = at
             break
     for at, line in enumerate(head[start:], start):
-        is_comment = line.cells[0].startswith(("#", "```")) and len(line.cells) != usual
-        is_title = sum(map(bool, line.cells)) == 1 and usual > 1
-        if not is_comment and not is_title:
+        is_comment = line.cells[0].startswith("#") and len(line.cells) != usual
+        is_short = len(line.cells) < usual and not has_usual_name(line.cells)
+        is_alone = sum(map(bool, line.cells)) == 1 and usual > 1
+        if not (is_comment or is_short or is_alone):
             return at
     return 0

@@ -9,6 +9,9 @@ from wdsload.errors import UsageError
 
 Row = tuple[str, dict[str, Any]]  # where it stands, and its cells by column; None is an empty cell
 
+_USUAL_NAME = re.compile(
+    r"(\w*_)?(image|audio|video|path|file|filename|key|id|label|class|caption|text|sentence)s?"
+)
 _DATA_FILE = re.compile(
     r"\.(jpe?g|jpe|jfif|a?png|webp|bmp|gif|tiff?|avif|hei[cf]|p[pgbn]m|jp2|j2k|tga|ico|pcx|qoi|exr"
     r"|img|image|np[yz]|pth?|pkl|pickle|nii|nrrd|mha|gz|dcm|h5|mat|txt|json|xml"
@@ -52,6 +55,11 @@ class Table:
 def column_name(title: str) -> str:
     """Letter case, spaces and punctuation make no difference: `Patient ID` is `patient_id`."""
     return re.sub(r"[^\w-]+", "_", title.lower()).strip("_").replace("-", "_")
+
+
+def has_usual_name(cells: Sequence[str]) -> bool:
+    """Whether one of these is a name that many tables give a column."""
+    return any(" " not in cell and _USUAL_NAME.fullmatch(column_name(cell)) for cell in cells)
 
 
 def names_a_file(text: str) -> bool:

@@ -33,14 +33,21 @@ class TextFile:
         try:
             for number, line in enumerate(self._lines(), 1):
                 if number == 1 and "\0" in line[:8]:
-                    raise self._not_text(1, "utf-16-le")
+                    raise self._not_text(1, "It may be UTF-16, or an archive.", "utf-16-le")
                 yield line.lstrip("\ufeff") + "\n"  # files that were joined have several marks
         except (OSError, EOFError, zlib.error) as error:
             raise UsageError(f"Cannot read {self._path}: {error}. Check the file.") from None
         except UnicodeDecodeError as error:
-            raise self._not_text(number + 1 + error.object.count(b"\n", 0, error.start)) from None
-        except UnicodeError:
-            raise self._not_text(number + 1) from None
+            number += 1 + error.object.count(b"\n", 0, error.start)
+            near = error.object[max(0, error.start - 15) : error.start + 15]
+            western = near.decode("cp1252", "replace")
+            hint = (
+                f"In cp1252, which Windows uses in the West, it reads {western!r}. If that is "
+                "garbled, it may be cp1250, cp1251, gbk or cp932."
+            )
+            raise self._not_text(number, hint, "cp1252") from None
+        except UnicodeError:  # utf-16 asks for a byte order mark
+            raise self._not_text(1, "Give its byte order too.", "utf-16-le") from None
 
     def _lines(self) -> Iterator[str]:
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
@@ -62,10 +69,9 @@ class TextFile:
         if last := unfinished.getvalue().rstrip("\x1a"):  # DOS's end mark
             yield last
 
-    def _not_text(self, line: int, likely: str = "cp1252") -> UsageError:
+    def _not_text(self, line: int, hint: str, likely: str) -> UsageError:
         text = (
             f"{self._path}, line {line}: this is not {self._encoding.name.upper()} text. Save the "
-            f"file as UTF-8, or name its encoding with --encoding (encoding=). That may be {likely}, "
-            "as Windows saves it in the West. A spreadsheet or an archive needs its own extension."
+            f"file as UTF-8, or name its encoding with --encoding (encoding=). {hint}"
         )
         return refusal([Fault(text, ("--encoding", likely))])

@@ -60,9 +60,16 @@ def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSour
     if kind == "a pattern":
         return open_pattern(urls[0], how.group_by)
     if kind == "a manifest":
-        splits = _splits_of(source, urls)
         return open_manifest(
-            urls, how.columns, how.root, how.encoding, how.group_by, splits, types=how.types
+            urls,
+            roles=how.columns,
+            types=how.types,
+            root=how.root,
+            encoding=how.encoding,
+            group_by=how.group_by,
+            splits=_splits_of(source, urls),
+            draws_splits=how.draws_splits,
+            classes=how.classes,
         )
     if kind == "shards":
         return open_shards(source, storage, how.max_member_size, how.group_by, how.scratch)

@@ -152,7 +152,8 @@ class RecordMaker:
                 continue
             for number, item in _cell_items(_needed(cells, column)):
                 name, extension, content = _file(item, root)
-                _add(fields, self._prefixes[column.name, bool(number)] + number + extension, content)
+                prefix = self._prefixes[column.name, bool(number)]
+                _add(fields, prefix + number + extension, content)
                 key = key or name
         group = plain_text(_needed(cells, self._group)).casefold() if self._group else None
         return Record(key and escape_key(key), fields, where, group=group, split=split)

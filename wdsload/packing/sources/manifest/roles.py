@@ -32,7 +32,6 @@ _SPAN_NAMES = ({"offset": "start", "duration": "duration"}, {"start": "start", "
 ROLES = (*FILE_ROLES, *_NAMES, *_SPAN_ROLES, "value", "skip")
 _FILE_SUFFIX = re.compile(r"(^|_)(path|file|filename|filepath|file_name|file_path|fname)$")
 _PLAIN_STEMS = ("", "image", "img", "photo", "audio", "video", "name")
-USUAL_NAMES = {*_NAMES["key"], *_NAMES["label"], *_NAMES["text"], *_PLAIN_STEMS[1:], "path", "file"}
 
 
 @dataclass
@@ -40,7 +39,6 @@ class ManifestColumn:
     name: str
     type: ColumnType
     role: str = "value"
-    embedded: bool = False  # it holds the contents of files
     distinct: dict[Any, None] = field(default_factory=dict)  # cells, if it may be a label or split
 
     def stem(self, of_list: bool = False) -> str:
@@ -90,7 +88,7 @@ def find_columns(
 
     found = find_types(tables, types, see)
     embedded = [name for table in tables for name in table.embedded]
-    columns = {name: ManifestColumn(name, ColumnType(name), "file", True) for name in embedded}
+    columns = {name: ManifestColumn(name, ColumnType(name), "file") for name in embedded}
     for name, kind in found.items():
         columns[name] = ManifestColumn(name, kind, distinct=distinct.get(name, {}))
     if not columns:
@@ -99,7 +97,7 @@ def find_columns(
         find_column(columns, name)
     _apply_given(columns, roles)
     free = {name: column for name, column in columns.items() if name not in roles}
-    faults = _unshared_columns(tables, free)
+    faults = []
     for column in free.values():
         faults += _find_files(column, root)
     for role, names in _NAMES.items():
@@ -110,7 +108,7 @@ def find_columns(
             fitting[0].role = role
     if not tables[0].has_header:
         faults += _find_role_in_list(tables[0], columns, free)
-    faults += _find_spans(columns, free)
+    faults += _find_spans(columns, free) + _unshared_columns(tables, free)
     for column in columns.values():
         if column.type.fault and column.role in ("label", "value", *_SPAN_ROLES):
             faults.append(column.type.fault)
@@ -175,7 +173,7 @@ def _unshared_columns(tables: list[Table], columns: Columns) -> list[Fault]:
     for name, column in columns.items():
         lacking = [table.path for table in tables if table.titles and name not in table.titles]
         if lacking:
-            role = "optional-file" if column.embedded else "value"
+            role = "optional-file" if column.role == "file" else column.role
             text = (
                 f"{lacking[0]} lacks the column {name}, which another manifest has. If it has "
                 f"another name there, rename it. Otherwise give its role: --column {name}={role}."

@@ -2,17 +2,16 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.packing.records import Bad, Record, RecordSource
-from wdsload.packing.remedies import suggest
 from wdsload.packing.sources.manifest.links import link_rows
 from wdsload.packing.sources.manifest.record_maker import RecordMaker
 from wdsload.packing.sources.manifest.roles import (
-    USUAL_NAMES,
     ManifestColumn,
     find_column,
     find_columns,
@@ -24,15 +23,17 @@ from wdsload.tables import (
     Fault,
     Row,
     Table,
-    TableError,
     check_types,
     column_name,
+    has_usual_name,
     names_a_file,
     read_table,
     refusal,
 )
 
 MAX_SPLITS = 100
+# What is easily typed in two ways. "C++" and "A-" are not "C" and "A".
+_SLIPS = re.compile(r"[\s\0_'\u2019]|(?<=\w)-(?=\w)|[.,;:!]+$")
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,15 @@ class _Manifest:
 
 def open_manifest(
     paths: list[str],
+    *,
     roles: Mapping[str, str],
+    types: Mapping[str, str],
     root: str | None,
     encoding: str | None,
     group_by: str | None,
-    splits: list[str] | None = None,
-    types: Mapping[str, str] | None = None,
-    draws_splits: bool = True,
-    classes: list[str] | None = None,
+    splits: list[str] | None,
+    draws_splits: bool,
+    classes: list[str] | None,
 ) -> RecordSource:
     """`splits` has the split of each manifest, if their names say so.
 
@@ -59,18 +61,12 @@ def open_manifest(
     """
     roles = {column_name(str(name)): role for name, role in roles.items()}
     types = check_types(types)
-    try:
-        manifests = []
-        for number, path in enumerate(paths):
-            folder = os.path.abspath(root or os.path.dirname(path))
-            table = _open_table(path, folder, encoding, roles, types)
-            manifests.append(_Manifest(table, folder, splits[number] if splits else None))
-        rows = _Rows(manifests, roles, types, group_by, classes)
-        return rows.source(draws_splits)
-    except TableError as error:
-        if not error.flags:
-            raise
-        raise UsageError(f"{error}{suggest(*error.flags)}") from None
+    manifests = []
+    for number, path in enumerate(paths):
+        folder = os.path.abspath(root or os.path.dirname(path))
+        table = _open_table(path, folder, encoding, roles, types)
+        manifests.append(_Manifest(table, folder, splits[number] if splits else None))
+    return _Rows(manifests, roles, types, group_by, classes).source(draws_splits)
 
 
 def _open_table(
@@ -83,9 +79,8 @@ def _open_table(
             is_path = "." in cell or "/" in cell
             if names_a_file(cell) or (is_path and os.path.isfile(local_path(root, cell))):
                 return True
-        names = set(map(column_name, cells))
         numbered = cells[:2] in (["0", "1"], ["", "0"])  # by pandas
-        return bool(positions) and not numbered and not names & USUAL_NAMES
+        return bool(positions) and not numbered and not has_usual_name(cells)
 
     return read_table(path, encoding, typed=types, is_data=is_data)
 
@@ -118,8 +113,8 @@ class _Rows:
         if self._columns and not is_known:
             text = (
                 f"No column of {tables[0].path} names files that exist under {root}. Its columns "
-                f"are: {', '.join(self._columns)}. If its first row is no header, give the roles by "
-                "position, as in --column 2=text. Say which column has the paths with --column "
+                f"are: {', '.join(self._columns)}. If its first row is no header, give the roles "
+                "by position, as in --column 2=text. Say which column has the paths with --column "
                 "NAME=file, or pack values alone with --column NAME=value."
             )
             self._faults.append(Fault(text))
@@ -129,6 +124,14 @@ class _Rows:
 
     def source(self, draws_splits: bool) -> RecordSource:
         maker = self._maker
+        if draws_splits and "split" in maker.single:
+            name = maker.single["split"].name
+            text = (
+                f"The column {name} splits the manifest already, into {', '.join(self._splits)}. "
+                "Leave out --split, and write any new split in that column. To ignore the column "
+                f"and draw from all the rows, use --column {name}=value."
+            )
+            self._faults.append(Fault(text))
         if self._faults:
             bad = [Fault(f"{r.origin}: {r.reason}.") for r in self._made() if isinstance(r, Bad)]
             raise refusal(self._faults + bad)
@@ -224,17 +227,35 @@ class _Rows:
         if label.type.whole_numbers or stored[0]:
             return stored[0]
         names = sorted(label.texts())
-        if not given and not label.type.given and all(name.isdecimal() for name in names):
-            for number, name in enumerate(names):
-                if name.lstrip("0") != str(number).lstrip("0"):
-                    text = (
-                        f"The labels in the column {label.name} are text, so {name!r} would be "
-                        f"class {number}. Use --type {label.name}=number to keep the numbers, or "
-                        f"--type {label.name}=text to take them for names."
-                    )
-                    self._faults.append(Fault(text, ("--type", f"{label.name}=number")))
-                    break
+        if not given and not label.type.given:
+            self._faults += _label_faults(label.name, names)
         return (given or names) if "start" in self._maker.single else None
+
+
+def _label_faults(column: str, names: list[str]) -> list[Fault]:
+    """Class names that are likely numbers, or one name typed in two ways. `names` are sorted."""
+    as_names = f"--type {column}=text"
+    if all(name.isdecimal() for name in names):
+        for number, name in enumerate(names):
+            if name.lstrip("0") != str(number).lstrip("0"):
+                text = (
+                    f"The labels in the column {column} are text, so {name!r} would be class "
+                    f"{number}. Use --type {column}=number, or {as_names} if they are names."
+                )
+                return [Fault(text, ("--type", f"{column}=number"))]
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        plain = _SLIPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+        alike.setdefault(plain or name, []).append(repr(name))
+    return [
+        Fault(
+            f"The labels {' and '.join(same)} in the column {column} look alike. Spell them in one "
+            f"way, or use {as_names} if they are different classes.",
+            ("--type", f"{column}=text"),
+        )
+        for same in alike.values()
+        if len(same) > 1
+    ]
 
 
 def _beside(record: Record, first: Record) -> Record:

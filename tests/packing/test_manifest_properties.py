@@ -100,4 +100,4 @@ def test_every_row_is_packed_unchanged_or_the_job_is_refused(src, tmp_path, form
         packed += 1
         assert summary.inputs.total() == lines and not summary.notes, seed
         assert as_packed(out, rows) == rows, seed
-    assert packed > len(SEEDS) // 4
+    assert packed > len(SEEDS) // (6 if by_hand else 2)

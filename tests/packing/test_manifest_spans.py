@@ -49,6 +49,13 @@ def test_start_and_end_with_other_columns(manifest, out, given):
     ]
 
 
+def test_a_repack_matches_the_classes_of_spans_by_name(manifest, tmp_path, out):
+    for name, label in (("a", "owl"), ("b", "cat")):
+        pack(manifest("path,start,end,label", f"{name}.wav,0,1,{label}"), tmp_path / name)
+    pack([tmp_path / "a", tmp_path / "b"], out)
+    assert [classes(out)[spans(out)[name][0]["cls"]] for name in "ab"] == ["owl", "cat"]
+
+
 def test_a_recording_is_on_one_side(manifest, out):
     rows = [f"{name}.wav,{n},{n + 1}" for n in range(3) for name in "ab"]
     pack(manifest("path,in,out", *rows), out, split={"val": 0.5}, columns={2: "start", 3: "end"})

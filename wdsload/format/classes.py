@@ -1,6 +1,7 @@
 """One numbering for datasets whose class lists differ. Classes are matched by name."""
 
 import io
+import json
 from collections.abc import Sequence
 from itertools import zip_longest
 
@@ -9,7 +10,8 @@ import numpy as np
 from wdsload.errors import UsageError
 from wdsload.format.shard import Sample
 
-LABEL_FIELDS = ("cls", "labels.npy")  # their values are positions in the class list
+SPANS_FIELD = "wdsload_spans.json"  # a list of objects, each of which may have a "cls"
+LABEL_FIELDS = ("cls", "labels.npy", SPANS_FIELD)  # they hold positions in the class list
 
 
 def agree(lists: Sequence[Sequence[str]]) -> bool:
@@ -37,6 +39,12 @@ def renumber(sample: Sample, numbers: Sequence[int]) -> None:
     """A label that is no position in the list, such as -1 for "none", stays."""
     if (label := sample.get("cls", b"").strip()).isdigit() and int(label) < len(numbers):
         sample["cls"] = b"%d" % numbers[int(label)]
+    if SPANS_FIELD in sample:
+        spans = json.loads(sample[SPANS_FIELD])
+        for span in spans:
+            if span.get("cls") in range(len(numbers)):
+                span["cls"] = int(numbers[span["cls"]])
+        sample[SPANS_FIELD] = json.dumps(spans).encode()
     if "labels.npy" in sample:
         labels = np.load(io.BytesIO(sample["labels.npy"]))
         if labels.dtype.kind in "iu":

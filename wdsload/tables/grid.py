@@ -126,7 +126,7 @@ def _first_row(head: list[GridRow]) -> int:
                 start = at
             break
     for at, line in enumerate(head[start:], start):
-        is_comment = line.cells[0].startswith("#") and len(line.cells) != usual
+        is_comment = line.cells[0].startswith("#") and (len(line.cells) != usual or usual == 1)
         is_short = len(line.cells) < usual and not has_usual_name(line.cells)
         is_alone = sum(map(bool, line.cells)) == 1 and usual > 1
         if not (is_comment or is_short or is_alone):

@@ -6,9 +6,9 @@ from typing import Any
 
 from wdsload.codecs.facts import facts_of
 from wdsload.errors import SampleError
+from wdsload.format.classes import SPANS_FIELD
 from wdsload.packing.records import Bad, File, Record, read_file
 
-SPANS_FIELD = "wdsload_spans.json"
 _OVERRUN = 1.0  # seconds by which a rounded or padded span may pass the recording's end
 
 Span = dict[str, Any]
@@ -47,5 +47,5 @@ def _duration(fields: dict[str, bytes | File]) -> float:
     durations = [float("inf")]
     for name, file in fields.items():
         data = file if isinstance(file, bytes) else read_file(file)
-        durations.append(facts_of(name, data).get("duration", durations[0]))
+        durations.append(float(facts_of(name, data).get("duration", "inf")))
     return min(durations)

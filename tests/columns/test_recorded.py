@@ -29,7 +29,7 @@ def test_what_is_recorded(tmp_path):
         size = sum(member.size for member in tar)
     found = {name: listed(values)[0] for name, values in columns_of(tmp_path).items()}
     measured = {"key": key(0), "bytes": size, "cls": 7, "width": 48, "height": 40, "length": 9}
-    assert found == measured | {"score": 0.5, "ok": True, "lang": "de"}
+    assert found == measured | {"shape": "9x2", "score": 0.5, "ok": True, "lang": "de"}
 
 
 def test_several_images_are_named_by_field_and_json_never_hides_a_measure(tmp_path):

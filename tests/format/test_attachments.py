@@ -23,18 +23,18 @@ class Keys(Builder):
     def __init__(self):
         self.keys = []
 
-    def add(self, key, fields):
-        self.keys.append(key)
+    def add(self, samples):
+        self.keys += [key for key, _ in samples]
 
     def finish(self, storage, shard):
         return " ".join(self.keys).encode()
 
 
 class Stopping(Keys):
-    def add(self, key, fields):
-        if key.startswith("b"):
+    def add(self, samples):
+        if samples[0][0].startswith("b"):
             raise KeyboardInterrupt
-        super().add(key, fields)
+        super().add(samples)
 
 
 def catalog(source):

@@ -11,7 +11,7 @@ from tests.cli.commands import run
 from tests.format.shards import files_in, flip, write_dataset
 from tests.storage.web import WebServer
 from wdsload.format import ShardReader, open_catalog
-from wdsload.format.entry_points_file import EntryPointsFile
+from wdsload.format.entry_points_file import EntryPointsBuilder
 from wdsload.storage import Storage
 
 FILE = ".wdsload/part-0.entry_points.bin"
@@ -21,9 +21,9 @@ def points_of(jpeg):
     return jpeg[:3:-1]
 
 
-class Reversed(EntryPointsFile):
-    def find(self, jpeg):
-        return points_of(jpeg)
+class Reversed(EntryPointsBuilder):
+    def find(self, jpegs):
+        return list(map(points_of, jpegs))
 
 
 def photos(count, size=40, seed=0):

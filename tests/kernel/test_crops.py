@@ -13,11 +13,14 @@ from PIL import Image
 from tests.transforms.pictures import encoded, picture, pillow
 from tools.fuzz import kernel as fuzzer
 from wdsload import kernel
-from wdsload.kernel import find_entry_points
 
 pytestmark = pytest.mark.usefixtures("both_forms")
 needs_cjpeg = pytest.mark.skipif(not shutil.which("cjpeg"), reason="needs cjpeg")
 lengths = st.integers(1, 20) | st.integers(1, 260)
+
+
+def find_entry_points(jpeg):
+    return kernel.find_entry_points([jpeg])[0]
 
 
 def span(start, stop, size=None, keep=None, flip=False):
@@ -134,6 +137,19 @@ def test_many_crops_of_one_decode_equal_those_made_alone():
     assert outcome == "kernel"
     for out, order in zip(outs, orders, strict=True):
         assert np.array_equal(out, cropped(file, *order)[1])
+
+
+def test_entry_points_are_the_same_alone_and_in_lockstep():
+    files = [b"", encoded(picture(99, 99), "PNG"), encoded(picture(160, 200).convert("L"))]
+    for seed in range(24):
+        image = picture(90 + 9 * seed, 200, seed) if seed % 4 else Image.fromarray(noise(70, 90, 3))
+        options = {"quality": (80, 95, 100)[seed % 3], "subsampling": seed // 8}
+        file = encoded(image, optimize=seed % 2, restart_marker_blocks=seed % 5 * 3, **options)
+        files += [file, file[:-900] + b"\xff\0" * 9 + file[-882:], file[:-300] + file[-2:]]
+    alone = list(map(find_entry_points, files))
+    assert all(alone[3::3]) and not any(alone[5::3])
+    assert kernel.find_entry_points(files) == alone
+    assert kernel.find_entry_points([]) == []
 
 
 def test_entry_points_of_another_size_or_version_are_ignored():

@@ -1,4 +1,4 @@
-"""Reading and checking a block's members in C."""
+"""Reading and checking a block's members, and the files to pack, in C."""
 
 import os
 import random
@@ -54,3 +54,20 @@ def test_records_of_entry_points_of_every_length():
         spans = [(0, len(record), seed), (0, len(record), 1), (5, 5, 1), (0, len(record) + 1, seed)]
         found = kernel.split_entry_points(record, np.array(spans, np.uint64))
         assert found == ({"jpg": [DATA[:size], None, None, None]}, 2)
+
+
+def test_checksums_of_every_length():
+    values = [DATA[size : 2 * size] for size in [*range(1100), 99_999]]
+    assert kernel.checksums(values) == list(map(xxh3_64_intdigest, values))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere Python reads the files")
+def test_a_file_is_read_only_if_it_has_the_size_that_was_listed(tmp_path):
+    file, empty = tmp_path / "é", tmp_path / "empty"
+    file.write_bytes(DATA)
+    empty.touch()
+    size = len(DATA)
+    listed = [(file, size), (empty, 0), (file, size - 1), (file, size + 1), (file, 0)]
+    listed += [(f"{file}\0", size), (tmp_path / "missing", 0), (tmp_path, 0)]
+    found = kernel.read_files([str(path) for path, _ in listed], [size for _, size in listed])
+    assert found == [DATA, b"", *[None] * 6]

@@ -265,9 +265,9 @@ def test_append_keeps_class_numbers_and_refuses_known_keys(pets, out, tmp_path):
     assert len(samples(out)) == 26 and contents(out)["shard-000000.tar"] == first
 
 
-def test_an_append_with_other_fields_warns(pets, out):
+def test_an_append_with_other_fields_says_so(pets, out):
     pack(pets, out)
-    assert "have: jpg, txt" in pack([{"txt": "a", "cls": 0}], out, append=True).notes[0]
+    assert "have: jpg, txt" in pack([{"txt": "a", "cls": 0}], out, append=True).source[-1]
 
 
 def test_to_and_from_a_bucket(pets, out, tmp_path):

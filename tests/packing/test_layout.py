@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.packing.files import contents, index, photos, samples, tree
+from tests.packing.files import contents, index, jpeg, photos, samples, tree
 from wdsload import WdsloadError, pack
-from wdsload.format import END_SIZE
+from wdsload.format import END_SIZE, tar_shard_writer
 from wdsload.packing import listing
 from wdsload.packing.layout import cut_shards
 
@@ -44,8 +44,10 @@ def test_headers_and_padding_count_toward_the_limit(src, out):
     assert len(sizes) == 3 and max(sizes) <= 50_000 and max(sizes) - min(sizes) <= 1024
 
 
-def test_a_shard_size_without_its_unit_warns(pets, out):
-    assert "256 B" in pack(pets, out, shard_size=256, dry_run=True).notes[0]
+def test_a_shard_size_without_its_unit_is_refused(pets, out):
+    with pytest.raises(WdsloadError, match=r"256 B.*256MB"):
+        pack(pets, out, shard_size=256)
+    assert not out.exists()
 
 
 def test_the_same_bytes_from_a_copy_with_any_jobs_and_run_size(pets, tmp_path, monkeypatch):
@@ -110,3 +112,12 @@ def test_bad_options(pets, out, options, message):
     with pytest.raises(WdsloadError, match=message):
         pack(pets, out, **options)
     assert not out.exists()
+
+
+def test_the_same_bytes_without_the_kernel_and_in_batches_of_any_size(pets, tmp_path, monkeypatch):
+    tree(pets, {"cat/é.jpg": jpeg(1, 70, 20, progressive=True), "dog/b.jpg": b"\xff\xd8\xff"})
+    pack(pets, tmp_path / "a", entry_points=False)
+    monkeypatch.setenv("WDSLOAD_KERNEL", "off")
+    monkeypatch.setattr(tar_shard_writer, "BATCH_SAMPLES", 3)
+    pack(pets, tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")

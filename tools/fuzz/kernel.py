@@ -100,7 +100,9 @@ def check(data: bytes) -> str:
     assert (outcome, pixels) == _rendered(data, None, crops, avx2=False)
     _check_pixels(rng)
     _check_mask(rng)
-    if points := kernel.find_entry_points(data):
+    [points] = kernel.find_entry_points([data])
+    assert kernel.find_entry_points([data] * 8) == [points] * 8  # enough to go in lockstep
+    if points:
         assert _rendered(data, points, crops, True) == ("kernel with entry points", pixels)
         _rendered(data, _mutated(rng, points), crops, rng.random() < 0.5)  # any pixels may come
     if not pixels:

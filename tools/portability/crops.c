@@ -47,7 +47,7 @@ static bool write_crop(Job *job, int number) {
 }
 
 int main(int count, char **paths) {
-    static uint8_t jpeg[MAX_FILE], points[MAX_FILE];
+    static uint8_t jpeg[MAX_FILE];
     for (int index = 1; index < count; index++) {
         FILE *file = fopen(paths[index], "rb");
         if (!file)
@@ -56,15 +56,23 @@ int main(int count, char **paths) {
         fclose(file);
         if (read_header(&job.header, job.jpeg) != OK)
             continue;
-        size_t size = find_entry_points(job.jpeg, points, cpu_has_avx2());
-        fwrite(points, 1, size, stdout);
+        Bytes copies[WALKERS]; // enough to go in lockstep
+        for (int number = 0; number < WALKERS; number++)
+            copies[number] = job.jpeg;
+        Memory memory = {0};
+        const Bytes *points = find_entry_points(copies, WALKERS, &memory, cpu_has_avx2());
+        if (!points)
+            return 1;
+        for (int number = 0; number < WALKERS && points->size; number++)
+            fwrite(points[number].data, 1, points[number].size, stdout);
         uint64_t checksum = checksum_of(job.jpeg, 7, cpu_has_avx2());
         fwrite(&checksum, sizeof checksum, 1, stdout);
         for (int number = 0; number < CROPS; number++) {
-            job.entry_points = (Bytes){points, number < CROPS / 2 ? size : 0};
+            job.entry_points = number < CROPS / 2 ? *points : (Bytes){0};
             if (!write_crop(&job, number))
                 return 1;
         }
+        release_memory(&memory);
     }
     return 0;
 }

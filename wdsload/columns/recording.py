@@ -2,16 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
+from wdsload import kernel
+from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.facts import facts_of
 from wdsload.columns import files
 from wdsload.columns.arrow import table_of
 from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.format.attachments import Builder
+from wdsload.format.sample_batches import Samples, values_of
 from wdsload.format.shard import Shard
 from wdsload.storage import RejectedError, Storage, basename, join, parent, redact
 
@@ -40,24 +43,24 @@ class ColumnsBuilder(Builder):
         self._measured: ByField = {}
         self._entries: ByField = {}  # of JSON fields
 
-    def add(self, key: str, fields: Mapping[str, bytes]) -> None:
-        row = len(self._keys)
-        self._keys.append(key)
-        self._own["bytes"][row] = sum(map(len, fields.values()))
-        for field, data in fields.items():
-            if (extension := _extension(field)) == "cls":
-                label = int(data) if _LABEL.fullmatch(data) else _short(data)
-                self._own.setdefault(field, {})[row] = label
-                continue
-            if field == f"{SPANS}.json":
-                self._own.setdefault(SPANS, {})[row] = data.decode("utf-8", "backslashreplace")
-                continue
-            if extension == "json":
-                columns, values = self._entries, _json_entries(field, data, key)
-            else:
-                columns, values = self._measured, facts_of(field, data)
-            for name, value in values.items():
-                columns.setdefault(name, {}).setdefault(field, {})[row] = value
+    def add(self, samples: Samples) -> None:
+        jpeg_sizes = _jpeg_sizes(values_of(samples))
+        for row, (key, fields) in enumerate(samples, len(self._keys)):
+            self._keys.append(key)
+            self._own["bytes"][row] = sum(map(len, fields.values()))
+            for field, data in fields.items():
+                kind, jpeg_size = _kind(field), next(jpeg_sizes)
+                if kind == "cls":
+                    label = int(data) if _LABEL.fullmatch(data) else _short(data)
+                    self._own.setdefault(field, {})[row] = label
+                elif kind == SPANS:
+                    self._own.setdefault(SPANS, {})[row] = data.decode("utf-8", "backslashreplace")
+                elif kind == "json":
+                    _store(self._entries, field, row, _json_entries(field, data, key))
+                elif kind == "image" and jpeg_size:
+                    _store(self._measured, field, row, jpeg_size)
+                else:
+                    _store(self._measured, field, row, facts_of(field, data))
 
     def finish(self, storage: Storage, shard: Shard) -> bytes:
         columns, aliases = self.named()
@@ -88,6 +91,19 @@ class ColumnsBuilder(Builder):
                     else:
                         columns[f"{field}.{name}"] = values
         return columns, dict(islice(aliases.items(), MAX_COLUMNS))
+
+
+def _store(columns: ByField, field: str, row: int, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        columns.setdefault(name, {}).setdefault(field, {})[row] = value
+
+
+def _jpeg_sizes(values: list[bytes]) -> Iterator[dict[str, int] | None]:
+    """What `facts_of` would give for each, in one call. None where the kernel cannot tell."""
+    if not kernel.is_available():
+        return repeat(None)
+    rows = kernel.read_sizes(values).tolist()
+    return (None if refused else {"width": w, "height": h} for refused, h, w in rows)
 
 
 def _unambiguous(by_field: dict[str, Sparse]) -> Sparse:
@@ -153,5 +169,8 @@ def _short(data: bytes) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _extension(field: str) -> str:
-    return field.rpartition(".")[2].lower()
+def _kind(field: str) -> str | None:
+    extension = field.rpartition(".")[2].lower()
+    if field == f"{SPANS}.json":
+        return SPANS
+    return extension if extension in ("cls", "json", "gz") else codec_of(field).raster

@@ -9,6 +9,7 @@ from wdsload.commands.split_keys import SplitKeys
 from wdsload.errors import DamageError
 from wdsload.format import Builder, Shard
 from wdsload.format.attachments import attach
+from wdsload.format.sample_batches import in_batches
 from wdsload.format.shard import fields_of
 from wdsload.format.sidecar import SidecarBuilder
 from wdsload.format.tar.parser import TarReader
@@ -34,19 +35,20 @@ def index_shard(
     sidecar, split = SidecarBuilder(), SplitKeys()
     builders = [builder() for builder in task.builders]
     names: dict[str, int] = {}
-    places: list[tuple[int, bytes]] = []
+    places: list[tuple[int, bytes]] = []  # of the latest sample's members
     try:
         with closing(storage.stream(task.url, size=task.size)) as chunks:
             tar = TarReader(_reporting(chunks, tick), where, max_member_size)
-            for sample in tar.samples(places):
-                key, fields = sample["__key__"], fields_of(sample)
-                split.add(sample)
-                sidecar.add_sample(key)
-                for (field, data), place in zip(fields.items(), places, strict=True):
-                    sidecar.add_member(field, *place, data)
-                    names[field] = 1
+            placed = ((sample, fields_of(sample), [*places]) for sample in tar.samples(places))
+            for batch in in_batches(placed, lambda each: sum(map(len, each[1].values()))):
+                samples = [(sample["__key__"], fields) for sample, fields, _ in batch]
+                members = [place for _, _, own in batch for place in own]
+                sidecar.add(samples, *zip(*members, strict=True))
                 for builder in builders:
-                    builder.add(key, fields)
+                    builder.add(samples)
+                for sample, fields, _ in batch:
+                    split.add(sample)
+                    names |= dict.fromkeys(fields, 1)
     except DamageError as error:
         return [str(error)]
     if split.keys:

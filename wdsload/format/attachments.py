@@ -6,13 +6,14 @@ adding one keeps older readers and saved states working.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_64_intdigest
 
 from wdsload.errors import DamageError, NotFoundError
+from wdsload.format.sample_batches import Samples
 from wdsload.format.shard import Attachment, Shard
 from wdsload.format.sidecar import SUFFIX
 from wdsload.storage import FOLDER, Storage, basename, join, parent, redact
@@ -28,8 +29,8 @@ class Builder(ABC):
     version: ClassVar[int]
 
     @abstractmethod
-    def add(self, key: str, fields: Mapping[str, bytes]) -> None:
-        """Must not raise for a sample that it cannot make sense of."""
+    def add(self, samples: Samples) -> None:
+        """The next few. Must not raise for a sample that it cannot make sense of."""
 
     @abstractmethod
     def finish(self, storage: Storage, shard: Shard) -> bytes:

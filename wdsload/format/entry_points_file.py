@@ -9,8 +9,6 @@ import functools
 import logging
 import struct
 import threading
-from abc import abstractmethod
-from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +19,7 @@ from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import Builder, seed_of
 from wdsload.format.fetch_cache import FetchCache
 from wdsload.format.records import NoteColumns
+from wdsload.format.sample_batches import Samples
 from wdsload.format.shard import Attachment, Shard
 from wdsload.storage import Storage, parent, redact
 
@@ -37,8 +36,8 @@ _JPEG = b"\xff\xd8\xff"
 _log = logging.getLogger("wdsload")
 
 
-class EntryPointsFile(Builder):
-    """Lays the file out. A subclass finds the points."""
+class EntryPointsBuilder(Builder):
+    """Needs the kernel."""
 
     name = NAME
     version = VERSION
@@ -46,16 +45,22 @@ class EntryPointsFile(Builder):
     def __init__(self) -> None:
         self._records: list[bytes] = []
 
-    @abstractmethod
-    def find(self, jpeg: bytes) -> bytes: ...
+    def find(self, jpegs: list[bytes]) -> list[bytes]:
+        return kernel.find_entry_points(jpegs)
 
-    def add(self, key: str, fields: Mapping[str, bytes]) -> None:
-        parts: list[bytes] = []
-        for field, data in fields.items():
-            if data.startswith(_JPEG) and (points := self.find(data)):
+    def add(self, samples: Samples) -> None:
+        jpegs = [
+            (row, field, data)
+            for row, (_, fields) in enumerate(samples, len(self._records))
+            for field, data in fields.items()
+            if data.startswith(_JPEG)
+        ]
+        self._records += [b""] * len(samples)
+        found = self.find([data for _, _, data in jpegs]) if jpegs else []
+        for (row, field, _), points in zip(jpegs, found, strict=True):
+            if points:
                 name = field.encode("utf-8", "surrogateescape")
-                parts += (_ENTRY.pack(len(name), len(points)), name, points)
-        self._records.append(b"".join(parts))
+                self._records[row] += _ENTRY.pack(len(name), len(points)) + name + points
 
     def finish(self, storage: Storage, shard: Shard) -> bytes:
         if not any(self._records):

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
+from wdsload import kernel
 from wdsload.format.blobs import pack_columns, unpack_columns
+from wdsload.format.sample_batches import Samples, values_of
 from wdsload.format.shard import META_FIELDS, Member, SidecarRef
 from wdsload.format.tar.header import BLOCK
 
@@ -52,18 +54,22 @@ class SidecarBuilder:
         self.samples = 0
         self._pages: list[bytes] = []
         self._page_samples: list[int] = []
-        self._keys: list[str] = []
-        self._members: list[tuple[int, str, int, int, int, bytes]] = []
+        self._keys: list[str] = []  # this and the next: of the samples that are in no page yet
+        self._counts: list[int] = []  # of members
+        self._members: list[tuple[str, int, int, int, bytes]] = []
 
-    def add_sample(self, key: str) -> None:
-        if len(self._keys) == PAGE_SAMPLES:
+    def add(self, samples: Samples, offsets: Iterable[int], headers: Iterable[bytes]) -> None:
+        """`offsets` and `headers` have an entry for each member: where its data lies, and the
+        block before that.
+        """
+        self.samples += len(samples)
+        self._keys += [key for key, _ in samples]
+        self._counts += [len(fields) for _, fields in samples]
+        names, values = [name for _, fields in samples for name in fields], values_of(samples)
+        checksums = kernel.checksums(values)
+        self._members += zip(names, offsets, map(len, values), checksums, headers, strict=True)
+        while len(self._keys) >= PAGE_SAMPLES:
             self._end_page()
-        self._keys.append(key)
-        self.samples += 1
-
-    def add_member(self, field: str, offset: int, header: bytes, data: bytes) -> None:
-        row = len(self._keys) - 1
-        self._members.append((row, field, offset, len(data), xxh3_64_intdigest(data), header))
 
     def finish(self, url: str) -> tuple[bytes, SidecarRef]:
         """The file's contents, and how an index refers to it once it is stored at `url`."""
@@ -80,11 +86,14 @@ class SidecarBuilder:
         return data, SidecarRef(url, len(data), len(header), xxh3_128_hexdigest(header))
 
     def _end_page(self) -> None:
-        rows, fields, offsets, sizes, checksums, headers = zip(*self._members, strict=True)
+        keys, counts = self._keys[:PAGE_SAMPLES], self._counts[:PAGE_SAMPLES]
+        members = self._members[: sum(counts)]
+        del self._keys[: len(keys)], self._counts[: len(keys)], self._members[: len(members)]
+        fields, offsets, sizes, checksums, headers = zip(*members, strict=True)
         numbers = {field: number for number, field in enumerate(dict.fromkeys(fields))}
         columns = {
-            "keys": _texts(self._keys),
-            "members": _numbers(np.bincount(rows), "<u4"),
+            "keys": _texts(keys),
+            "members": _numbers(counts, "<u4"),
             "field_names": _texts(numbers),
             "field": _numbers(map(numbers.__getitem__, fields), "<u4"),
             "offset": _numbers(offsets, "<u8"),
@@ -93,8 +102,7 @@ class SidecarBuilder:
             "header_sum": header_sums(as_words(b"".join(headers))).astype("<u8").tobytes(),
         }
         self._pages.append(pack_columns(columns))
-        self._page_samples.append(len(self._keys))
-        self._keys, self._members = [], []
+        self._page_samples.append(len(keys))
 
 
 @dataclass(frozen=True)

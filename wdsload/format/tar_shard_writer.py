@@ -8,6 +8,7 @@ from typing import Any
 from wdsload.errors import UsageError
 from wdsload.format.attachments import Builder, attach
 from wdsload.format.naming import member_name
+from wdsload.format.sample_batches import BATCH_BYTES, BATCH_SAMPLES, values_of
 from wdsload.format.shard import Shard
 from wdsload.format.sidecar import SidecarBuilder, sidecar_name
 from wdsload.format.tar.header import BLOCK
@@ -15,13 +16,13 @@ from wdsload.storage import Storage, basename, join, parent
 
 END_SIZE = 2 * BLOCK
 
+_BYTES_LIKE = (bytes, bytearray, memoryview)
 _USTAR_NAME = 100
 _USTAR_SIZE = 8**11
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _MTIME = b"%011o\0" % 946_684_800  # the year 2000; GNU tar warns about 1970
 _TAIL = (bytes(100) + b"ustar\x0000").ljust(BLOCK - 157, b"\0")
 _FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _TAIL)
-_BUFFER = 1 << 20
 
 
 class TarShardWriter:
@@ -34,7 +35,8 @@ class TarShardWriter:
         self._sidecar = SidecarBuilder()
         self._builders = [builder() for builder in builders]
         self._last_key: str | None = None
-        self._parts: list[bytes] = []
+        self._batch: list[tuple[str, dict[str, bytes]]] = []  # not yet written
+        self._names: list[bytes] = []  # of its members
         self._written = 0
 
     def __enter__(self) -> "TarShardWriter":
@@ -54,27 +56,13 @@ class TarShardWriter:
                 "Give each sample a key of its own."
             )
         names = [member_name(key, field) for field in fields]
-        values = [_as_bytes(key, field, data) for field, data in fields.items()]
+        own = {field: _as_bytes(key, field, data) for field, data in fields.items()}
         self._last_key = key
-        self._sidecar.add_sample(key)
-        for builder in self._builders:
-            builder.add(key, dict(zip(fields, values, strict=True)))
-        for name, field, data in zip(names, fields, values, strict=True):
-            size = len(data)
-            extended = _pax_header(name, size)
-            header = _header(name, size, b"0")
-            offset = self.size + len(extended) + BLOCK
-            self._sidecar.add_member(field, offset, header, data)
-            if size < _BUFFER:
-                self._parts += (extended, header, data, bytes(-size % BLOCK))
-            else:
-                self._file.write(b"".join([*self._parts, extended, header]))
-                self._file.write(data)
-                self._parts = [bytes(-size % BLOCK)]
-                self._written = offset + size
-            self.size = offset + size + -size % BLOCK
-        if self.size - self._written >= _BUFFER:
-            self._flush()
+        self._batch.append((key, own))
+        self._names += names
+        self.size += sum(map(_member_size, names, map(len, own.values())))
+        if self.size - self._written >= BATCH_BYTES or len(self._batch) == BATCH_SAMPLES:
+            self._write_batch()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if kind is not None:
@@ -82,8 +70,8 @@ class TarShardWriter:
             return
         with self._stack:
             with self._tar:
-                self._parts.append(bytes(END_SIZE))
-                self._flush()
+                self._write_batch()
+                self._file.write(bytes(END_SIZE))
             url = join(parent(self._url), sidecar_name(basename(self._url)))
             data, sidecar = self._sidecar.finish(url)
             with self._storage.create(url) as file:
@@ -91,23 +79,45 @@ class TarShardWriter:
             shard = Shard(self._url, self._sidecar.samples, self.size + END_SIZE, sidecar)
             self.shard = attach(self._storage, shard, self._builders)
 
-    def _flush(self) -> None:
-        self._file.write(b"".join(self._parts))
-        self._parts = []
-        self._written = self.size
+    def _write_batch(self) -> None:
+        samples, names, self._batch, self._names = self._batch, self._names, [], []
+        parts: list[bytes] = []
+        offsets, headers = [], []
+        for name, data in zip(names, values_of(samples), strict=True):
+            size = len(data)
+            extended, header = _pax_header(name, size), _header(name, size, b"0")
+            offset = self._written + len(extended) + BLOCK
+            self._written = offset + size + -size % BLOCK
+            offsets.append(offset)
+            headers.append(header)
+            parts += (extended, header)
+            if size < BATCH_BYTES:
+                parts.append(data)
+            else:  # not worth a copy
+                self._file.write(b"".join(parts))
+                self._file.write(data)
+                parts = []
+            parts.append(bytes(-size % BLOCK))
+        self._file.write(b"".join(parts))
+        self._sidecar.add(samples, offsets, headers)
+        for builder in self._builders:
+            builder.add(samples)
 
 
 def sample_size(key: str, field_sizes: Mapping[str, int]) -> int:
     """Bytes that a sample takes in the tar, with its headers and padding."""
     total = 0
     for field, size in field_sizes.items():
-        name = f"{key}.{field}".encode("utf-8", "surrogateescape")
-        total += len(_pax_header(name, size)) + BLOCK + size + -size % BLOCK
+        total += _member_size(f"{key}.{field}".encode("utf-8", "surrogateescape"), size)
     return total
 
 
+def _member_size(name: bytes, size: int) -> int:
+    return len(_pax_header(name, size)) + BLOCK + size + -size % BLOCK
+
+
 def _as_bytes(key: str, field: str, data: object) -> bytes:
-    if isinstance(data, bytes | bytearray | memoryview):
+    if isinstance(data, _BYTES_LIKE):
         return bytes(data)
     raise UsageError(f"Sample {key!r}: field {field!r} must be bytes, not {type(data).__name__}.")
 

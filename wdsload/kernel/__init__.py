@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from wdsload.errors import UsageError
 
@@ -147,13 +148,33 @@ def split_entry_points(data: bytes, table: NDArray[np.uint64]) -> tuple[dict[str
     return columns, damaged
 
 
-def find_entry_points(jpeg: bytes) -> bytes:
-    """At most 2% of the JPEG's size, and only of use with exactly these bytes.
+def read_files(paths: Sequence[str], sizes: Sequence[int]) -> list[bytes | None]:
+    """None for a file that is unreadable or has another size, and for all without the kernel."""
+    if not is_available():
+        return [None] * len(paths)
+    values: list[bytes | None] = native.read_files(tuple(map(os.fsencode, paths)), tuple(sizes))
+    return values
+
+
+def checksums(values: Sequence[bytes]) -> list[int]:
+    """The 64-bit XXH3 of each."""
+    if not is_available():
+        return list(map(xxh3_64_intdigest, values))
+    table = np.zeros(len(values), np.uint64)
+    native.checksums(tuple(values), table, uses_avx2())
+    pairs = zip(table.tolist(), values, strict=True)
+    return [known or xxh3_64_intdigest(value) for known, value in pairs]  # short ones have 0
+
+
+def find_entry_points(jpegs: Sequence[bytes]) -> list[bytes]:
+    """Each JPEG's: at most 2% of its size, and only of use with exactly these bytes.
 
     Empty for a file that is tiny, damaged or not one that the kernel takes.
     """
-    points: bytes = native.find_entry_points(jpeg, uses_avx2())
-    return points
+    # Several are searched at once, and so the last, which are left alone, should be the smallest.
+    order = sorted(range(len(jpegs)), key=lambda number: -len(jpegs[number]))
+    found = native.find_entry_points(tuple(jpegs[number] for number in order), uses_avx2())
+    return [points for _, points in sorted(zip(order, found, strict=True))]
 
 
 def _setting() -> str:

@@ -3,12 +3,7 @@
 from wdsload import kernel
 from wdsload.columns.recording import ColumnsBuilder
 from wdsload.format import Builder
-from wdsload.format.entry_points_file import EntryPointsFile
-
-
-class EntryPointsBuilder(EntryPointsFile):
-    def find(self, jpeg: bytes) -> bytes:
-        return kernel.find_entry_points(jpeg)
+from wdsload.format.entry_points_file import EntryPointsBuilder
 
 
 def builders_for(entry_points: bool = True) -> list[type[Builder]]:

@@ -35,8 +35,7 @@ def columns_to_carry(view: View, number: int) -> list[bytes]:
 def _given_by_samples(storage: Storage, shard: Shard) -> set[str]:
     builder = ColumnsBuilder()
     for group in ShardReader(storage).scan(shard):
-        for sample in group:
-            builder.add(sample["__key__"], fields_of(sample))
+        builder.add([(sample["__key__"], fields_of(sample)) for sample in group])
     return set(builder.named()[0])
 
 

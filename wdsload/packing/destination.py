@@ -176,6 +176,12 @@ class Destination:
         if journal.take():
             self._files.tidy_up(journal)
 
+    def abandon(self) -> None:
+        """Deletes what this job has written here, if it has begun."""
+        if hasattr(self, "journal"):
+            self.journal.done = {}
+            self.drop(self.journal)
+
     def outcomes(self) -> list[Outcome]:
         return [self.journal.done[self.journal.name(n)] for n in range(len(self.journal.done))]
 

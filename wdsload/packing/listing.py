@@ -111,9 +111,10 @@ class Listing:
         found = [b""] * len(numbers)
         offsets = np.asarray(self._offsets)[numbers]
         lengths = np.asarray(self._lengths)[numbers].tolist()
+        rows, starts = np.argsort(offsets).tolist(), offsets.tolist()
         with self._explained(), self._reading:
-            for row in np.argsort(offsets).tolist():
-                self._file.seek(offsets[row])
+            for row in rows:
+                self._file.seek(starts[row])
                 found[row] = self._file.read(lengths[row])
         return found
 

@@ -2,9 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from wdsload.errors import SampleError, UsageError
 from wdsload.format import Catalog
 from wdsload.packing.builders import builders_for
 from wdsload.packing.destination import Destination
+from wdsload.packing.expansion import Expansion
 from wdsload.packing.hugging_face import write_config
 from wdsload.packing.inventory import Inventory, refuse_known_keys, rename_repeats, take_inventory
 from wdsload.packing.layout import Integers, cut_shards
@@ -24,14 +27,27 @@ from wdsload.packing.records import RecordSource
 from wdsload.packing.report import write_report
 from wdsload.packing.scheduler import write_shards
 from wdsload.packing.summary import Part, Summary, notes_on
-from wdsload.packing.tasks import TaskOptions
+from wdsload.packing.tasks import SeveralSamplesError, TaskOptions
 from wdsload.packing.trial import Trial, try_samples
 from wdsload.processes import connect_to_ray, usable_cores
 from wdsload.storage import Storage, join
 
 Progress = Callable[[str, int, int | None], None]  # stage, samples done, and their total if known
 
+_LEAST_MEANT = 10**6  # bytes; a smaller shard size must fit most samples
+
 log = logging.getLogger("wdsload")
+
+
+class _Job(NamedTuple):
+    """What is known once the source has been listed."""
+
+    name: str  # in the index; the same for a copy of the source
+    identity: dict[str, str]  # in the journal
+    found: Inventory
+    classes: list[str] | None
+    options: TaskOptions
+    trial: Trial
 
 
 class Packer:
@@ -74,9 +90,9 @@ class Packer:
         self._old_splits = []
         if not (self._splits and (settings.append or (self._resumes and not settings.overwrite))):
             self._old_splits = splits_to_remove(storage, url, self._splits, settings.overwrite)
-        self._listing = Listing(settings.seed if settings.shuffle else None, settings.scratch)
+        self._listing = self._new_listing()
         self._suffixes: dict[int, str] = {}
-        self._builders = builders_for(settings.entry_points)
+        self._counts = Counter[str]()  # of conversions that ran before the shards were written
 
     def close(self) -> None:
         self._listing.close()
@@ -84,7 +100,7 @@ class Packer:
     def run(self) -> Summary:
         settings, listing = self._settings, self._listing
         cores = connect_to_ray() if settings.runner == "ray" else usable_cores()
-        jobs = settings.jobs or cores
+        self._jobs = settings.jobs or cores
         kept = [dest.kept for dest in self._dests if dest.kept]
         found = take_inventory(
             self._source,
@@ -101,44 +117,26 @@ class Packer:
         classes = found.classes(settings.classes or self._source.classes)
         for old in kept:
             classes = extend_classes(old, classes, renumbers=bool(found.labels))
-        numbers = {name: number for number, name in enumerate(classes or ())}
         options = TaskOptions(
             settings.conversions,
-            numbers,
+            {name: number for number, name in enumerate(classes or ())},
             settings.skip_bad,
             self._storage,
-            self._builders,
+            builders_for(settings.entry_points),
             keeps_keys=bool(self._template),
         )
-        trial = try_samples(listing, options, list(found.fields), jobs)
-
         identity = {"source": listing.stamps.hexdigest(), "options": settings.identity()}
         if self._template:
             identity["options"] += self._template.identity
-        job = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
-        summary = Summary(self._source.description, classes=classes, examples=trial.examples)
-        summary.inputs = +self._source.inputs
-        parts = self._lay_out(found, trial, identity, job, summary)
-        if settings.dry_run:
-            summary.fields = trial.fields or found.fields
-            summary.skipped = len(found.skipped)
-            summary.notes += [f"Would skip {bad.origin}: {bad.reason}" for bad in found.skipped[:5]]
-        elif parts:
-            with self._storage.together(self._top.url), ExitStack() as on_error:
-                for dest in parts:
-                    dest.begin(identity)
-                    on_error.callback(dest.journal.pause)
-                write_shards(
-                    parts,
-                    listing,
-                    self._suffixes,
-                    options,
-                    settings.runner,
-                    jobs,
-                    lambda done: self._progress("packing", done, len(listing)),
-                )
-                self._commit(parts, found, job, summary)
-                on_error.pop_all()
+        name = f"{text_hash(listing.contents.hexdigest() + identity['options']):016x}"
+        job = _Job(
+            name, identity, found, classes, options, try_samples(listing, options, self._jobs)
+        )
+        try:
+            summary = self._pack(self._expanded(job) if self._must_expand(job) else job)
+        except SeveralSamplesError:  # the trial met no such record
+            self._start_again()
+            summary = self._pack(self._expanded(job))
         if not settings.dry_run:
             self._tidy_up()
         summary.source += self._source.left_out()
@@ -146,6 +144,92 @@ class Packer:
         for note in summary.notes:
             log.warning("%s", note)
         return summary
+
+    def _pack(self, job: _Job) -> Summary:
+        summary = Summary([*self._source.description], classes=job.classes)
+        summary.examples, summary.inputs = job.trial.examples, +self._source.inputs
+        summary.fields = job.trial.fields or job.found.fields
+        parts = self._lay_out(job, summary)
+        if self._settings.dry_run:
+            skipped = job.found.skipped
+            summary.skipped = len(skipped)
+            summary.notes += [f"Would skip {bad.origin}: {bad.reason}" for bad in skipped[:5]]
+            if job.trial.multiplies:
+                summary.source.append("  --map makes several samples of each one counted here")
+        elif parts:
+            with self._storage.together(self._top.url), ExitStack() as on_error:
+                for dest in parts:
+                    dest.begin(job.identity)
+                    on_error.callback(dest.journal.pause)
+                write_shards(
+                    parts,
+                    self._listing,
+                    self._suffixes,
+                    job.options,
+                    self._settings.runner,
+                    self._jobs,
+                    lambda done: self._progress("packing", done, len(self._listing)),
+                )
+                self._commit(parts, job, summary)
+                on_error.pop_all()
+        return summary
+
+    def _must_expand(self, job: _Job) -> bool:
+        """If the trial says so, or if the unfinished job that goes on here did."""
+        if self._settings.dry_run or all(dest.was_finished_by(job.name) for dest in self._dests):
+            return False
+        earlier = [journal.identity for dest in self._dests for journal in dest.unfinished]
+        return job.trial.multiplies or any(job.identity.items() < old.items() for old in earlier)
+
+    def _expanded(self, job: _Job) -> _Job:
+        """The job for the samples that the conversions make, which take the listing's place."""
+        settings, inputs = self._settings, self._listing
+        for numbers in job.found.splits:
+            self._rename_repeats(numbers)
+        expansion = Expansion(
+            job.options,
+            settings.runner,
+            self._jobs,
+            lambda done: self._progress("listing", done, len(inputs)),
+        )
+        names: Sequence[str | None] = self._splits
+        splits = dict(zip(names or [None], job.found.splits, strict=True))
+        records = expansion.records(inputs, splits, self._suffixes)
+        self._listing, self._suffixes = self._new_listing(), {}
+        with closing(inputs):
+            found = take_inventory(
+                RecordSource(["what the map function gave"], records),
+                self._listing,
+                splits=self._splits,
+                shares={},
+                seed=settings.seed,
+                key_prefix="",
+                first_number=0,
+                skip_bad=settings.skip_bad,
+                template=None,
+                progress=lambda done: None,
+            )
+        found.skipped[:0] = job.found.skipped
+        self._counts = expansion.counts
+        return job._replace(
+            identity=job.identity | {"map function's result": self._listing.stamps.hexdigest()},
+            found=found,
+            options=replace(job.options, conversions=None),
+            trial=Trial(job.trial.examples),
+        )
+
+    def _start_again(self) -> None:
+        for dest in self._dests:
+            dest.abandon()
+        self._dests = [self._open(dest.url) for dest in self._dests]
+
+    def _new_listing(self) -> Listing:
+        settings = self._settings
+        return Listing(settings.seed if settings.shuffle else None, settings.scratch)
+
+    def _rename_repeats(self, numbers: Integers) -> None:
+        allowed = self._source.repeated_keys == "rename"
+        self._suffixes |= rename_repeats(self._listing, numbers, allowed)
 
     def _open(self, url: str) -> Destination:
         settings = self._settings
@@ -163,55 +247,37 @@ class Packer:
         for dest in self._dests:
             dest.tidy_up()
 
-    def _lay_out(
-        self, found: Inventory, trial: Trial, identity: dict[str, str], job: str, summary: Summary
-    ) -> dict[Destination, list[Integers]]:
+    def _lay_out(self, job: _Job, summary: Summary) -> dict[Destination, list[Integers]]:
         """The record numbers of each shard, for each destination that is still to be written."""
-        settings, listing = self._settings, self._listing
+        settings = self._settings
         parts: dict[Destination, list[Integers]] = {}
-        for dest, numbers in zip(self._dests, found.splits, strict=True):
-            sizes = trial.estimate(np.asarray(listing.sizes)[numbers])
+        for dest, numbers in zip(self._dests, job.found.splits, strict=True):
+            sizes = job.trial.estimate(np.asarray(self._listing.sizes)[numbers])
             if self._template:
                 cuts = self._template.cuts()
             else:
+                _refuse_tiny_shards(sizes, settings.shard_size)
                 cuts = cut_shards(sizes, settings.shard_size, settings.shard_samples)
             summary.parts.append(Part(dest.where, len(numbers), len(cuts), int(sizes.sum())))
-            if (
-                dest.was_finished_by(job)
-                and self._resumes
-                and (settings.resume or not settings.overwrite)
-            ):
-                summary.notes.append(f"{dest.where} was finished already.")
-                summary.fields = trial.fields or found.fields
-                continue
-            if dest.kept and dest.was_finished_by(job):
-                raise UsageError(f"{dest.where} holds these very samples already.")
-            dest.check(identity, settings.resume)
-            self._suffixes |= rename_repeats(
-                listing, numbers, self._source.repeated_keys == "rename"
-            )
+            if dest.was_finished_by(job.name):
+                if self._resumes and (settings.resume or not settings.overwrite):
+                    summary.notes.append(f"{dest.where} was finished already.")
+                    continue
+                if dest.kept:
+                    raise UsageError(f"{dest.where} holds these very samples already.")
+            dest.check(job.identity, settings.resume)
+            self._rename_repeats(numbers)
             if dest.kept:
                 self._refuse_known_keys(numbers, dest, dest.kept)
             parts[dest] = [numbers[cut] for cut in cuts]
-        if (
-            parts
-            and settings.shard_size
-            and trial.growth * np.median(listing.sizes) > settings.shard_size
-        ):
-            summary.notes.append(
-                f"Most samples are over the shard size of {format_size(settings.shard_size)}, and "
-                "get a shard each. Give the size with a unit, as in 256MB."
-            )
         if self._suffixes:
-            summary.notes.append(
-                f"Keys that came more than once, and now end in ~2, ~3...: {len(self._suffixes):,}."
-            )
+            summary.source.append(f"  repeated keys end in ~2, ~3...: {len(self._suffixes):,}")
         return parts
 
     def _commit(
-        self, dests: dict[Destination, list[Integers]], found: Inventory, job: str, summary: Summary
+        self, dests: dict[Destination, list[Integers]], job: _Job, summary: Summary
     ) -> None:
-        skipped, counts = list(found.skipped), Counter[str]()
+        skipped, counts = list(job.found.skipped), self._counts
         summary.fields = Counter()
         for dest in dests:
             outcomes = dest.outcomes()
@@ -228,7 +294,7 @@ class Packer:
             summary.parts[self._dests.index(dest)] = Part(dest.where, samples, len(shards), size)
         old_fields = {name for dest in dests if dest.kept for name in dest.kept.fields or ()}
         if old_fields and (odd := sorted(old_fields ^ summary.fields.keys())):
-            summary.notes.append(f"Only the old samples or only the new have: {', '.join(odd)}.")
+            summary.source.append(f"  only the old samples or only the new have: {', '.join(odd)}")
         summary.skipped = len(skipped)
         if len(dests) == len(self._dests):  # else it was written before the first index
             summary.report = write_report(
@@ -236,10 +302,19 @@ class Packer:
             )
         summary.notes += notes_on(counts, summary)
         shuffled = self._template.shuffled if self._template else self._settings.shuffle
-        extra = {"job": job, "splits": self._splits} if self._splits else {"job": job}
+        extra = {"job": job.name, "splits": self._splits} if self._splits else {"job": job.name}
         for dest, cuts in dests.items():
             check = partial(self._refuse_known_keys, np.concatenate(cuts), dest)
             dest.commit(summary.classes, shuffled, extra, check_merge=check)
 
     def _refuse_known_keys(self, numbers: Integers, dest: Destination, kept: Catalog) -> None:
         refuse_known_keys(self._listing, numbers, kept, self._storage, dest.where)
+
+
+def _refuse_tiny_shards(sizes: Integers, shard_size: int | None) -> None:
+    """Such a size is nearly always a number of megabytes or of samples."""
+    if shard_size and shard_size < min(_LEAST_MEANT, np.median(sizes)):
+        raise UsageError(
+            f"Most samples are over the shard size of {format_size(shard_size)}. Give the size "
+            "with a unit, as in --shard-size 256MB, or a number of samples with --shard-samples."
+        )

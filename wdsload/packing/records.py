@@ -97,6 +97,10 @@ class Outcome:
     skipped: list[Bad] = field(default_factory=list)
 
 
+def size_of(record: Record) -> int:
+    return sum([len(v) if isinstance(v, bytes) else v[1] for v in record.fields.values()])
+
+
 def stat_file(path: str) -> File:
     try:
         status = os.stat(path)

@@ -6,8 +6,6 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from wdsload.errors import NotFoundError, UsageError, WdsloadError
 from wdsload.packing.destination import Destination
 from wdsload.packing.layout import Integers
@@ -64,7 +62,7 @@ def write_shards(
     else:
         longest = max(len(shard.numbers) for shard in shards)
         room = max(1, min(room, _RECORDS_AT_ONCE // longest))
-        at_once, threads = _share_threads(jobs, room, options.conversions.computes)
+        at_once, threads = _share_threads(jobs, room, options.computes)
 
     work = partial(run_task, options)
     tasks = _tasks(shards, listing, suffixes, threads, in_process=runner == "threads")
@@ -100,13 +98,15 @@ def _tasks(
     threads: int,
     in_process: bool,
 ) -> Iterator[ShardTask]:
-    renamed = np.zeros(len(listing), bool)
-    renamed[list(suffixes)] = True
     for _, url, numbers in shards:
-        rows = np.flatnonzero(renamed[numbers]).tolist()
-        own = {row: suffixes[int(numbers[row])] for row in rows}
         records = listing.in_pieces(numbers) if in_process else listing.frozen(numbers)
-        yield ShardTask(url, records, own, threads)
+        yield ShardTask(url, records, by_position(suffixes, numbers), threads)
+
+
+def by_position(suffixes: Mapping[int, str], numbers: Integers) -> dict[int, str]:
+    """The suffixes of these records, by their positions in `numbers`."""
+    pairs = enumerate(numbers.tolist() if suffixes else ())
+    return {position: suffixes[number] for position, number in pairs if number in suffixes}
 
 
 def _check_shared(options: TaskOptions, url: str) -> None:

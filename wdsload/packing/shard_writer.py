@@ -19,12 +19,19 @@ from wdsload.storage import Storage, basename, join
 
 
 class ShardWriter:
-    """Writes samples to shards in a folder or bucket prefix, and their index when it closes.
+    """Writes samples to shards in the order given, and their index when it closes.
 
-    A shard ends before it would pass `shard_size` or `shard_samples`. Samples are not shuffled:
-    `pack` does that. If the `with` block raises or the process is killed, no index is written,
-    and a writer with `append=True` goes on after the shards that are whole. `samples` says how
-    many samples the dataset has so far.
+    If the `with` block raises or the process is killed, no index is written. The attribute
+    `samples` says how many the dataset has so far. To shuffle them, use `pack`.
+
+    dest             A folder or bucket prefix.
+    shard_size       A shard ends before it would pass this size.
+    shard_samples    The same, in samples.
+    classes          The class names, in the order of their numbers.
+    append           Adds to a dataset, or goes on after the whole shards of a stopped writer.
+    overwrite        Replaces a dataset that is there.
+    storage_options  Credentials and endpoints, as in docs/buckets.md.
+    entry_points     Stores what makes crops of JPEGs faster.
     """
 
     def __init__(
@@ -63,7 +70,7 @@ class ShardWriter:
         self._closed = False
 
     def write(self, sample: Mapping[str, Any]) -> None:
-        """Adds a dict of fields. Without a `__key__`, it is numbered.
+        """Adds a `sample`, which is a dict of fields. Without a `__key__`, it is numbered.
 
         A sample that is refused changes nothing, so the caller may go on with the next.
         """
@@ -90,6 +97,7 @@ class ShardWriter:
             raise
 
     def close(self) -> None:
+        """Finishes the last shard and writes the index. Leaving a `with` block does this."""
         if self._closed:
             return
         try:

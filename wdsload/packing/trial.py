@@ -6,11 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from wdsload.errors import UsageError
 from wdsload.format import sample_size
-from wdsload.packing.convert.image_conversion import names_field
 from wdsload.packing.layout import Integers
-from wdsload.packing.listing import Listing
+from wdsload.packing.listing import Listing, thaw
 from wdsload.packing.records import Bad
 from wdsload.packing.tasks import TaskOptions, prepare
 from wdsload.threads import Pool
@@ -23,21 +21,16 @@ _BYTES = 500 * 10**6
 class Trial:
     examples: list[str]
     growth: float = 1.0
+    multiplies: bool = False  # some record became several samples
     fields: Counter[str] = field(default_factory=Counter)  # empty if conversions keep them
 
     def estimate(self, sizes: Integers) -> Integers:
         return sizes if self.growth == 1 else np.ceil(sizes * self.growth).astype(np.int64)
 
 
-def try_samples(listing: Listing, options: TaskOptions, fields: list[str], jobs: int) -> Trial:
+def try_samples(listing: Listing, options: TaskOptions, jobs: int) -> Trial:
     trial = Trial([_example(listing, number) for number in range(min(3, len(listing)))])
-    how = options.conversions
-    for mask in how.images.masks if how.map is None else ():
-        if not any(names_field(mask, name) for name in fields):
-            raise UsageError(
-                f"There is no field {mask!r} to be a mask. There are: {', '.join(fields)}."
-            )
-    if not how.changes_sizes:
+    if not (options.conversions and options.conversions.changes_sizes):
         return trial
 
     sizes = np.asarray(listing.sizes)
@@ -45,13 +38,14 @@ def try_samples(listing: Listing, options: TaskOptions, fields: list[str], jobs:
     numbers = (2 * np.arange(count) + 1) * len(sizes) // (2 * count)
     before = after = tried = 0
     with Pool(min(jobs, count) if jobs > 1 else 0, "trial") as pool:
-        items = [(frozen, "") for frozen in listing.frozen(numbers)]
-        results = pool.map(partial(prepare, options), items, jobs)
-        for number, (samples, *_) in zip(numbers, results, strict=True):
-            if isinstance(samples, Bad):
+        batches = [[thaw(frozen)] for frozen in listing.frozen(numbers)]
+        results = pool.map(partial(prepare, options), batches, jobs)
+        for number, [result] in zip(numbers, results, strict=True):
+            if isinstance(result, Bad):
                 continue
             before, tried = before + int(sizes[number]), tried + 1
-            for key, converted in samples:
+            trial.multiplies |= len(result.samples) > 1
+            for key, converted in result.samples:
                 after += sample_size(key, {name: len(data) for name, data in converted.items()})
                 trial.fields.update(converted.keys())
     if after:

@@ -57,38 +57,130 @@ static size_t size_of_points(const Header *header, int spacing) {
     return PREFIX + WORD * (size_t)((header->mcus - 1) / spacing);
 }
 
-static bool store_points(const Scan *scan, int spacing, uint8_t *out) {
-    Cursor cursor = {0};
-    for (int mcu = spacing; mcu < scan->header->mcus; mcu += spacing)
-        if (!walk_to(scan, &cursor, mcu) || !store_point(out, (size_t)(mcu / spacing), &cursor))
-            return false;
-    return walk_to(scan, &cursor, scan->header->mcus);
-}
-
-size_t room_for_entry_points(Bytes jpeg) {
-    return jpeg.size / 1000 * BYTES_PER_THOUSAND;
-}
-
-// Gives their size: 0 if there are none, and SIZE_MAX if memory ran out.
-size_t find_entry_points(Bytes jpeg, uint8_t *out, bool avx2) {
+// One JPEG whose points are being found.
+typedef struct {
+    size_t index;
     Header header;
-    size_t room = room_for_entry_points(jpeg);
-    if (room < PREFIX + WORD || read_header(&header, jpeg) != OK || header.mcus <= LEAST_SPACING)
-        return 0;
-    int most_points = (int)MIN((room - PREFIX) / WORD, (size_t)header.mcus);
-    int spacing = MAX(LEAST_SPACING, divide_up(header.mcus, most_points + 1));
+    Scan scan;
+    Memory memory; // for the scan
+    int spacing;
+    uint8_t *out; // NULL when no JPEG is left
+} Search;
 
-    Memory memory = {0};
-    Scan scan = {.header = &header, .huffman = new_huffman(&memory), .avx2 = avx2};
-    Outcome outcome = scan.huffman ? open_scan(&scan, SIZE_MAX, &memory) : NO_MEMORY;
-    bool is_sound = outcome == OK && store_points(&scan, spacing, out);
-    release_memory(&memory);
-    if (!is_sound)
-        return outcome == NO_MEMORY ? SIZE_MAX : 0;
-    Bytes points = {out, size_of_points(&header, spacing)};
-    store_word(out, 1, (uint64_t)spacing << 8 | VERSION);
-    store_word(out, 0, hash_of(points, jpeg));
-    return points.size;
+typedef struct {
+    const Bytes *jpegs;
+    Bytes *points;
+    size_t count, started;
+    Memory *memory;
+    bool is_out_of_memory;
+    Search searches[WALKERS];
+    Walker walkers[WALKERS];
+} Finder;
+
+// The MCU of the next point after the cursor, or the end of the scan.
+static int next_stop(const Search *search, const Cursor *cursor) {
+    return MIN((cursor->mcu / search->spacing + 1) * search->spacing, search->header.mcus);
+}
+
+// Stores a point if the cursor is at one. False if it cannot be stored.
+static bool note_cursor(const Search *search, const Cursor *cursor) {
+    return cursor->mcu % search->spacing || cursor->mcu == search->header.mcus ||
+           store_point(search->out, (size_t)(cursor->mcu / search->spacing), cursor);
+}
+
+static Outcome open_search(Search *search, Bytes jpeg, Memory *memory) {
+    Header *header = &search->header;
+    size_t room = jpeg.size / 1000 * BYTES_PER_THOUSAND;
+    if (room < PREFIX + WORD || read_header(header, jpeg) != OK || header->mcus <= LEAST_SPACING)
+        return NOT_JPEG;
+    int most_points = (int)MIN((room - PREFIX) / WORD, (size_t)header->mcus);
+    search->spacing = MAX(LEAST_SPACING, divide_up(header->mcus, most_points + 1));
+    Outcome outcome = open_scan(&search->scan, SIZE_MAX, &search->memory);
+    if (outcome == OK &&
+        !(search->out = allocate(memory, size_of_points(header, search->spacing), 1)))
+        return NO_MEMORY;
+    return outcome;
+}
+
+// Gives a walker the next JPEG that may have points. False if there is none.
+static bool start_search(Finder *finder, int number) {
+    Search *search = &finder->searches[number];
+    Walker *walker = &finder->walkers[number];
+    search->out = NULL;
+    while (!search->out && finder->started < finder->count) {
+        release_memory(&search->memory);
+        search->index = finder->started++;
+        if (open_search(search, finder->jpegs[search->index], finder->memory) == NO_MEMORY)
+            finder->is_out_of_memory = true;
+    }
+    if (!search->out)
+        return false;
+    start_walker(walker, &search->scan);
+    aim_walker(walker, next_stop(search, &walker->cursor));
+    return true;
+}
+
+static void finish_search(Finder *finder, const Search *search) {
+    Bytes points = {search->out, size_of_points(&search->header, search->spacing)};
+    store_word(search->out, 1, (uint64_t)search->spacing << 8 | VERSION);
+    store_word(search->out, 0, hash_of(points, finder->jpegs[search->index]));
+    finder->points[search->index] = points;
+}
+
+// For as long as every walker has a JPEG.
+static void search_together(Finder *finder) {
+    bool are_busy = true;
+    for (int number = 0; number < WALKERS; number++)
+        are_busy = start_search(finder, number);
+    while (are_busy) {
+        int number = run_walkers(finder->walkers);
+        Search *search = &finder->searches[number];
+        Walker *walker = &finder->walkers[number];
+        bool is_sound = finish_walk(walker) && note_cursor(search, &walker->cursor);
+        if (is_sound && walker->cursor.mcu < search->header.mcus) {
+            aim_walker(walker, next_stop(search, &walker->cursor));
+            continue;
+        }
+        if (is_sound)
+            finish_search(finder, search);
+        are_busy = start_search(finder, number);
+    }
+}
+
+static void search_alone(Finder *finder, const Search *search, Cursor cursor) {
+    while (cursor.mcu < search->header.mcus)
+        if (!walk_to(&search->scan, &cursor, next_stop(search, &cursor)) ||
+            !note_cursor(search, &cursor))
+            return;
+    finish_search(finder, search);
+}
+
+// The points of each JPEG, which may be empty. NULL if memory ran out.
+Bytes *find_entry_points(const Bytes *jpegs, size_t count, Memory *memory, bool avx2) {
+    Finder *finder = allocate(memory, 1, sizeof(Finder));
+    Bytes *points = allocate(memory, count, sizeof(Bytes));
+    if (!finder || !points)
+        return NULL;
+    memset(points, 0, count * sizeof(Bytes));
+    memset(finder, 0, sizeof(Finder));
+    finder->jpegs = jpegs;
+    finder->points = points;
+    finder->count = count;
+    finder->memory = memory;
+    for (Search *search = finder->searches; search < finder->searches + WALKERS; search++) {
+        search->scan =
+            (Scan){.header = &search->header, .huffman = new_huffman(memory), .avx2 = avx2};
+        if (!search->scan.huffman)
+            return NULL;
+    }
+    search_together(finder);
+    for (int number = 0; number < WALKERS; number++) {
+        Search *search = &finder->searches[number];
+        if (search->out)
+            search_alone(finder, search, finder->walkers[number].cursor);
+        release_memory(&search->memory);
+    }
+    return finder->is_out_of_memory ? NULL : points;
 }
 
 static uint64_t spacing_of(Bytes points) {

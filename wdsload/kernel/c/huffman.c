@@ -77,7 +77,8 @@ static void fill_skips(Skip *skips, int width, const CodeBook *book) {
         for (unsigned bits = first_code(book, length); bits < last_code(book, length); bits++) {
             Code code = describe_code(book, bits, length, symbol_of(book, bits, length), 0);
             bool ends = code.run == END_OF_BLOCK;
-            Skip skip = (Skip)((ends ? SKIP_ENDS_BLOCK : code.run + 1) << SKIP_SHIFT | code.length);
+            Skip skip =
+                (Skip)(((ends ? SKIP_ENDS_BLOCK : code.run) + 1) << SKIP_SHIFT | code.length);
             Skip *end = at + (1 << (width - length));
             if (ends || code.length >= width) {
                 while (at < end)

@@ -85,6 +85,7 @@ typedef struct {
 } CodeBook;
 
 // For passing over several AC codes at once: their bits, and above those their coefficients.
+// The end of a block counts as one coefficient, plus SKIP_ENDS_BLOCK.
 typedef uint16_t Skip;
 enum { SKIP_SHIFT = 6, SKIP_ENDS_BLOCK = 512 };
 
@@ -99,6 +100,11 @@ typedef struct {
 Huffman *new_huffman(Memory *memory);
 bool build_huffman(Huffman *huffman, const Header *header);
 Code find_long_code(const CodeBook *book, uint64_t bits);
+
+INLINE Code find_code(const Huffman *huffman, int table, uint64_t bits) {
+    Code code = huffman->codes[((size_t)table << CODE_BITS) + (bits >> (64 - CODE_BITS))];
+    return UNLIKELY(!code.length) ? find_long_code(&huffman->books[table], bits) : code;
+}
 
 INLINE uint64_t peek_bits(const uint8_t *bytes, size_t bit) {
     return swap_bytes(load_64(bytes + bit / 8)) << bit % 8;
@@ -143,10 +149,37 @@ bool count_mcus(const Scan *scan, Cursor *cursor, int mcus);
 bool walk_to(const Scan *scan, Cursor *cursor, int mcu);
 bool seek_to(const Scan *scan, Cursor *cursor, int mcu);
 
+// lockstep.c
+
+enum { WALKERS = 4 };
+enum { LAST_PART = 2 * CHUNK_BLOCKS }; // a block has two parts, DC and AC; this one ends a chunk
+
+typedef struct {
+    size_t bit, part;
+    size_t done; // coefficients of the block
+} Place;
+
+typedef struct {
+    const Scan *scan;
+    const uint8_t *bytes; // the scan's
+    Cursor cursor;        // at the start of the chunk
+    Place place;          // in the chunk
+    int mcu_blocks, chunk_mcus;
+    int components[MAX_BLOCKS_IN_MCU];
+    int tables[LAST_PART + 1]; // this and the next two are by part
+    const Skip *skips[LAST_PART + 1];
+    size_t starts[LAST_PART + 1]; // in bits; only those of the DC parts count
+    Skip dc_skips[MAX_COMPONENTS][1 << SKIP_BITS];
+} Walker;
+
+void start_walker(Walker *walker, const Scan *scan);
+void aim_walker(Walker *walker, int mcu);
+int run_walkers(Walker *walkers);
+bool finish_walk(Walker *walker);
+
 // entry_points.c
 
-size_t room_for_entry_points(Bytes jpeg);
-size_t find_entry_points(Bytes jpeg, uint8_t *out, bool avx2);
+Bytes *find_entry_points(const Bytes *jpegs, size_t count, Memory *memory, bool avx2);
 bool entry_points_fit(Bytes points, const Header *header);
 Cursor entry_point_before(Bytes points, int mcu);
 size_t bytes_to_reach(Bytes points, int mcu);

@@ -37,26 +37,6 @@ static PyObject *python_read_sizes(PyObject *Py_UNUSED(module), PyObject *argume
     return result;
 }
 
-static PyObject *python_find_entry_points(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    const char *data;
-    Py_ssize_t data_size;
-    int avx2;
-    if (!PyArg_ParseTuple(arguments, "y#p", &data, &data_size, &avx2))
-        return NULL;
-    Bytes jpeg = {(const uint8_t *)data, (size_t)data_size};
-    uint8_t *found = PyMem_Malloc(room_for_entry_points(jpeg));
-    if (!found)
-        return PyErr_NoMemory();
-    PyThreadState *thread = PyEval_SaveThread();
-    size_t size = find_entry_points(jpeg, found, avx2 && cpu_has_avx2());
-    PyEval_RestoreThread(thread);
-    PyObject *points = size == SIZE_MAX
-                           ? PyErr_NoMemory()
-                           : PyBytes_FromStringAndSize((char *)found, (Py_ssize_t)size);
-    PyMem_Free(found);
-    return points;
-}
-
 static PyObject *python_look_up_floats(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer pixels, tables, out;
     if (!PyArg_ParseTuple(arguments, "y*y*w*", &pixels, &tables, &out))
@@ -81,6 +61,8 @@ static PyMethodDef METHODS[] = {
     {"read_sizes", python_read_sizes, METH_VARARGS, NULL},
     {"read_members", python_read_members, METH_VARARGS, NULL},
     {"split_entry_points", python_split_entry_points, METH_VARARGS, NULL},
+    {"read_files", python_read_files, METH_VARARGS, NULL},
+    {"checksums", python_checksums, METH_VARARGS, NULL},
     {"find_entry_points", python_find_entry_points, METH_VARARGS, NULL},
     {"look_up_floats", python_look_up_floats, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -14,3 +14,6 @@ INLINE Bytes bytes_of(PyObject *object) {
 PyObject *python_render(PyObject *module, PyObject *arguments);
 PyObject *python_read_members(PyObject *module, PyObject *arguments);
 PyObject *python_split_entry_points(PyObject *module, PyObject *arguments);
+PyObject *python_read_files(PyObject *module, PyObject *arguments);
+PyObject *python_checksums(PyObject *module, PyObject *arguments);
+PyObject *python_find_entry_points(PyObject *module, PyObject *arguments);

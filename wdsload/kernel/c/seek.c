@@ -1,11 +1,6 @@
 // Moves a cursor through the scan without decoding anything but the DC coefficients.
 #include "kernel.h"
 
-INLINE Code find_code(const Huffman *huffman, int table, uint64_t bits) {
-    Code code = huffman->codes[((size_t)table << CODE_BITS) + (bits >> (64 - CODE_BITS))];
-    return UNLIKELY(!code.length) ? find_long_code(&huffman->books[table], bits) : code;
-}
-
 // Gives the bit after the block, or SIZE_MAX if it holds a code that is in no table.
 INLINE size_t skip_block(const Scan *scan, int component, size_t bit, uint16_t *dc) {
     const Huffman *huffman = scan->huffman;
@@ -26,7 +21,7 @@ INLINE size_t skip_block(const Scan *scan, int component, size_t bit, uint16_t *
         bits = peek_bits(scan->bytes, bit);
         unsigned length = skip & 63, reached = done + (skip >> SKIP_SHIFT);
         if (UNLIKELY(reached >= 64 || !skip)) {
-            if (reached == 64 || reached - SKIP_ENDS_BLOCK < 64)
+            if (skip && reached % SKIP_ENDS_BLOCK <= 64)
                 return bit + length;
             // A long code, or the block is full before the last of these codes.
             code = find_code(huffman, ac_table, bits);

@@ -1,14 +1,17 @@
 """Sound equals what the ffmpeg program decodes, whole and in clips."""
 
+import io
+import struct
 import sys
 
 import numpy as np
 import pytest
+import soundfile
 import soxr
 import torch
 
 import wdsload
-from tests.codecs.files import first
+from tests.codecs.files import first, noise
 from tests.codecs.recordings import SWEEPS, needs_ffmpeg, recorded, samples_of
 from wdsload import transforms as T
 from wdsload.codecs.facts import facts_of
@@ -172,3 +175,37 @@ def test_a_missing_extra_is_named(store, monkeypatch, caplog):
 def test_wrong_arguments(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+def test_a_batch_has_one_rate(tmp_path):
+    wdsload.pack([{"mp3": sound(kind)[2]} for kind in ("mp3", "variable mp3")], tmp_path / "data")
+    dataset = wdsload.Dataset(tmp_path / "data")
+    clips, whole = dataset.transform("mp3", T.RandomClip(8000)), dataset.decode("audio")
+    for batches in clips.batched(2), whole.batched(2, pad=True):
+        with pytest.raises(UsageError, match="Resample"):
+            first(batches)
+
+
+def test_a_big_endian_wav(store):
+    file, samples = io.BytesIO(), np.arange(-999, 999, dtype=np.int16)
+    soundfile.write(file, samples, 8000, format="WAV", endian="BIG")
+    assert np.array_equal(store.decoded("wav", file.getvalue(), "audio")[0] * 32768, samples)
+    with pytest.raises(SampleError, match="truncated"):
+        store.decoded("wav", file.getvalue()[:-100], "audio")
+
+
+def test_tags_at_the_end_of_an_mp3_are_no_damage(store):
+    _, _, data = sound("variable mp3")
+    picture = noise(9000).tobytes()
+    ape = picture + b"APETAGEX" + struct.pack("<4I8x", 2000, len(picture) + 32, 1, 0)
+    lyrics, id3 = b"LYRICSBEGININD0000210000021LYRICS200", b"TAG".ljust(128)
+    expected = store.decoded("mp3", data, "audio")
+    for tail in (
+        ape,
+        lyrics + id3,
+        ape + lyrics + id3,
+        b"LYRICSBEGINla laLYRICSEND" + id3,
+        bytes(99),
+    ):
+        assert torch.equal(store.decoded("mp3", data + tail, "audio"), expected)
+        assert facts_of("mp3", data + tail)["samples"] == expected.shape[1]

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import wdsload
-from tests.codecs.files import first
+from tests.codecs.files import first, noise
 from tests.codecs.recordings import PATTERN, SWEEPS, frames_of, needs_ffmpeg, recorded, samples_of
 from wdsload import transforms as T
 from wdsload.codecs.facts import facts_of
@@ -170,3 +170,45 @@ def test_limits(store):
         store.decoded("mp4", data, "video", max_member_size="1MB")
     with pytest.raises(SampleError, match="max_pixels"):
         store.decoded("mp4", data, "video", max_pixels=6000)
+
+
+@pytest.mark.parametrize(
+    ("format", "channels"), [("gray12le", 1), ("gray16le", 1), ("gbrp10le", 3)]
+)
+def test_deep_values_are_kept(store, format, channels):
+    planes = noise(5, channels, 16, 24, dtype="<u2") >> 16 - int(format[4:6])
+    options = f"-f rawvideo -pix_fmt {format} -s 24x16 then -c:v ffv1"
+    dataset = store({"mkv": recorded("mkv", planes.tobytes(), options)})
+    expected = planes[:, [2, 0, 1]] if channels == 3 else planes
+    assert np.array_equal(first(dataset.decode("video"))["mkv"], expected)
+    crop = first(dataset.transform("mkv", T.CenterClip(1), T.CenterCrop(8)))["mkv"]
+    assert crop.dtype == torch.int32 and np.array_equal(crop, expected[2:3, :, 4:12, 8:16])
+
+
+def test_a_frame_that_is_not_coded_repeats_the_one_before(store):
+    file = io.BytesIO()
+    with av.open(file, "w", "avi") as container:
+        stream = container.add_stream("mpeg4", 25, width=32, height=32)
+        for level in range(0, 250, 50):
+            frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), level, np.uint8))
+            (packet,) = stream.encode(frame)
+            if packet.pts == 2:
+                packet = av.Packet(b"\0\0\1\xb6\x51\x4f")  # a P frame with vop_coded = 0
+                packet.pts, packet.time_base, packet.stream = 2, stream.time_base, stream
+            container.mux(packet)
+    dataset = store({"avi": file.getvalue()})
+    whole = first(dataset.decode("video"))["avi"]
+    assert (whole[:, 0, 0, 0] / 50).round().tolist() == [0, 1, 1, 3, 4]
+    assert torch.equal(first(dataset.transform("avi", T.CenterClip(1)))["avi"], whole[2:3])
+
+
+def test_frames_keep_the_size_of_the_first(store):
+    halves = [
+        recorded("h264", f"testsrc2=s={size}:d=1:r=10", "-bf 0") for size in ("64x48", "96x64")
+    ]
+    dataset = store({"mkv": recorded("mkv", b"".join(halves), "-r 10 then -c copy")})
+    whole = first(dataset.decode("video"))["mkv"]
+    assert whole.shape == (20, 3, 48, 64)
+    for sample in dataset.echo(6).transform("mkv", T.RandomClip(2)):
+        start = round(sample["__span__"][0] * 10)
+        assert torch.equal(sample["mkv"], whole[start : start + 2])

@@ -62,3 +62,40 @@ def test_facts_of_an_array(field):
     facts = facts_of(field, encode_field(field, np.zeros((70000, 2))))
     assert facts == {"length": 70000, "shape": "70000x2"}
     assert facts_of(field, encode_field(field, np.float32(1))) == facts_of(field, b"") == {}
+
+
+def test_facts_of_a_volume():
+    data = nifti(noise(4, 5, 6))
+    expected = {"length": 4, "shape": "4x5x6"}
+    assert facts_of("nii", data) == facts_of("nii.gz", gzip.compress(data)) == expected
+
+
+@pytest.mark.parametrize("to_npy", [False, True])
+def test_a_mask_is_laid_on_its_scan(store, to_npy):
+    values = noise(8, 10, 12)
+    mask = nibabel.Nifti1Image(values, AFFINE).as_reoriented([[2, -1], [0, 1], [1, -1]])
+    dataset = store({"ct.nii": nifti(values), "seg.nii": mask.to_bytes()}, to_npy=to_npy)
+    scan, seg = ("ct.npy", "seg.npy") if to_npy else ("ct.nii", "seg.nii")
+    for source in dataset, dataset.decode():
+        result = first(source.transform(scan, T.CenterCrop(4), masks=seg))
+        assert np.array_equal(result[scan], values[2:6, 3:7, 4:8])
+        assert np.array_equal(result[seg], result[scan])
+    result = first(dataset.rename(x=scan, y=seg).transform("x", T.CenterCrop(4), masks="y"))
+    assert np.array_equal(result["y"], values[2:6, 3:7, 4:8])
+
+    shifted = nibabel.Nifti1Image(values, AFFINE + 4 * np.eye(4, k=3)).to_bytes()
+    dataset = store({"ct.nii": nifti(values), "seg.nii": shifted}, to_npy=to_npy)
+    with pytest.raises(WdsloadError, match=r"affine puts it up to 2\.0 voxels away"):
+        first(dataset.transform(scan, T.CenterCrop(4), masks=seg))
+
+
+@pytest.mark.parametrize(("classes", "share"), [(None, 0), ([1, 2, 7], 0.5), ({1: 1, 2: 4}, 0.8)])
+def test_a_small_class_is_drawn_as_often_as_asked(store, classes, share):
+    mask = np.ones((12, 12, 12), np.uint8)
+    mask[3, 9, 5], mask[6:] = 2, 0
+    crop = T.RandomForegroundCrop((1, 1, 1), p=1, classes=classes)
+    crops = store({"npy": mask, "seg.npy": mask}).echo(200).transform("npy", crop, masks="seg.npy")
+    labels = np.array([sample["npy"].item() for sample in crops])
+    assert labels.all() and (labels == 2).mean() == pytest.approx(share, abs=0.1)
+    with pytest.raises(WdsloadError, match="classes must be"):
+        T.RandomForegroundCrop(4, classes="liver")

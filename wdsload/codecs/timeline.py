@@ -38,6 +38,7 @@ class Timeline(ExitStack):
         self.tracks: dict[str, Timed] = {}
         self.arrays: dict[str, NDArray[Any]] = {}
         self._as_added: dict[str, Timed] = {}
+        self._first_rows: dict[str, float] = {}  # of the arrays that are parts
 
     @property
     def leader(self) -> str:
@@ -54,6 +55,8 @@ class Timeline(ExitStack):
             track = self._open(field, value, as_sound, with_pictures)
         elif not is_media(value.name):
             self.arrays[field] = self._rows_of(value)
+            if value.span.axes[0] == 0 and not value.span.in_seconds:
+                self._first_rows[field] = value.span.starts[0]
             return
         else:
             has_pictures = codec_of(value.name).raster == "video"
@@ -63,8 +66,8 @@ class Timeline(ExitStack):
     def count_rows(self) -> None:
         """Lets the first array stand for time, if there is no sound or video."""
         field, array = next(iter(self.arrays.items()))
-        rows = np.arange(len(array))
-        frames = Frames(None, rows, rows, rows.astype(np.float64), 1.0, 0.0, len(array))
+        rows, start = np.arange(len(array)), float(self._first_rows.get(field, 0))
+        frames = Frames(None, rows, rows, start + rows, 1.0, start, start + len(rows))
         self.tracks[field] = self._as_added[field] = frames
 
     def value(self, field: str) -> Clip | Sound | NDArray[Any]:
@@ -144,7 +147,7 @@ def _span_of(track: Timed, span: Span) -> tuple[Timed, float, float]:
     (start,), (stop,) = span.starts, span.stops
     end = track.stop if span.in_seconds else track.length
     if not (0 <= start < min(stop, end) and stop <= end + SLACK):
-        unit = "seconds" if span.in_seconds else _unit_of(track)
+        unit = "seconds" if span.in_seconds else unit_of(track)
         raise SampleError(f"the span {start} to {stop} is outside its {end:,} {unit}.")
     if span.in_seconds:
         stop = min(stop, end)
@@ -155,7 +158,7 @@ def _span_of(track: Timed, span: Span) -> tuple[Timed, float, float]:
     return cut, cut.start, cut.stop
 
 
-def _unit_of(track: Timed) -> str:
+def unit_of(track: Timed) -> str:
     if isinstance(track, TimedSound):
         return "samples"
     return "frames" if track.video else "rows"
@@ -164,7 +167,7 @@ def _unit_of(track: Timed) -> str:
 def _check_rows(array: NDArray[Any], name: str, track: Timed) -> None:
     if array.shape[:1] != (track.length,):
         raise SampleError(
-            f"its shape is {array.shape}, but {name!r} has {track.length:,} {_unit_of(track)}. To "
+            f"its shape is {array.shape}, but {name!r} has {track.length:,} {unit_of(track)}. To "
             "be cut with it, an array needs one row for each. Trim or resample it when packing."
         )
 

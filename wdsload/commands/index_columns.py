@@ -28,10 +28,10 @@ def lacks_counts(storage: Storage, shard: Shard, listed_fields: list[str] | None
         return True
 
     def lacks(field: str, names: tuple[str, ...]) -> bool:
-        is_scalar = codec_of(field).raster == "array" and not any(
-            name in columns for name in ("length", f"{field}.length")
-        )
-        return not is_scalar and all(f"{field}.{name}" not in columns for name in names)
+        if codec_of(field).raster == "array":  # a single number has neither length nor shape
+            recorded = {name.rpartition(".")[2] for name in columns.names}
+            return "length" in recorded and "shape" not in recorded
+        return all(f"{field}.{name}" not in columns for name in names)
 
     if listed_fields and not any(lacks(*each) for each in _countable(listed_fields).items()):
         return False

@@ -12,7 +12,7 @@ from wdsload.codecs.limits import check_bytes
 from wdsload.codecs.media.sound import Resampled
 from wdsload.codecs.media.timed import SLACK, Frames, TimedSound
 from wdsload.codecs.media.video_index import TIME_ROUNDING
-from wdsload.codecs.timeline import Timeline
+from wdsload.codecs.timeline import Timeline, unit_of
 from wdsload.errors import SampleError, UsageError
 from wdsload.transforms.draws import Draws
 from wdsload.transforms.op import MediaOp
@@ -130,6 +130,8 @@ class _ClipOp(TimeOp):
             else:
                 assert isinstance(clip, Frames)
                 tracks[field] = track.following(clip)
+        if name in timeline.arrays:
+            return round(clip.start), round(clip.start + seconds)
         return clip.start, clip.start + seconds
 
     def _strided(self, count: float) -> int:
@@ -145,7 +147,7 @@ class _ClipOp(TimeOp):
         others = {field: track for field, track in timeline.tracks.items() if field != name}
         latest = leader.length - reach
         if latest < 0 and not self.pad_if_needed:
-            unit = "frames" if isinstance(leader, Frames) else "samples"
+            unit = unit_of(leader)
             raise _too_short(f"{name!r} has {leader.length:,} {unit}, and the clip spans {reach:,}")
         if self.seconds and isinstance(leader, Frames):  # its frames may lie unevenly
             latest = _last_until(leader, leader.stop - reach / leader.rate)

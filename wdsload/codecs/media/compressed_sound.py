@@ -35,7 +35,8 @@ class CompressedSound(Sound):
 
     def __init__(self, data: bytes, limits: Limits) -> None:
         self._data, self._limits = data, limits
-        self._track = Track(without_end_tags(data), "audio", limits)
+        frames = without_end_tags(data)
+        self._track, self._size = Track(frames, "audio", limits), len(frames)
         self._head: list[Any] = []  # the first frames, if decoding can go on from them
         self.rate, self.channels, self._origin = PACKET_LISTS.get(data, "format", self._format)
 
@@ -100,9 +101,12 @@ class CompressedSound(Sound):
     def _decode(self, packet: Any) -> list[Any]:
         """None stands for the end."""
         decoder = self._track.stream.codec_context
-        is_mp3 = decoder.name.startswith("mp3") and packet is not None
-        if is_mp3 and bytes(memoryview(packet)[:3]).startswith((b"ID3", b"TAG")):
-            return []  # files were joined, tags and all
+        if packet is not None and decoder.name.startswith("mp3"):
+            start = bytes(memoryview(packet)[:3])
+            is_last = (packet.pos or 0) + packet.size >= self._size
+            # Files may be joined, tags and all, or be filled up after their last frame.
+            if start in (b"ID3", b"TAG") or (is_last and start[0] != 0xFF):
+                return []
         return list(decoder.decode(packet))
 
     def _decoded(self, packets: Iterable[Any]) -> Iterator[Any]:
@@ -185,7 +189,11 @@ class CompressedSound(Sound):
         if len(tail) < _EDGE:
             return None
         self._track.stream.codec_context.flush_buffers()
-        return entries, counts + [0] * (_EDGE - 1) + [_count(self._decoded(tail))]
+        left = _count(self._decoded(tail))
+        for packet in tail:
+            counts.append(left if packet is tail[-1] else min(left, stated(packet)))
+            left -= counts[-1]
+        return entries, counts
 
 
 def _numbered(frames: Iterable[Any], position: int) -> Iterator[tuple[int, Any]]:

@@ -160,6 +160,8 @@ class Transform(Augmenting):
         )
         self._patterns = [name for names in (*self._images, *self._masks) for name in names]
         self._each = each
+        geometric = [op for op in self._ops if isinstance(op, GeometricOp)]
+        self._added = [name for op in geometric for name in op.adds_fields]
         self.makes_ragged = bool(each or boxes)
         self.has_coordinates = bool(boxes or points)
         spatial = axes_for(self._lists, self._patterns, axes, is_flat=self.has_coordinates)
@@ -183,10 +185,20 @@ class Transform(Augmenting):
                 require_field(self, fields, names)
         for name in (self._sanitize and self._sanitize.labels) or ():
             require_field(self, fields, alternatives(name))
-        return fields.union(*(op.adds_fields for op in self._ops if isinstance(op, GeometricOp)))
+        self._check_added(fields)
+        return fields.union(self._added)
+
+    def _check_added(self, fields: Collection[str]) -> None:
+        for name in self._added:
+            if name in fields:
+                raise UsageError(
+                    f"this step adds the field {name!r}, which the sample has already. Rename that "
+                    f"one first, as with rename(stored_{name}={name!r})."
+                )
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
         fields, draws = dict(batch.fields), self._draws(batch, context)
+        self._check_added(fields)
         masks = [find_field(fields, names) for names in self._masks]
         if self._each:
             groups = [([name], draws.part(name)) for name in matching(fields, self._patterns)]
@@ -222,7 +234,7 @@ class Transform(Augmenting):
             fields.update({name: Column([cut.values[name]]) for name in changed})
             if cut.span:
                 name = f"__span__.{names[0]}" if self._each else "__span__"
-                fields[name] = Column([np.array(cut.span, np.float64)])
+                fields[name] = Column([cut.span])
             left += [(group, draws) for group in cut.groups]
         return left
 

@@ -19,7 +19,7 @@ SCRATCH = ROOT / ".bench"
 BENCHMARKS = (
     *("photos", "recipes", "small_photos", "frames", "speech", "undecoded", "bucket"),
     *("gil", "step", "cores_model", "memory", "resume", "labels", "batching"),
-    *("packing", "files", "gpu"),
+    *("packing", "files", "precompute", "gpu"),
 )
 
 T = TypeVar("T")

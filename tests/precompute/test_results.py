@@ -92,6 +92,7 @@ def test_kinds_of_values(data, tmp_path):
             "__key__": batch["__key__"],
             "reused.npy": reused.copy_(numbers[:, None]),
             "ragged.pth": [torch.ones(n % 3, dtype=torch.bfloat16) for n in numbers.tolist()],
+            "turned.npy": (numbers[:, None, None] + torch.arange(4).reshape(2, 2)).mT,
             "cls": numbers + 1,
             "txt": [long] * 10,
             "count": numbers.to(torch.bfloat16) / 2,
@@ -104,6 +105,7 @@ def test_kinds_of_values(data, tmp_path):
     result = Dataset(tmp_path).decode()
     for n, sample in enumerate(result):
         assert sample["reused.npy"].tolist() == [n] and len(sample["ragged.pth"]) == n % 3
+        assert sample["turned.npy"].tolist() == [[n, n + 2], [n + 1, n + 3]]
         assert (sample["cls"], sample["txt"], sample["boxes.json"]) == (n + 1, long, {"n": n})
     first = {name: result.columns[name][:2].tolist() for name in ("count", "even", "length", "txt")}
     assert first == {
@@ -125,7 +127,7 @@ def test_kinds_of_values(data, tmp_path):
         (lambda n: {"key": n}, "cannot be named 'key'"),
         (lambda n: {"a": n, "a.json": n}, "the same field"),
         (lambda n: {"embedding": n[:, None]}, r"Name it 'embedding\.npy'"),
-        (lambda n: {"a.npy": n[:, None].bfloat16()}, "'s00000'.*no bfloat16"),
+        (lambda n: {"a.npy": n[:, None].bfloat16()}, r"'a\.npy'.*no bfloat16"),
         (lambda n: {f"a{n[0]}": n}, r"returned \['a8'\].* are \['a0'\]"),
     ],
 )

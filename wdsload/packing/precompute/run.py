@@ -83,14 +83,18 @@ def _run(
     writes: deque[Future[None]] = deque()
     with Pool(1, "precompute") as pool:
         try:
-            for step in steps:
-                values = {}
-                if any(step.rows):
+            step = next(steps, None)
+            while step:
+                rows, left_out, values = step.rows, step.left_out, {}
+                if any(rows):
                     with torch.inference_mode():
-                        values = copied_values(function(step.batch), len(step.rows))
-                writes.append(pool.submit(writer.add, step.rows, values, step.left_out))
-                advance(sum(map(bool, step.rows)) + len(step.left_out))
-                batches = shard_samples * _MOST_SHARE_AHEAD / max(1, len(step.rows))
+                        values = copied_values(function(step.batch), len(rows))
+                try:  # first the next batch, which would otherwise wait for the writer's GIL
+                    step = next(steps, None)
+                finally:
+                    writes.append(pool.submit(writer.add, rows, values, left_out))
+                advance(sum(map(bool, rows)) + len(left_out))
+                batches = shard_samples * _MOST_SHARE_AHEAD / max(1, len(rows))
                 ahead = max(1, min(int(batches), _MOST_BATCHES_AHEAD))
                 while len(writes) > ahead:
                     writes.popleft().result()

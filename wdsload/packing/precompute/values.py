@@ -2,20 +2,28 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from wdsload.codecs.arrays import to_array
 from wdsload.codecs.encode import encode_field
 from wdsload.columns.files import KEY
-from wdsload.errors import SampleError, UsageError
+from wdsload.errors import UsageError
 from wdsload.packing.samples import is_metadata
 
 Values = dict[str, Sequence[Any]]  # by name, one for each row
 
 _PLAIN = bool | int | float | str | None
 _BARE_EXTENSIONS = ("txt", "cls", "json")  # others, such as "text" and "count", are meant as words
+
+
+class Encoded(NamedTuple):
+    """One sample's result."""
+
+    fields: dict[str, bytes]
+    columns: dict[str, Any]
 
 
 def copied_values(returned: Any, rows: int) -> Values:
@@ -51,20 +59,34 @@ def _copied(value: Any) -> Any:
     return value
 
 
-def encode_row(key: str, row: Mapping[str, Any]) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """A sample's fields, and its columns. A number or text with no extension is stored as JSON."""
-    fields, columns = {}, {}
-    for name, value in row.items():
-        plain = value.item() if getattr(value, "ndim", None) == 0 else value
-        if is_plain := isinstance(plain, _PLAIN):
-            columns[name] = plain
-        if is_plain and "." not in name and name not in _BARE_EXTENSIONS:
-            fields[f"{name}.json"] = json.dumps(plain).encode()
+def encode_rows(values: Values) -> list[Encoded]:
+    rows: list[Encoded] = [Encoded({}, {}) for _ in next(iter(values.values()), ())]
+    for name, own in values.items():
+        is_array = isinstance(own, torch.Tensor | np.ndarray)
+        if is_array and name.endswith(".npy") and np.ndim(own) > 1:
+            for row, data in zip(rows, _npy_files(name, own), strict=True):
+                row.fields[name] = data
             continue
-        try:
-            fields[name] = encode_field(name, value)
-        except SampleError as error:
-            raise SampleError(f"The result for {key!r}: {error}") from error.__cause__
-    if len(fields) < len(row):
-        raise UsageError(f"Two of the results {list(row)} would be the same field. Rename one.")
-    return fields, columns
+        for row, value in zip(rows, own, strict=True):
+            _add_value(row, name, value)
+    if any(len(row.fields) < len(values) for row in rows):
+        raise UsageError(f"Two of the results {list(values)} would be the same field. Rename one.")
+    return rows
+
+
+def _npy_files(name: str, stacked: Any) -> list[bytes]:
+    """All have one header. Time in Python is taken from the model's thread."""
+    first, array = encode_field(name, stacked[0]), to_array(stacked)
+    header = first[: len(first) - array[0].nbytes]
+    return [header + row.tobytes() for row in array]
+
+
+def _add_value(row: Encoded, name: str, value: Any) -> None:
+    """A number or text with no extension is stored as JSON."""
+    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(plain, _PLAIN):
+        row.columns[name] = plain
+        if "." not in name and name not in _BARE_EXTENSIONS:
+            row.fields[f"{name}.json"] = json.dumps(plain).encode()
+            return
+    row.fields[name] = encode_field(name, value)

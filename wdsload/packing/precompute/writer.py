@@ -13,7 +13,7 @@ from wdsload.format.attachments import with_file
 from wdsload.packing.builders import builders_for
 from wdsload.packing.precompute.batches import Row
 from wdsload.packing.precompute.result import Receipt, Result
-from wdsload.packing.precompute.values import Values, encode_row
+from wdsload.packing.precompute.values import Encoded, Values, encode_rows
 
 
 class ResultWriter:
@@ -23,7 +23,7 @@ class ResultWriter:
         self._result = result
         self._shards: Iterator[int] = iter(shards)
         self._open: _OpenShard | None = None
-        self._waiting: dict[int, tuple[str, dict[str, Any] | None]] = {}  # by place
+        self._waiting: dict[int, tuple[str, Encoded | None]] = {}  # by place
         self._next_place = 0
         self._names = result.names_so_far()
         self._has_failed = False
@@ -33,9 +33,9 @@ class ResultWriter:
             raise CancelledError
         self._has_failed = True
         self._check_names(values)
-        for row, *own in zip(rows, *values.values(), strict=True):
+        for row, encoded in zip(rows, encode_rows(values), strict=False):
             if row:
-                self._waiting[row.place] = row.key, dict(zip(values, own, strict=True))
+                self._waiting[row.place] = row.key, encoded
         self._waiting.update({row.place: (row.key, None) for row in left_out})
         while self._next_place in self._waiting:
             self._open = self._open or _OpenShard(self._result, next(self._shards))
@@ -73,12 +73,12 @@ class _OpenShard:
         self._columns: list[dict[str, Any]] = []
         self._left_out: list[str] = []
 
-    def add(self, key: str, row: dict[str, Any] | None) -> None:
+    def add(self, key: str, row: Encoded | None) -> None:
         self.samples_left -= 1
         if row is None:
             self._left_out.append(key)
             return
-        fields, columns = encode_row(key, row)
+        fields, columns = row
         if self._tar is None:
             url = self._result.shard_url(self._number)
             tar = TarShardWriter(self._result.storage, url, builders_for())

@@ -1,4 +1,4 @@
-"""A conversion keeps what an image holds and means, or its summary says what was lost."""
+"""A conversion keeps what an image holds and means, unless a flag asks for the loss."""
 
 import io
 
@@ -49,7 +49,7 @@ def test_depth_and_bands_are_kept(store, kind):
     assert np.array_equal(flow, values.reshape(-1, bands)[result["places.png"][..., 0]])
 
     flat = np.broadcast_to(values[0, 0], values.shape)
-    (shrunk,) = stored(store({"tif": write(flat)}, shorter_side=16)).values()
+    (shrunk,) = stored(store({"tif": write(flat)}, shorter_side=16, plain="tif")).values()
     np.testing.assert_allclose(shrunk, flat[:16, :24], rtol=1e-6)
 
 
@@ -65,9 +65,9 @@ def test_black_art_on_a_transparent_ground(store, mode):
     pixels = np.zeros((32, 32, 4), np.uint8)
     pixels[8:24, 8:24, 3] = 255
     data = saved(Image.fromarray(pixels).convert(mode), "PNG")
-    result = stored(store({"png": data}, image_format="jpg"))["jpg"]
+    result = stored(store({"png": data}, image_format="jpg", plain="png"))["jpg"]
     assert result[0, 0].min() > 250 and result[16, 16].max() < 5 and "white ground" in store.notes
-    result = stored(store({"png": data}, image_format="webp"))["webp"]
+    result = stored(store({"png": data}, image_format="webp", plain="png"))["webp"]
     assert np.array_equal(result[..., 3], pixels[..., 3]) and "white ground" not in store.notes
 
 
@@ -76,27 +76,25 @@ def test_unused_alpha_is_no_loss(store):
     assert not store.notes
 
 
-def test_a_palette_is_kept_in_a_mask_and_noted_otherwise(store):
+def test_a_palette_is_kept_in_a_mask(store):
     data = saved(photo().convert("P"), "PNG", transparency=0)
     mask = Image.open(io.BytesIO(first(store({"seg.png": data}, shorter_side=8))["seg.png"]))
     assert (mask.mode, mask.info["transparency"], store.notes) == ("P", 0, "")
-    store({"png": data}, shorter_side=8)
-    assert "--mask" in store.notes
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])
-def test_a_stack_is_copied_with_its_mask(store, kind):
+def test_a_stack_is_refused(store, kind):
     sample = {
         "tif": saved(photo(), kind, save_all=True, append_images=[ImageOps.flip(photo())]),
         "mask.png": saved(photo().convert("L"), "PNG"),
     }
-    assert first(store(sample, shorter_side=8)) == sample and "copied unchanged" in store.notes
+    with pytest.raises(WdsloadError, match="several pages"):
+        store(sample, shorter_side=8)
 
 
-def test_further_pictures_of_a_jpeg_are_noted(store):
+def test_a_jpeg_with_further_pictures_gives_the_one_that_decodes(store):
     data = saved(photo(), "MPO", save_all=True, append_images=[photo()])
     assert first(store({"jpg": data}, shorter_side=8).decode())["jpg"].shape == (3, 8, 12)
-    assert "further pictures" in store.notes
 
 
 PNG = saved(photo(), "PNG")
@@ -117,17 +115,13 @@ def test_orientation_in_any_format(store, kind):
         pytest.skip("this Pillow has no AVIF")
     (upright,) = stored(store({"png": TURNED[kind]()}, upright=True)).values()
     assert upright.shape == (48, 32, 3)
+    if kind == "deep":  # whose result could hold no tag
+        with pytest.raises(WdsloadError, match="--upright"):
+            store({"png": TURNED[kind]()}, shorter_side=8)
+        return
     (data,) = first(store({"png": TURNED[kind]()}, shorter_side=8)).values()
     shown = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-    assert shown.size == (8, 12) or "lost their EXIF orientation" in store.notes
-
-
-@pytest.mark.parametrize(
-    "other", [{"seg.npy": np.zeros((32, 48))}, {"json": {"bbox": [1, 2, 3, 4]}}, {"cls": 1}]
-)
-def test_what_refers_to_pixels_that_moved_is_noted(store, other):
-    store({"png": PNG, **other}, shorter_side=8)
-    assert ("no longer match" in store.notes) == ("cls" not in other)
+    assert shown.size == (8, 12)
 
 
 @pytest.mark.parametrize(

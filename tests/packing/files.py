@@ -2,12 +2,16 @@
 
 import io
 import json
+import os
+import shlex
 import tarfile
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from wdsload import WdsloadError, pack
 from wdsload.cli.pack import main
 
 
@@ -24,6 +28,12 @@ def encoded(image, kind="JPEG", **options):
 
 def jpeg(seed=0, width=48, height=32, **options):
     return encoded(picture(width, height, seed), **options)
+
+
+def exif(turn):
+    tags = Image.Exif()
+    tags[0x0112] = turn
+    return tags
 
 
 def opened(data):
@@ -71,3 +81,18 @@ def contents(folder):
 
 def wds_pack(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def suggestions(source, dest, match=None, **options):
+    """Packs what must be refused. Gives the arguments of each command that the message offers."""
+    with pytest.raises(WdsloadError, match=match) as refusal:
+        pack(source, dest, **options)
+    assert not dest.exists()
+    lines = [line for line in str(refusal.value).splitlines() if line.startswith("  wds-pack ")]
+    commands = [shlex.split(line, posix=os.name != "nt")[1:] for line in lines]
+    return [[word.strip('"') for word in command] for command in commands]
+
+
+def follow(arguments):
+    result = wds_pack(*arguments)
+    assert result.exit_code == 0, result.output

@@ -6,16 +6,10 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from tests.packing.files import encoded, index, jpeg, opened, picture, samples, tree
+from tests.packing.files import encoded, exif, index, jpeg, opened, picture, samples, tree
 from wdsload import WdsloadError, pack
 from wdsload.codecs.images import orientation
 from wdsload.packing.user_code import load_function
-
-
-def exif(turn):
-    tags = Image.Exif()
-    tags[0x0112] = turn
-    return tags
 
 
 def pixels(data):
@@ -46,7 +40,7 @@ def test_what_needs_no_change_is_copied(convert):
 @pytest.mark.parametrize("mode", ["P", "RGBA", "LA", "1", "CMYK"])
 def test_any_mode_becomes_a_jpeg(convert, mode):
     image = picture().convert(mode)
-    sample = convert({"tif": encoded(image, "TIFF")}, image_format="jpg", quality=100)
+    sample = convert({"tif": encoded(image, "TIFF")}, image_format="jpg", quality=100, plain="tif")
     new = opened(sample["jpg"])
     assert new.format == "JPEG"
     assert abs(np.array(new.convert("L"), int) - np.array(image.convert("L"))).mean() < 3
@@ -62,7 +56,7 @@ def test_masks_keep_their_values_and_their_place(convert, field, kind):
         mask = Image.fromarray(np.where(inside, 40000, 3).astype(np.uint16))
     photo = encoded(Image.fromarray(inside).convert("RGB"), exif=exif(6))
     files = {"jpg": photo, field: encoded(mask.convert(kind), "PNG")}
-    sample = convert(files, shorter_side=20, image_format="jpg", upright=True)
+    sample = convert(files, shorter_side=20, image_format="jpg", upright=True, masks=field)
     values = pixels(sample[field])
     assert opened(sample[field]).mode == kind
     assert set(np.unique(values)) == set(np.unique(mask))
@@ -71,7 +65,7 @@ def test_masks_keep_their_values_and_their_place(convert, field, kind):
 
 def test_sixteen_bits_are_not_clipped(convert):
     deep = encoded(Image.fromarray(np.full((20, 20), 40000, np.uint16)), "PNG")
-    sample = convert({"png": deep}, shorter_side=10, image_format="jpg")
+    sample = convert({"png": deep}, shorter_side=10, image_format="jpg", plain="png")
     assert pixels(sample["png"]).tolist() == [[40000] * 10] * 10
 
 
@@ -83,11 +77,11 @@ def test_reading_the_orientation(kind):
 
 
 @pytest.mark.parametrize("options", [{}, {"shorter_side": 16}, {"image_format": "webp"}])
-def test_orientation_is_counted_and_kept(src, out, options):
+def test_orientation_is_kept(src, out, options):
     summary = pack(tree(src, {"a.jpg": jpeg(exif=exif(6)), "b.jpg": jpeg()}), out, **options)
     (image,) = map(opened, samples(out)["a"].values())
     assert image.getexif()[0x0112] == 6 and image.width > image.height
-    assert any("EXIF" in note and ": 1." in note for note in summary.notes)
+    assert not summary.notes
 
 
 @pytest.mark.parametrize("turn", range(1, 9))

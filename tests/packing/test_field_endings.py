@@ -1,10 +1,8 @@
 """Which part of a file's name is the sample's, when there is a folder for each field."""
 
-import re
-
 import pytest
 
-from tests.packing.files import samples, tree
+from tests.packing.files import samples, suggestions, tree
 from wdsload import pack
 
 PAIR = ["images.jpg", "masks.png"]
@@ -48,30 +46,28 @@ def test_a_split_without_masks_is_named_like_the_others(src, out):
     assert samples(out / "test") == {"b_segment_z": {"images.png": b"images/test/b_segment_z.png"}}
 
 
-@pytest.mark.parametrize(
-    ("names", "fields"),
-    [
-        (
-            "images/a.jpg masks/a_mask_1.png masks/a_mask_2.png",
-            "images.jpg masks.1.png masks.2.png",
-        ),
-        (
-            "rgb/a_rgb_up.jpg rgb/a_rgb_low.jpg gt/a_gt_up.png gt/a_gt_low.png",
-            "gt.low.png gt.up.png rgb.low.jpg rgb.up.jpg",
-        ),
-    ],
-)
-def test_several_files_of_a_sample_in_one_folder_stay_together(src, out, names, fields):
-    assert packed(src, out, names.split()) == []
-    assert {key: sorted(sample) for key, sample in samples(out).items()} == {"a": fields.split()}
+def test_several_files_of_a_sample_in_one_folder_stay_together(src, out):
+    packed(src, out, [f"{f}/a_{f}_{view}.png" for f in ("rgb", "gt") for view in ("up", "low")])
+    assert sorted(samples(out)["a"]) == ["gt.low.png", "gt.up.png", "rgb.low.png", "rgb.up.png"]
 
 
-def test_more_names_than_numbers_are_frames_and_say_how_to_part_them(src, out, tmp_path):
-    names = [f"{f}/{key}_{f}_{n}.png" for f in ("rgb", "depth") for key in "abc" for n in "01"]
-    (note,) = packed(src, out, names)
-    assert sorted(samples(out)["a"]) == ["depth.0.png", "depth.1.png", "rgb.0.png", "rgb.1.png"]
-    pack(src / re.search("'(.*)'", note)[1], tmp_path / "apart")
-    assert samples(tmp_path / "apart")["c/1"] == {
-        "depth.png": b"depth/c_depth_1.png",
-        "rgb.png": b"rgb/c_rgb_1.png",
-    }
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_number_is_part_of_the_name_however_many_names_there_are(src, out, count):
+    names = [f"{key}_#_{n}" for key in "abcde"[:count] for n in "01"]
+    packed(
+        src, out, [f"{f}/{name.replace('#', f)}.png" for f in ("rgb", "depth") for name in names]
+    )
+    assert sorted(samples(out)) == [name.replace("_#", "") for name in names]
+
+
+def test_a_file_with_no_partner_is_refused(src, out):
+    tree(src, dict.fromkeys(["images/a.jpg", "images/b.jpg", "masks/a.png", "masks/c.png"], "x"))
+    suggestions(
+        src, out, r"(?s)b\.jpg: no file in masks.*c\.png: no file in images", layout="fields"
+    )
+    assert pack(src, out, layout="fields", skip_bad=True).samples == 1
+
+
+def test_yolo_needs_no_labels_for_an_image_without_objects(src, out):
+    packed(src, out, ["images/a.jpg", "images/b.jpg", "labels/a.txt", "labels/classes.txt"])
+    assert {key: len(sample) for key, sample in samples(out).items()} == {"a": 2, "b": 1}

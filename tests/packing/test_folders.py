@@ -1,15 +1,22 @@
 import os
-import re
 
 import pytest
 from click.testing import CliRunner
 
-from tests.packing.files import classes, contents, encoded, jpeg, picture, samples, tree
+from tests.packing.files import (
+    classes,
+    contents,
+    encoded,
+    follow,
+    jpeg,
+    picture,
+    samples,
+    suggestions,
+    tree,
+)
 from wdsload import WdsloadError, pack
 from wdsload.cli.main import main
 from wdsload.format import unescape_key
-
-PAIR = ["0.npy", "1.npy"]
 
 
 def fields(folder):
@@ -36,7 +43,7 @@ def test_junk_is_passed_over_and_strays_are_named(src, out):
     summary = pack(src, out)
     assert fields(out) == {key: ["cls", "jpg"] for key in ("a/1", "b/2", "b/3")}
     assert classes(out) == ["a", "b"]
-    assert "README.md" in summary.notes[0]
+    assert "README.md" in summary.source[-1] and not summary.notes
 
 
 def test_files_are_copied_and_the_source_is_left_alone(pets, out):
@@ -57,17 +64,21 @@ def test_files_are_copied_and_the_source_is_left_alone(pets, out):
         ("1.2.840.0|1.2.840.1", {"1.2.840.0": ["bin"], "1.2.840.1": ["bin"]}),
         ("a.jpg|a.seg.png|a.jpg.json", {"a": ["jpg", "jpg.json", "seg.png"]}),
         ("a.l.png|a.r.png|b.l.png|b.r.png", {key: ["l.png", "r.png"] for key in "ab"}),
-        ("jo.smith.jpg|jo.doe.jpg", {"jo.smith": ["jpg"], "jo.doe": ["jpg"]}),
-        ("scan.nii.gz|scan.json|100%.txt", {"scan": ["json", "nii.gz"], "100%": ["txt"]}),
-        ("a.jpg|b.jpg|README.md|list.csv", {"a": ["jpg"], "b": ["jpg"]}),
+        ("jo.smith.jpg|al.doe.jpg", {"jo.smith": ["jpg"], "al.doe": ["jpg"]}),
+        ("a.left.jpg|a.right.jpg", {"a": ["left.jpg", "right.jpg"]}),
+        ("a_jpg.rf.b1.jpg|a_jpg.rf.c2.jpg", {f"a_jpg.rf.{n}": ["jpg"] for n in ("b1", "c2")}),
+        (
+            "a.jpg|a_1.jpg|a (2).jpg|license.jpg",
+            {k: ["jpg"] for k in ("a", "a_1", "a (2)", "license")},
+        ),
+        ("scan.nii.gz|scan.json|100%.npy", {"scan": ["json", "nii.gz"], "100%": ["npy"]}),
         ("c.000.jpg|c.001.jpg|c.json", {"c": ["000.jpg", "001.jpg", "json"]}),
         ("v.mp4|v.info.json|v.en-US.vtt", {"v": ["en-us.vtt", "info.json", "mp4"]}),
-        ("a.0.npy|a.1.npy|b.0.npy|b.1.npy|c.0.npy", {"a": PAIR, "b": PAIR, "c": ["0.npy"]}),
         ("a.nii.gz|a.seg.nii.gz|a.flac|a.M4A", {"a": ["flac", "m4a", "nii.gz", "seg.nii.gz"]}),
         ("1.2.npy|1.2.0.npy", {"1.2": ["npy"], "1.2.0": ["npy"]}),
         ("1.0.jpg|1.1.jpg|2.0.jpg|3.0.jpg", {key: ["jpg"] for key in ("1.0", "1.1", "2.0", "3.0")}),
         ("a.jpg|b.jpg|README.en.txt|notes.md|run.py|docs/README.md", {"a": ["jpg"], "b": ["jpg"]}),
-        ("a.jpg|a.txt|b.jpg|c.txt|classes.txt", {"a": ["jpg", "txt"], "b": ["jpg"], "c": ["txt"]}),
+        ("a.jpg|a.txt|b.jpg|classes.txt", {"a": ["jpg", "txt"], "b": ["jpg"]}),
         ("a.txt|b.txt|README.md", {"a": ["txt"], "b": ["txt"]}),
         ("a.csv|b.csv", {"a": ["csv"], "b": ["csv"]}),
     ],
@@ -90,20 +101,6 @@ def test_train_and_val_become_splits_with_one_numbering(src, out):
     assert fields(out / "test") == {"9": ["jpg"]}
 
 
-@pytest.mark.parametrize(
-    ("names", "message"),
-    [
-        ("train/a/1.jpg val/a/1.jpg extra/1.jpg", "look like splits"),
-        ("images/1.jpg masks/1.png", r"\{field\}"),
-    ],
-)
-def test_folders_that_are_not_classes(src, out, names, message):
-    tree(src, dict.fromkeys(names.split(), jpeg()))
-    with pytest.raises(WdsloadError, match=message):
-        pack(src, out)
-    assert pack(src, out, layout="classes").samples == len(names.split())
-
-
 def test_subfolders_without_labels(src, out):
     pack(tree(src, {"00/a.jpg": "x", "00/a.txt": "x", "01/a.jpg": "x"}), out, layout="stems")
     assert fields(out) == {"00/a": ["jpg", "txt"], "01/a": ["jpg"]}
@@ -116,7 +113,7 @@ def test_links_loops_and_odd_files(pets, out, tmp_path):
     (pets / "cat" / "gone.jpg").symlink_to(tmp_path / "nowhere")
     os.mkfifo(pets / "cat" / "pipe.jpg")
     tree(pets, {os.fsdecode(b"cat/caf\xe9.jpg"): jpeg()})
-    with pytest.raises(WdsloadError, match=r"gone\.jpg.*--skip-bad"):
+    with pytest.raises(WdsloadError, match=r"(?s)gone\.jpg.*pipe\.jpg.*--skip-bad"):
         pack(pets, out)
     summary = pack(pets, out, skip_bad=True)
     assert (summary.samples, summary.skipped) == (26, 2)
@@ -130,6 +127,7 @@ def test_links_loops_and_odd_files(pets, out, tmp_path):
         ("{key}/{key}_{field}.npy", "p_1/p_1_t1_ce.npy p_1/q_t1.npy", {"p_1": ["t1_ce.npy"]}),
         ("**/{class}/{key}.jpg", "x/y/dog/a.jpeg", {"dog/a": ["cls", "jpg"]}),
         ("{key}.*", "a.jpg a.txt", {"a": ["jpg", "txt"]}),
+        ("{key}{field=_m*|}.*", "a_b.png a_b_m1.png", {"a_b": ["m1.png", "png"]}),
     ],
 )
 def test_patterns(src, out, pattern, names, expected):
@@ -156,19 +154,9 @@ def test_bad_sources(src, out, source, message):
     assert not out.exists()
 
 
-def test_numbered_photos_stay_apart_and_say_how_to_join_them(src, out, tmp_path):
-    tree(src, {f"{name}.{n}.jpg": "x" for name in ("cat", "dog") for n in range(3)})
-    summary = pack(src, out)
-    assert summary.samples == 6
-    pack(re.search("'(.*)'", summary.notes[0])[1], tmp_path / "frames")
-    assert fields(tmp_path / "frames") == {
-        key: ["0.jpg", "1.jpg", "2.jpg"] for key in ("cat", "dog")
-    }
-
-
 @pytest.mark.parametrize(
     "names",
-    [("jpg", "cls"), ("000.jpg", "001.jpg", "json"), ("0.npy", "1.npy"), ("rgb.png", "depth.png")],
+    [("jpg", "cls"), ("000.jpg", "001.jpg", "json"), ("rgb.png", "depth.png")],
 )
 def test_extracted_files_pack_to_the_same_samples(tmp_path, out, names):
     keys = [f"{folder}/{key}" for folder in "xy" for key in ("a", "b", "000001")]
@@ -178,21 +166,10 @@ def test_extracted_files_pack_to_the_same_samples(tmp_path, out, names):
     assert samples(out) == samples(tmp_path / "first")
 
 
-def follow_advice(src, out):
-    """Packs as the refusal says to, in each way that it offers, and gives the fields by split."""
-    with pytest.raises(WdsloadError) as refusal:
-        pack(src, out)
-    text = str(refusal.value)
-    ways = [(pattern, "auto") for pattern in re.findall("pattern '(.*?)'", text)]
-    ways += [(folder, "auto") for folder in re.findall(r"samples in (.*)\. Pack that", text)]
-    ways += [(src, "fields")] * ("--layout fields" in text)
-    results = []
-    for number, (source, layout) in enumerate(ways):
-        parts = pack(source, out / str(number), layout=layout).parts
-        found = {os.path.relpath(p.url, out / str(number)): fields(out / p.url) for p in parts}
-        results.append(found.get(".", found))
-    assert results == results[:1] * len(ways)
-    return results[0]
+def by_split(out):
+    if (out / "shardindex.json").exists():
+        return fields(out)
+    return {path.name: fields(path) for path in out.iterdir() if path.name[0] != "."}
 
 
 @pytest.mark.parametrize(
@@ -201,7 +178,37 @@ def follow_advice(src, out):
         ("images/a.jpg masks/a.png", {"a": ["images.jpg", "masks.png"]}),
         ("images/a.jpg ground_truth/a_mask.png", {"a": ["ground_truth.mask.png", "images.jpg"]}),
         ("wavs/a.wav words/a.txt", {"a": ["wavs.wav", "words.txt"]}),
-        ("a.jpg b.jpg masks/a_mask.png", {"a": ["jpg", "masks.png"], "b": ["jpg"]}),
+        ("a.jpg masks/a_mask.png", {"a": ["jpg", "masks.png"]}),
+        ("a.jpg x/b.jpg", {"a": ["jpg"], "x/b": ["jpg"]}),
+        ("a.jpg b.txt", {"a": ["jpg"], "b": ["txt"]}),
+        ("pets/cat/1.jpg pets/dog/1.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "dog/1")}),
+        ("train/a/1.jpg val/a/2.jpg extra/3.jpg", {"a/1": ["cls", "jpg"]}),
+        ("cat/1.jpg test/2.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "test/2")}),
+        ("cat/1.jpg unlabeled/2.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "unlabeled/2")}),
+        (
+            "cat/train/1.jpg cat/val/2.jpg dog/val/2.jpg",
+            {
+                "train": {"cat/1": ["cls", "jpg"]},
+                "val": {"cat/2": ["cls", "jpg"], "dog/2": ["cls", "jpg"]},
+            },
+        ),
+        (
+            "ill/a_1.png ill/a_1_mask.png ill/a_1_mask_2.png well/b.png well/b_mask.png",
+            {
+                "ill/a_1": ["cls", "mask.png", "mask_2.png", "png"],
+                "well/b": ["cls", "mask.png", "png"],
+            },
+        ),
+        (
+            "train/a.jpg train/a-matte.png val/b.jpg",
+            {"train": {"a": ["jpg", "matte.png"]}, "val": {"b": ["jpg"]}},
+        ),
+        ("1_sat.jpg 1_mask.png", {"1": ["mask.png", "sat.jpg"]}),
+        ("image_1.png mask_1.png", {"1": ["image.png", "mask.png"]}),
+        ("cam_rgb_0.png cam_depth_0.png", {"cam/0": ["depth.png", "rgb.png"]}),
+        ("a.0.jpg a.1.jpg b.0.jpg", {"a": ["0.jpg", "1.jpg"], "b": ["0.jpg"]}),
+        ("x/c.json x/c.0.jpg y/d.jpg", {"x/c": ["0.jpg", "cls", "json"], "y/d": ["cls", "jpg"]}),
+        ("jo.x.y.jpg jo.x.y.seg.png", {"jo.x.y": ["jpg", "seg.png"]}),
         ("train/a.jpg train_masks/a_mask.gif", {"a": ["jpg", "masks.gif"]}),
         (
             "imagesTr/c_0001.nii.gz labelsTr/c_0001.nii.gz dataset.json",
@@ -248,19 +255,74 @@ def follow_advice(src, out):
     ],
 )
 def test_a_refusal_names_a_command_that_works(src, out, names, expected):
-    assert follow_advice(tree(src, dict.fromkeys(names.split(), "x")), out) == expected
+    follow(suggestions(tree(src, dict.fromkeys(names.split(), "x")), out)[0])
+    assert by_split(out) == expected
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "images/1.jpg masks/1.png",
+        "train/a/1.jpg val/a/1.jpg extra/1.jpg",
+        "ill/a.png ill/a_mask.png well/b.png",
+        "a.png a_mask.png",
+        "cat.0.jpg cat.1.jpg dog.0.jpg",
+        "x/jo.smith.jpg x/jo.doe.jpg y/1.jpg",
+    ],
+)
+def test_the_last_command_of_a_refusal_makes_each_file_a_sample(src, out, names):
+    follow(suggestions(tree(src, dict.fromkeys(names.split(), "x")), out)[-1])
+    assert len(samples(out)) == len(names.split())
+
+
+def test_a_mask_with_its_photos_name_is_no_second_photo(src, out):
+    tree(
+        src, {"x/a.jpg": jpeg(), "x/a.png": encoded(picture().convert("P"), "PNG"), "y/b.jpg": "x"}
+    )
+    follow(suggestions(src, out, "one may be a mask")[0])
+    assert fields(out)["x/a"] == ["cls", "jpg", "png"]
+
+
+def test_all_faults_are_reported_at_once_with_the_flags_that_were_given(pets, out):
+    strays = {f"{n}.jpg": "x" for n in range(40)} | {"dog/x.txt": "x", "metadata.csv": "x"}
+    tree(pets, strays | {"test/1.jpg": "x", "cat/000_seg.png": "x"})
+    faults = r"(?s)0\.jpg.*metadata\.csv.*x\.txt.*42 bad.*holds test.*000_seg"
+    commands = suggestions(pets, out, faults, seed=3, split={"val": 0.5}, shuffle=False)
+    given = [str(pets), str(out), "--seed", "3", "--no-shuffle", "--split", "val=0.5"]
+    assert [*given, "--skip-bad"] in commands and [*given, "--layout", "classes"] in commands
+    assert pack(pets, out, layout="classes", skip_bad=True).skipped == 42
+    assert "wds-pack" not in (out / "wds-pack.skipped.csv").read_text()
+
+
+def test_a_suggested_command_holds_no_secret(src, out):
+    tree(src, {"a.jpg": "x", "b.txt": "x"})
+    commands = suggestions(src, out, storage_options={"secret": "hunter2"})
+    assert "secret=..." in commands[0] and "hunter2" not in str(commands)
+
+
+def test_samples_of_another_type_stay_in_their_class(pets, out):
+    pack(tree(pets, {"cat/x.dcm": "x", "dog/y.mp4": "y"}), out)
+    assert (fields(out)["cat/x"], fields(out)["dog/y"]) == (["cls", "dcm"], ["cls", "mp4"])
+
+
+@pytest.mark.parametrize("names", [("seg_train", "seg_test"), ("Training", "val2017")])
+def test_splits_may_have_longer_names(src, out, names):
+    pack(tree(src, {f"{name}/{label}/1.jpg": "x" for name in names for label in "ab"}), out)
+    assert [classes(out / name) for name in names] == [["a", "b"]] * 2
 
 
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
         ("with_mask/1.jpg without_mask/1.jpg", ["with_mask", "without_mask"]),
-        ("Ann/1.jpg Bo/1.jpg no_masks/1.jpg", ["Ann", "Bo", "no_masks"]),
-        ("photo/1.jpg text/1.jpg train/1.jpg", ["photo", "text", "train"]),
+        ("photo/1.jpg sketch/1.png", ["photo", "sketch"]),
+        ("test_tube/1.jpg train_station/1.jpg", ["test_tube", "train_station"]),
+        ("mask/a.jpg wig/b.jpg labels.csv", ["mask", "wig"]),
+        ("train/bus/1.jpg train/train/1.jpg val/bus/1.jpg", ["bus", "train"]),
         ("cat/1.jpg docs/a.md dog/2.jpg scripts/a.py", ["cat", "dog"]),
         ("no/1.wav no/README.md yes/2.wav", ["no", "yes"]),
         ("neg/1.txt pos/1.txt", ["neg", "pos"]),
-        ("images/1.jpg images/2.jpg metadata.csv", None),
+        ("images/1.jpg images/2.jpg README", None),
         ("00000/1.jpg 00000/1.json 00000_stats.json 00000.parquet", None),
     ],
 )
@@ -308,25 +370,3 @@ def test_librispeech_subsets_are_splits_and_a_gap_is_named(src, out):
         pack(src, out)
     assert pack(src, out, skip_bad=True).skipped == 2
     assert [len(samples(out / name)) for name in ("train-clean-100", "dev-clean")] == [2, 1]
-
-
-@pytest.mark.parametrize("others", [["seg_test"], ["seg_test", "seg_pred"]])
-def test_splits_named_with_a_field_word_are_refused_as_splits(src, out, others):
-    splits = ["seg_train", *others]
-    tree(src, {f"{s}/{s}/{name}/1.jpg": "x" for s in splits for name in ("cat", "dog")})
-    with pytest.raises(WdsloadError, match="Pack each split") as refusal:
-        pack(src, out)
-    pack(re.search(r"starting with (.*)\. If", str(refusal.value))[1], out)
-    assert classes(out) == ["cat", "dog"]
-    assert fields(out) == {key: ["cls", "jpg"] for key in ("cat/1", "dog/1")}
-
-
-def test_masks_in_class_folders_stay_samples_and_say_how_to_join_them(src, out, tmp_path):
-    keys = ["ill/a (1)", "ill/a (1)_mask", "well/b", "well/b_mask", "well/road_segment"]
-    (note,) = pack(tree(src, {f"{key}.png": "x" for key in keys}), out).notes
-    assert fields(out) == {key: ["cls", "png"] for key in keys}
-    assert "ill/a (1)_mask.png" in note and "a (1).mask.png" in note
-    for key in ("ill/a (1)", "well/b"):
-        (src / f"{key}_mask.png").rename(src / f"{key}.mask.png")
-    assert pack(src, tmp_path / "joined").notes == []
-    assert fields(tmp_path / "joined")["ill/a (1)"] == ["cls", "mask.png", "png"]

@@ -1,15 +1,23 @@
-"""After a conversion, a sample's fields still fit each other, or the summary says that not."""
+"""After a conversion, a sample's fields still fit each other, or the sample is refused."""
 
 import io
-import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from tests.packing.files import encoded, jpeg, opened, picture, samples
-from tests.packing.test_conversions import exif
-from wdsload import pack
+from tests.packing.files import (
+    encoded,
+    exif,
+    follow,
+    jpeg,
+    opened,
+    picture,
+    samples,
+    suggestions,
+    tree,
+)
+from wdsload import WdsloadError, pack
 
 LABELS = np.array([0, 7, 26], np.uint8)[np.indices((32, 48)).sum(0) // 5 % 3]
 BOXES = np.array([[10.0, 4, 40, 30]])
@@ -22,51 +30,98 @@ def png(values):
 @pytest.fixture
 def convert(out):
     def run(sample, **options):
-        notes = pack([{"__key__": "a", "jpg": jpeg(), **sample}], out, **options).notes
-        return samples(out)["a"], " ".join(notes)
+        pack([{"__key__": "a", "jpg": jpeg(), **sample}], out, **options)
+        return samples(out)["a"]
 
     return run
 
 
-def test_labels_are_found_beside_a_mask_that_is_known_by_name(convert):
-    grey = np.random.default_rng(0).integers(256, size=(32, 48), dtype=np.uint8)
-    sample = {"depth.png": png(grey), "semantic.png": png(LABELS), "infrared.png": png(grey)}
-    fields, notes = convert(sample, shorter_side=16, image_format="jpg")
-    assert fields.keys() == {"jpg", "depth.png", "semantic.png", "infrared.jpg"}
-    assert set(np.unique(opened(fields["semantic.png"]))) == {0, 7, 26} and not notes
+@pytest.mark.parametrize("mode", ["L", "P", "I;16", "RGB"])
+@pytest.mark.parametrize("flag", ["--mask", "--plain"])
+def test_what_may_hold_labels_is_not_resized_until_the_user_says(src, out, mode, flag):
+    parts = encoded(Image.fromarray(LABELS).convert(mode), "PNG")
+    tree(src, {"a.jpg": jpeg(), "a.parts.png": parts, "a.mask.png": png(LABELS)})
+    commands = suggestions(src, out, r"'parts\.png' may hold labels", shorter_side=16)
+    follow(next(command for command in commands if flag in command))
+    fields = samples(out)["a"]
+    assert set(np.unique(opened(fields["mask.png"]))) == {0, 7, 26}
+    assert (set(np.unique(opened(fields["parts.png"]))) == {0, 7, 26}) == (flag == "--mask")
 
 
-def test_labels_that_the_user_did_not_name_are_counted(convert):
-    _, notes = convert({"a.png": png(LABELS), "b.png": png(LABELS)}, shorter_side=16, masks=["a"])
-    assert "converted as pictures: 1." in notes
+def test_one_doubtful_image_among_many_stops_the_job_before_it_writes(src, out):
+    tree(src, {f"{n:03}.png": encoded(picture(8, 8), "PNG") for n in range(100)})
+    suggestions(tree(src, {"099.png": png(LABELS)}), out, r"099\.png", shorter_side=4)
 
 
-def test_an_image_that_stays_beside_a_turned_one_is_counted(convert):
-    sample = {"jpg": jpeg(exif=exif(6)), "target.jpg": jpeg(), "mask.png": png(LABELS)}
-    assert "turned image of their size: 1." in convert(sample, upright=True)[1]
+def test_a_field_that_is_named_must_exist(pets, out):
+    suggestions(pets, out, "no field 'seg'. There are: jpg", shorter_side=4, masks="seg")
+
+
+@pytest.mark.parametrize("drawn_on", ["stored", "upright"])
+@pytest.mark.parametrize("turn", [3, 6])
+def test_a_mask_lies_on_its_photo_or_the_turn_is_asked_about(src, out, turn, drawn_on):
+    photo = encoded(Image.fromarray(LABELS), "PNG", exif=exif(turn))
+    seen = ImageOps.exif_transpose(opened(photo)) if drawn_on == "upright" else opened(photo)
+    tree(src, {"a.png": photo, "a.parts.png": png(np.array(seen))})
+    if (turn, drawn_on) == (6, "stored"):
+        pack(src, out)
+    else:
+        follow(suggestions(src, out, "EXIF")[drawn_on == "stored"])
+    pack(src, src.with_name("turned"), upright=True, drawn_on=drawn_on)
+    for folder in out, src.with_name("turned"):
+        fields = samples(folder)["a"]
+        assert np.array_equal(opened(fields["png"]), opened(fields["parts.png"]))
+
+
+def test_a_second_jpeg_is_not_turned_or_left_unasked(convert):
+    sample = {"jpg": jpeg(exif=exif(6)), "target.jpg": jpeg()}
+    with pytest.raises(WdsloadError, match=r"whether 'target\.jpg' was drawn"):
+        convert(sample, upright=True)
+    assert opened(convert(sample, upright=True, drawn_on="stored")["target.jpg"]).size == (32, 48)
 
 
 @pytest.mark.parametrize(
-    ("fields", "is_reported"),
+    "fields",
     [
-        ({"json": {"xmin": 10, "ymin": 4}}, True),
-        ({"xmin.cls": 10}, True),
-        ({"json": {"shapes": [{"points": [[10, 4]]}]}}, True),
-        ({"json": {"keypoints": [[10, 4]]}, "boxes.npy": BOXES}, True),
-        ({"xml": b"<object><bndbox></bndbox></object>"}, True),
-        ({"npz": {"mask": LABELS}}, True),
-        ({"npy": LABELS}, True),
-        ({"npz": {"embedding": np.ones(8)}, "json": {"tags": ["box"]}}, False),
-        ({"txt": "0 0.2 0.8 0.1 0.3\n"}, False),
+        {"json": {"xmin": 10, "ymin": 4}},
+        {"xmin.cls": 10},
+        {"json": {"shapes": [{"points": [[10, 4]]}]}},
+        {"json": {"keypoints": [[10, 4]]}, "boxes.npy": BOXES},
+        {"xml": b"<object><bndbox></bndbox></object>"},
+        {"txt": "10,4,40,4,40,30,10,30,word\n"},
+        {"npz": {"mask": LABELS}},
+        {"npy": LABELS},
     ],
 )
-def test_coordinates_that_shrinking_leaves_behind(convert, fields, is_reported):
-    assert ("no longer match" in convert(fields, shorter_side=16)[1]) == is_reported
+def test_coordinates_are_not_left_behind_unasked(convert, fields):
+    name = next(iter(fields))
+    with pytest.raises(WdsloadError, match=f"coordinates in '{name}' cannot follow"):
+        convert(fields, shorter_side=16)
+    assert opened(convert(fields, shorter_side=16, plain=name)["jpg"]).size == (24, 16)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"npz": {"embedding": np.ones(8)}, "json": {"tags": ["box"], "width": 5}},
+        {"txt": "0 0.2 0.8 0.1 0.3\n"},
+        {"txt": "Route 66, in 1950 and 2000"},
+    ],
+)
+def test_other_fields_do_not_hold_up_shrinking(convert, fields):
+    assert opened(convert(fields, shorter_side=16)["jpg"]).size == (24, 16)
 
 
 def test_yolo_labels_do_not_outlast_a_turn(convert):
     sample = {"jpg": jpeg(exif=exif(6)), "txt": "0 0.2 0.8 0.1 0.3\n"}
-    assert "no longer match" in convert(sample, upright=True)[1]
+    with pytest.raises(WdsloadError, match="cannot follow"):
+        convert(sample, upright=True, drawn_on="stored")
+
+
+def test_voc_boxes_for_another_size_are_refused(convert):
+    xml = b"<size><width>96</width><height>64</height></size><bndbox></bndbox>"
+    with pytest.raises(WdsloadError, match=r"size \(96, 64\)"):
+        convert({"xml": xml})
 
 
 @pytest.mark.parametrize("other", ["depth.png", "icon.jpg"])
@@ -74,13 +129,3 @@ def test_boxes_follow_the_photo_and_not_the_first_image(out, other):
     small = encoded(picture(12, 8), "PNG")
     pack([{"__key__": "a", other: small, "jpg": jpeg(), "boxes.npy": BOXES}], out, shorter_side=16)
     assert np.allclose(np.load(io.BytesIO(samples(out)["a"]["boxes.npy"])), BOXES / 2)
-
-
-def test_boxes_drawn_upright_can_be_shrunk_first_and_turned_later(convert, out, tmp_path):
-    entry = {"width": 32, "height": 48, "annotations": [{"bbox": [4, 10, 20, 30]}]}
-    boxes = np.array([[4.0, 10, 24, 40]])
-    convert({"jpg": jpeg(exif=exif(6)), "boxes.npy": boxes, "json": entry}, shorter_side=16)
-    pack(out, tmp_path / "turned", upright=True)
-    fields = samples(tmp_path / "turned")["a"]
-    assert np.allclose(np.load(io.BytesIO(fields["boxes.npy"])), boxes / 2)
-    assert json.loads(fields["json"])["annotations"] == [{"bbox": [2, 5, 10, 15]}]

@@ -7,7 +7,7 @@ import pytest
 import torch
 import webdataset
 
-from tests.packing.files import classes, index, jpeg, opened, picture, samples, tree
+from tests.packing.files import classes, encoded, exif, index, jpeg, opened, picture, samples, tree
 from wdsload import ShardWriter, WdsloadError, pack
 from wdsload.codecs.encode import encode_field
 from wdsload.format import open_catalog
@@ -163,18 +163,24 @@ def test_the_writer_refuses_text_that_would_come_back_as_bytes(out):
 
 
 @pytest.mark.parametrize(
-    ("source", "entry", "fields"),
-    [
-        ([{"score": 1}, {"score": 0.5}, {"score": 2}], "'score'", "score.cls and score.json"),
-        ([("a", 1), ("b", 0.5)], "item 1", "cls and json"),
-    ],
+    ("source", "entry"),
+    [([{"score": 1}, {"score": 0.5}], "'score'"), ([("a", 1), ("b", 0.5)], "item 1")],
 )
-def test_values_that_are_split_by_type_give_a_warning(out, source, entry, fields):
-    (note,) = pack(source, out).notes
-    assert entry in note and fields in note
+def test_values_that_would_be_split_between_fields_by_type_are_refused(out, source, entry):
+    with pytest.raises(WdsloadError, match=f"{entry} differ in type.* as cls, .* as json"):
+        pack(source, out, skip_bad=True)
 
 
-def test_a_named_extension_and_files_of_two_types_give_no_warning(src, out):
+def test_an_image_is_refused_where_it_would_lose_pages_or_its_turn():
+    stack = opened(encoded(picture(), "TIFF", save_all=True, append_images=[picture(seed=1)]))
+    with pytest.raises(WdsloadError, match="several frames"):
+        encode_field("tiff", stack)
+    assert opened(encode_field("tiff", stack.copy())).size == (48, 32)
+    with pytest.raises(WdsloadError, match="no EXIF orientation"):
+        encode_field("bmp", opened(jpeg(exif=exif(6))))
+
+
+def test_a_named_extension_and_files_of_two_types_are_accepted(src, out):
     tree(src, {"a.jpg": jpeg(), "b.png": "x"})
     source = [
         {"score.json": 1, "photo": src / "a.jpg", "note": "x"},

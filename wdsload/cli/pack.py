@@ -122,7 +122,18 @@ def _number(name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     metavar="FIELD",
     help="A field of label values, kept exact and lossless.",
 )
+@click.option(
+    "--plain",
+    multiple=True,
+    metavar="FIELD",
+    help="A field that looks like a mask or pixel coordinates, but is neither.",
+)
 @_flag("--upright", "Turn images as their EXIF orientation says.")
+@click.option(
+    "--drawn-on",
+    type=click.Choice(["upright", "stored"]),
+    help="Which way up an image with an EXIF turn was when it was annotated.",
+)
 @_flag("--check-images", "Check that every image decodes.")
 @_flag("--to-npy", "Convert .pt, .pth and NIfTI files, and pickles if allowed, to .npy.")
 @_flag("--allow-pickle", "Load pickles, which can run code, and convert them to .npy.")

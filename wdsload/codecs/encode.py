@@ -9,6 +9,7 @@ import numpy as np
 from wdsload.codecs.arrays import is_tensor
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.image_encoding import is_pillow_image
+from wdsload.codecs.parts import Part
 from wdsload.errors import SampleError, UsageError
 
 
@@ -17,6 +18,12 @@ def encode_field(field: str, value: Any) -> bytes:
 
     As in webdataset, a field that ends in `.gz` is compressed here.
     """
+    if isinstance(value, Part):
+        raise UsageError(
+            f"The field {field!r} is a part that is not decoded, and storing it would store the "
+            "whole file. Put decode() or transform() after parts(), and name the field for what it "
+            "then holds, such as .npy."
+        )
     if isinstance(value, os.PathLike):
         return _read(field, value)
     if field.endswith(".gz"):

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsload.codecs.arrays import is_tensor, to_array
-from wdsload.codecs.failures import warn_once
 from wdsload.codecs.images import ORIENTATION_TAG, is_deep_grey, orientation_of
 from wdsload.codecs.tiff import encode_tiff
 
@@ -54,13 +53,15 @@ def _metadata(image: "Image", kind: str) -> dict[str, Any]:
     """What says how to show the pixels. A file's bytes would have brought it along."""
     options = {}
     if getattr(image, "is_animated", False) and image.format != "MPO":
-        warn_once(
-            "Of a Pillow image with several frames, only the current one is stored. To keep all, "
-            "pass the file's bytes or its pathlib.Path."
+        raise ValueError(
+            "it has several frames or pages. To keep all, pass the file's bytes or its "
+            "pathlib.Path. For the current one, pass image.copy()"
         )
     if (turn := orientation_of(image)) != 1:
         if kind in ("BMP", "PPM"):
-            warn_once(f"{kind} holds no EXIF orientation. Such images are stored unturned.")
+            raise ValueError(
+                f"{kind} holds no EXIF orientation. Use .png, or call ImageOps.exif_transpose"
+            )
         options["exif"] = orientation_exif(turn)
     if image.mode in ("RGB", "RGBA") and (profile := image.info.get("icc_profile")):
         options["icc_profile"] = profile

@@ -10,7 +10,7 @@ from wdsload.arguments import parse_size, whole_number
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE
 from wdsload.packing import options
-from wdsload.packing.convert import Conversions, ImageOptions
+from wdsload.packing.convert import Conversions, ImageOptions, prechecked
 from wdsload.packing.destination import destination_url
 from wdsload.packing.like import Template
 from wdsload.packing.packer import Packer, Progress
@@ -50,7 +50,9 @@ def pack(
     image_format: str | None = None,
     quality: int | None = None,
     masks: str | Iterable[str] = (),
+    plain: str | Iterable[str] = (),
     upright: bool = False,
+    drawn_on: str | None = None,
     check_images: bool = False,
     entry_points: bool = True,
     skip_bad: bool = False,
@@ -90,7 +92,9 @@ def pack(
     shorter_side, longer_side  Shrink images to these sizes.
     image_format, quality      Encode images again.
     masks                      Fields of labels, which are resized without changing a value.
+    plain                      Fields that look like masks or pixel coordinates, but are neither.
     upright                    Turns images as their EXIF tag says.
+    drawn_on                   Whether annotations fit such images "upright" or as "stored".
     check_images               Decodes each image, to find damaged ones.
     entry_points               Stores what makes crops of JPEGs faster.
     skip_bad                   Lists bad samples and leaves them out, in place of stopping.
@@ -128,7 +132,9 @@ def pack(
         image_format=options.check_image_format(image_format),
         quality=options.check_quality(quality),
         masks=options.check_names(masks),
+        plain=options.check_names(plain),
         upright=bool(upright),
+        drawn_on=options.check_drawn_on(drawn_on),
     )
     settings = options.PackOptions(
         seed=whole_number("seed", seed, 0) % 2**64,
@@ -169,6 +175,8 @@ def pack(
     template = None if like is None else Template(like, storage)
     try:
         records = open_source(source, how, storage)
+        if map is None:  # else the samples are not yet those that are converted
+            records.records = prechecked(records.records, images)
         with closing(Packer(records, url, storage, settings, template, progress)) as packer:
             summary = packer.run()
     except (UsageError, SampleError) as error:

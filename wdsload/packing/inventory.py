@@ -1,11 +1,9 @@
 """Going through a source once: its records into the listing, and what is learnt on the way."""
 
-import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice, zip_longest
 
 import numpy as np
 
@@ -15,12 +13,9 @@ from wdsload.packing.layout import Integers, assign_splits, repeats
 from wdsload.packing.like import Template
 from wdsload.packing.listing import Listing, text_hash
 from wdsload.packing.records import Bad, Record, RecordSource
-from wdsload.packing.remedies import SUGGESTION, suggest
+from wdsload.packing.remedies import SUGGESTION, describe_faults
 from wdsload.packing.samples import legal_key
 from wdsload.storage import Storage
-
-_MOST_NAMED = 20  # bad samples in one message
-_PARTICULARS = re.compile(r"\S*[\d./]\S*")  # numbers and paths
 
 
 @dataclass
@@ -108,32 +103,11 @@ def _with_all_faults(
         yield from source.records
     except UsageError as error:
         if bad and not skip_bad:
-            error.args = (f"{_describe(bad)}\n{error}",)
+            error.args = (f"{describe_faults(bad)}\n{error}",)
         raise
     if bad and not skip_bad:
-        raise SampleError(_describe(bad))
+        raise SampleError(describe_faults(bad))
     bad[:] = [Bad(origin, SUGGESTION.sub("", reason)) for origin, reason in bad]
-
-
-def _describe(bad: list[Bad]) -> str:
-    # Each cause is named before any is named twice, so that a common one hides no other.
-    by_cause: dict[str, list[Bad]] = {}
-    for each in bad:
-        by_cause.setdefault(_PARTICULARS.sub("", each.reason), []).append(each)
-    in_turn = filter(None, chain.from_iterable(zip_longest(*by_cause.values())))
-    named = set(islice(in_turn, _MOST_NAMED))
-    lines, commands = [], set()
-    for each in dict.fromkeys(filter(named.__contains__, bad)):
-        line = f"{each.origin}: {SUGGESTION.sub('', each.reason).rstrip('.')}."
-        new = [found[0] for found in SUGGESTION.finditer(each.reason) if found[0] not in commands]
-        commands.update(new)
-        lines.append(line + "".join(new))
-    if len(bad) > _MOST_NAMED:
-        lines.append(f"There are {len(bad):,} such faults in all.")
-    return (
-        "\n".join(lines) + "\nCorrect that, or use --skip-bad (skip_bad=True) to leave such "
-        f"samples out and list them in a report:{suggest('--skip-bad')}"
-    )
 
 
 def rename_repeats(listing: Listing, numbers: Integers, allowed: bool) -> dict[int, str]:

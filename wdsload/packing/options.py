@@ -9,7 +9,7 @@ from wdsload.arguments import whole_number
 from wdsload.errors import UsageError
 from wdsload.format import Catalog
 from wdsload.packing.convert import Conversions
-from wdsload.packing.convert.image_conversion import FORMATS
+from wdsload.packing.convert.reencoding import FORMATS
 from wdsload.packing.listing import text_hash
 from wdsload.processes import Backend
 
@@ -57,6 +57,12 @@ def check_image_format(name: Any) -> str | None:
     if (extension := str(name).lower().lstrip(".").replace("jpeg", "jpg")) not in FORMATS:
         raise UsageError(f"image_format must be one of {', '.join(FORMATS)}, not {name!r}.")
     return extension
+
+
+def check_drawn_on(drawn_on: Any) -> str | None:
+    if drawn_on not in (None, "upright", "stored"):
+        raise UsageError(f"drawn_on must be upright or stored, not {drawn_on!r}.")
+    return None if drawn_on is None else str(drawn_on)
 
 
 def check_names(names: str | Iterable[str]) -> tuple[str, ...]:

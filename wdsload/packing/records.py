@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import Shard
-from wdsload.packing.remedies import suggest
+from wdsload.packing.remedies import describe_faults
 from wdsload.storage import is_local, redact
 
 File = tuple[str, int, int]  # path, size and time of change, when it was listed
@@ -36,11 +36,7 @@ class Bad(NamedTuple):
     reason: str
 
     def error(self) -> SampleError:
-        return SampleError(
-            f"{self.origin}: {self.reason.rstrip('.')}. Correct that, or use --skip-bad "
-            "(skip_bad=True) to leave such samples out and list them in a report:"
-            + suggest("--skip-bad")
-        )
+        return SampleError(describe_faults([self]))
 
 
 @dataclass

@@ -8,7 +8,8 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from wdsload.storage import redact
@@ -16,12 +17,37 @@ from wdsload.storage import redact
 SUGGESTION = re.compile(r"\n  wds-pack (.+?) DEST\b(.*)")
 _FLAGS = {"columns": "column", "types": "type", "masks": "mask", "classes": "class"}
 _PYTHON_ONLY = ("fields", "progress")
+_MOST_NAMED, _MOST_ALIKE = 30, 10  # bad samples in one message, and of one cause
+_PARTICULARS = re.compile(r"\S*[\d./]\S*")  # numbers and paths
 
 
 def suggest(*flags: str, source: str | None = None) -> str:
     """A line for a message. `source` is what to pack instead, such as a pattern."""
     first = "SOURCE" if source is None else _quote(source)
     return f"\n  wds-pack {first} DEST{''.join(' ' + _quote(flag) for flag in flags)}"
+
+
+def describe_faults(faults: Sequence[tuple[str, str]]) -> str:
+    """The message for bad samples, each given as its place and its cause."""
+    # Each cause is named before any is named twice, so that a common one hides no other.
+    by_cause: dict[str, list[int]] = {}
+    for number, (_, cause) in enumerate(faults):
+        by_cause.setdefault(_PARTICULARS.sub("", cause), []).append(number)
+    in_turn = chain.from_iterable(zip_longest(*(each[:_MOST_ALIKE] for each in by_cause.values())))
+    named = sorted(islice((number for number in in_turn if number is not None), _MOST_NAMED))
+
+    lines, explained = [], set()
+    for place, cause in (faults[number] for number in named):
+        if SUGGESTION.search(cause) and cause in explained:
+            cause = cause.partition(". ")[0]
+        explained.add(cause)
+        lines.append(f"{place}: {cause if SUGGESTION.search(cause) else cause.rstrip('.') + '.'}")
+    if len(faults) > len(named):
+        lines.append(f"There are {len(faults):,} bad samples in all.")
+    return (
+        "\n".join(lines) + "\nCorrect that, or use --skip-bad (skip_bad=True) to leave such "
+        f"samples out and list them in a report:{suggest('--skip-bad')}"
+    )
 
 
 def fill_in(message: str, source: Any, dest: Any, given: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 
 from wdsload.packing.records import Bad
+from wdsload.packing.remedies import SUGGESTION
 from wdsload.storage import Storage, join, redact
 
 REPORT_NAME = "wds-pack.skipped.csv"
@@ -16,7 +17,8 @@ def write_report(storage: Storage, folder: str, skipped: list[Bad], keep_old: bo
             storage.delete(url)
         return None
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, bad) for bad in skipped)
+    rows = ((origin, SUGGESTION.sub("", reason)) for origin, reason in skipped)
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
     new = text.getvalue().encode("utf-8", "backslashreplace")
 
     def with_new(old: bytes | None) -> bytes:

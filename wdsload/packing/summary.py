@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wdsload.packing.boxes import BOX_NOTES
 from wdsload.packing.convert import conversion_notes
 from wdsload.packing.sources.names import is_image
 from wdsload.storage import redact
@@ -96,7 +95,6 @@ class Summary:
 def notes_on(counts: Counter[str], summary: Summary) -> list[str]:
     """What happened while the shards were written."""
     notes = conversion_notes(counts)
-    notes += [note.format(counts[event]) for event, note in BOX_NOTES.items() if counts[event]]
     if summary.skipped:
         skipped = (
             f"Samples skipped as bad: {summary.skipped:,}. They are listed in {summary.report}."

@@ -1,7 +1,8 @@
 """The opt-in conversions, applied to one sample at a time."""
 
 from wdsload.packing.convert.conversions import Conversions, convert
-from wdsload.packing.convert.image_conversion import ImageOptions
+from wdsload.packing.convert.image_options import ImageOptions
 from wdsload.packing.convert.notes import conversion_notes
+from wdsload.packing.convert.precheck import prechecked
 
-__all__ = ["Conversions", "ImageOptions", "conversion_notes", "convert"]
+__all__ = ["Conversions", "ImageOptions", "conversion_notes", "convert", "prechecked"]

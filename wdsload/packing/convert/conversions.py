@@ -7,9 +7,10 @@ from functools import cache
 from typing import Any
 
 from wdsload.codecs.failures import in_field
-from wdsload.codecs.images import check_image, orientation
+from wdsload.codecs.images import check_image
 from wdsload.errors import SampleError, UsageError
-from wdsload.packing.convert.image_conversion import ImageOptions, convert_images
+from wdsload.packing.convert.image_conversion import convert_images
+from wdsload.packing.convert.image_options import ImageOptions
 from wdsload.packing.convert.to_npy import convert_to_npy
 from wdsload.packing.samples import encode_sample, legal_key
 from wdsload.packing.sources.names import is_image
@@ -93,8 +94,6 @@ def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fiel
             continue
         if not data:
             raise SampleError(f"the image in {name!r} is an empty file")
-        if orientation(data) != 1:
-            events.append("oriented")
         if how.check_images:
             with in_field(name):
                 check_image(data)

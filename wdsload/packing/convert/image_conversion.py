@@ -1,138 +1,126 @@
-"""Which images of one sample change, so that they still belong together afterwards."""
+"""Converting the images of one sample, so that all of it still fits together afterwards."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from wdsload.codecs.failures import in_field
 from wdsload.codecs.images import orientation
-from wdsload.errors import UsageError
-from wdsload.packing.boxes import fields_that_move, move_boxes
-from wdsload.packing.convert.coordinates import follows_pixels
-from wdsload.packing.convert.reencoding import FORMATS as FORMATS
+from wdsload.errors import SampleError, UsageError
+from wdsload.packing.convert.annotations import (
+    Fields,
+    Size,
+    check_fit,
+    coco_entry,
+    holds_coordinates,
+    holds_shares,
+    main_image,
+)
+from wdsload.packing.convert.boxes import Move, move_boxes
+from wdsload.packing.convert.image_options import ImageOptions
 from wdsload.packing.convert.reencoding import SourceImage, Target, reencode
+from wdsload.packing.remedies import suggest
 from wdsload.packing.sources.names import is_image
 
-_MASK_NAME = re.compile(r"mask|(?<![a-z])(seg|label|annot|trimap|panoptic|instance|depth|gt\b)")
+
+class Plan(NamedTuple):
+    images: dict[str, SourceImage]
+    targets: dict[str, Target]  # for the images that must be encoded again
+    moved: Fields  # the annotations that have followed them
 
 
-@dataclass(frozen=True)
-class ImageOptions:
-    shorter_side: int | None
-    longer_side: int | None
-    image_format: str | None
-    quality: int | None
-    masks: tuple[str, ...]
-    upright: bool
-
-    @property
-    def reencodes(self) -> bool:
-        return any(
-            (self.shorter_side, self.longer_side, self.image_format, self.quality, self.upright)
-        )
-
-
-def names_field(name: str, field: str) -> bool:
-    """`seg` and `seg.png` both name the field `seg.png`."""
-    return name.lower() in (field.lower(), field.lower().rpartition(".")[0])
-
-
-def convert_images(
-    fields: dict[str, bytes], how: ImageOptions, events: list[str]
-) -> dict[str, bytes]:
-    names = list(filter(is_image, fields))
-    only_upright = not (how.shorter_side or how.longer_side or how.image_format or how.quality)
-    images = {}
-    if not (only_upright and all(orientation(fields[n]) == 1 for n in names)):
-        for name in names:
-            with in_field(name):
-                images[name] = SourceImage(fields[name])
-    masks = _find_masks(images, how.masks)
-    targets = _targets(images, masks, how, events)
-    events += _doubts(fields, images, targets)
-
-    converted: dict[str, bytes] = {}
-    for name, data in fields.items():
+def convert_images(fields: Fields, how: ImageOptions, events: list[str]) -> Fields:
+    images, targets, moved = plan_images(fields, how, load=True)
+    converted: Fields = {}
+    for name, data in (fields | moved).items():
         with in_field(name):
             if name in targets:
                 name, data = reencode(name, images[name], targets[name], events)
         if name in converted:
             raise UsageError(
-                f"Two of the fields {', '.join(names)} would both become {name!r}. If one is a "
+                f"Two of the fields {', '.join(images)} would both become {name!r}. If one is a "
                 "mask, name it with --mask."
             )
         converted[name] = data
-    if not targets or "boxes.npy" not in fields:
-        return converted
-    # Boxes belong to a photo rather than a mask, and to `jpg` rather than `thumbnail.jpg`.
-    photo = min(names, key=lambda name: (name in masks, "." in name))
-    new_name = list(converted)[list(fields).index(photo)]
-    return move_boxes(converted, fields[photo], new_name, how.upright, events)
+    return converted
 
 
-def _doubts(
-    fields: dict[str, bytes], images: dict[str, SourceImage], targets: dict[str, Target]
-) -> Iterator[str]:
-    """The events for what may no longer fit together."""
-    moved = [(images[n].size, to.turn) for n, to in targets.items() if to.moves(images[n])]
-    sizes, turned = [size for size, _ in moved], {size for size, turn in moved if turn != 1}
-    others = fields.keys() - images.keys() - fields_that_move(fields) if moved else ()
-    if any(follows_pixels(name, fields[name], sizes, bool(turned)) for name in others):
-        yield "coordinates"
-    for name, image in images.items():
-        target = targets.get(name)
-        if image.size in turned and (not target or target.turn == 1):
-            yield "unturned"
-        is_blended = target and not target.is_mask and not image.traits.palette
-        if is_blended and len(images) > 1 and image.has_few_values:
-            yield "labels"
+def plan_images(fields: Fields, how: ImageOptions, load: bool) -> Plan:
+    """Refuses what cannot be done rightly. Without `load`, it reads only the images' headers."""
+    turning = check_fit(fields, how)
+    photo, names = main_image(fields, how), list(filter(is_image, fields))
+    resaves = how.shorter_side or how.longer_side or how.image_format or how.quality
+    if not photo or not (resaves or any(orientation(fields[name]) != 1 for name in names)):
+        return Plan({}, {}, {})
+    images = {}
+    for name in names:
+        with in_field(name):
+            images[name] = SourceImage(fields[name], load)
 
-
-def _targets(
-    images: dict[str, SourceImage], masks: set[str], how: ImageOptions, events: list[str]
-) -> dict[str, Target]:
-    """For the images that must be encoded again."""
     targets = {}
     for name, image in images.items():
-        turn = image.orientation
-        if name in masks and turn == 1 and how.upright:
-            # A mask has no tag of its own. If it has its photo's stored size, it turns with it.
-            photos = (images[n] for n in images if n not in masks and images[n].size == image.size)
-            turn = next(photos, image).orientation
-        target = Target(
-            size=_shrunk(image.size, how),
-            turn=turn if how.upright else 1,
-            extension=how.image_format,
-            quality=how.quality,
-            is_mask=name in masks,
-        )
+        turn = images[photo if name in turning else name].orientation if how.upright else 1
+        size = _shrunk(image.size, how)
+        target = Target(size, turn, how.image_format, how.quality, how.is_mask(name))
         if target.differs_from(image):
             targets[name] = target
-    # A stack or an animation is copied, and what lines up with it must stay lined up.
-    for stack in [name for name in targets if images[name].is_stack]:
-        events.append("stack")
-        size = images[stack].size
-        targets = {
-            name: target
-            for name, target in targets.items()
-            if name != stack and not (images[name].size == size and target.moves(images[name]))
-        }
-    return targets
+    plan = Plan(images, targets, {})
+    faults = [*_doubtful_images(plan, how, load), *_left_behind(fields, plan, turning, how)]
+    if faults:
+        raise SampleError("\n".join(faults))
+
+    if photo in targets and "boxes.npy" in fields and not how.is_plain("boxes.npy"):
+        size, target = images[photo].size, targets[photo]
+        if "boxes.npy" in turning or target.turn < 5:
+            move = Move(size, target.size, target.turn if "boxes.npy" in turning else 1)
+        else:  # they were drawn on the upright image
+            move = Move(size[::-1], target.size[::-1], 1)
+        plan.moved.update(move_boxes(fields, move, leaves_unknown=how.is_plain("json")))
+    return plan
 
 
-def _find_masks(images: dict[str, SourceImage], named: tuple[str, ...]) -> set[str]:
-    if named:
-        return {field for field in images if any(names_field(name, field) for name in named)}
-    masks = {field for field in images if _MASK_NAME.search(field.lower())}
-    others = {field: image for field, image in images.items() if field not in masks}
-    if len(others) < 2:
-        return masks
-    if masks:  # beside one that is known by its name, grey images are more often photos than labels
-        return masks | {field for field, image in others.items() if image.has_few_values}
-    return {field for field, image in others.items() if image.looks_like_labels}
+def _doubtful_images(plan: Plan, how: ImageOptions, load: bool) -> Iterator[str]:
+    doubtful = []
+    for name, target in plan.targets.items():
+        image = plan.images[name]
+        if image.is_stack:
+            yield f"{name!r} is an animation or has several pages, which cannot be converted."
+        elif target.blends(image) and not how.is_plain(name):
+            is_coloured_in = load and len(plan.images) > 1 and image.has_few_colours
+            if image.is_lossless and (image.bands == 1 or is_coloured_in):
+                doubtful.append(name)
+    if doubtful:
+        yield (
+            f"{' and '.join(map(repr, doubtful))} may hold labels, which converting a picture "
+            "would blend. Say whether each is a mask (masks=) or a picture (plain=):"
+            + suggest(*_each("--mask", doubtful))
+            + suggest(*_each("--plain", doubtful))
+        )
 
 
-def _shrunk(size: tuple[int, int], how: ImageOptions) -> tuple[int, int]:
+def _left_behind(fields: Fields, plan: Plan, turning: set[str], how: ImageOptions) -> Iterator[str]:
+    images = plan.images
+    sizes = {images[name].size for name, to in plan.targets.items() if to.size != images[name].size}
+    movable = {"boxes.npy", "json"} if coco_entry(fields) else {"boxes.npy"}
+    left = []
+    for name, data in fields.items():
+        if name in plan.images or name in movable or how.is_plain(name):
+            continue
+        is_in_pixels = any(holds_coordinates(name, data, size) for size in sizes)
+        if name in turning or (is_in_pixels and not holds_shares(name, data)):
+            left.append(name)
+    if left:
+        yield (
+            f"its image would change, and the pixel coordinates in {' and '.join(map(repr, left))} "
+            "cannot follow it. Pack the images unchanged, and resize them with transform(). Or, if "
+            f"those are no such coordinates (plain=):{suggest(*_each('--plain', left))}"
+        )
+
+
+def _each(flag: str, names: list[str]) -> list[str]:
+    return [word for name in names for word in (flag, name)]
+
+
+def _shrunk(size: Size, how: ImageOptions) -> Size:
     shorter, longer = sorted(size)
     scale = min(1, (how.shorter_side or shorter) / shorter, (how.longer_side or longer) / longer)
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

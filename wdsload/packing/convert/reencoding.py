@@ -1,7 +1,6 @@
 """Shrinking, turning and encoding one image, and checking what the result has lost."""
 
 import io
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,18 +19,21 @@ FORMATS = {"jpg": "JPEG", "png": "PNG", "webp": "WEBP"}
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tiff"}
 _LOSSY = ("jpg", "webp")
 _QUALITY = 90
-_FEW_VALUES = 64  # even a grey photo has more
+_REMEDIES = {
+    "depth": "Pack it with no conversion, or ask for 8 bits with --image-format jpg.",
+    "bands": "Pack it with no conversion.",
+    "transparency": "Use --image-format png.",
+    "orientation": "Add --upright.",
+}
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # EXIF orientation to Pillow's Transpose
 
 
 class Traits(NamedTuple):
-    """What a file holds beyond one plain 8-bit picture. A result must keep each, or say so."""
+    """What a file holds beyond one plain 8-bit picture. A result must keep each."""
 
     depth: bool
     bands: bool  # that are not colours
-    frames: bool
     transparency: bool
-    palette: bool
     orientation: bool
 
 
@@ -43,43 +45,26 @@ class SourceImage:
             self.size, self.orientation = image.size[::-1], 1
             self.extension: str | None = "tiff"
             self.is_stack = image.pages > 1 or image.has_other_pages or image.is_palette
-            self.is_picture = False
-            self.traits = Traits(
-                image.bits > 8,
-                image.bands > 1 and not image.is_deep_colour,
-                self.is_stack,
-                *[False] * 3,
-            )
+            self.is_picture = self.has_palette = False
+            self.is_lossless, self.bands = True, image.bands
+            has_bands = image.bands > 1 and not image.is_deep_colour
+            self.traits = Traits(image.bits > 8, has_bands, transparency=False, orientation=False)
             return
-        self.size, self.orientation = image.size, images.orientation_of(image)
+        self.size, self.orientation = image.size, images.orientation(data)
         self.extension = _EXTENSIONS.get(image.format or "")
         self.is_stack = images.is_animation(image)
-        self.is_picture = not images.is_deep_grey(image)
+        self.is_picture, self.has_palette = not images.is_deep_grey(image), image.mode == "P"
+        self.is_lossless, self.bands = self.extension != "jpg", len(image.getbands())
         self.traits = Traits(
             depth=images.is_deep_grey(image) or images.is_deep_colour(image, data),
             bands=False,
-            frames=self.is_stack or image.format == "MPO",
             transparency=is_transparent(image) if load else image.has_transparency_data,
-            palette=image.mode == "P",
             orientation=self.orientation != 1,
         )
 
-    @cached_property
-    def looks_like_labels(self) -> bool:
-        if isinstance(self.image, TiffStack):
-            return bool(self.image.bands == 1)
-        few_values = len(self.image.getbands()) == 1 or self.image.getcolors(256)
-        return self.extension != "jpg" and bool(few_values)
-
-    @cached_property
-    def has_few_values(self) -> bool:
-        if not self.looks_like_labels:
-            return False
-        if isinstance(self.image, TiffStack):
-            return len(np.unique(self.image.read())) <= _FEW_VALUES
-        if images.is_deep_grey(self.image):
-            return len(np.unique(np.asarray(self.image))) <= _FEW_VALUES
-        return bool(self.image.getcolors(_FEW_VALUES))
+    @property
+    def has_few_colours(self) -> bool:
+        return not isinstance(self.image, TiffStack) and bool(self.image.getcolors(256))
 
 
 class Target(NamedTuple):
@@ -89,25 +74,32 @@ class Target(NamedTuple):
     quality: int | None
     is_mask: bool
 
-    def moves(self, source: SourceImage) -> bool:
-        return self.size != source.size or self.turn != 1
-
     def differs_from(self, source: SourceImage) -> bool:
         extension = self.extension or source.extension
         asked = extension != source.extension or bool(self.quality and extension in _LOSSY)
-        return self.moves(source) or (asked and source.is_picture and not self.is_mask)
+        moves = self.size != source.size or self.turn != 1
+        return moves or (asked and source.is_picture and not self.is_mask)
+
+    def blends(self, source: SourceImage) -> bool:
+        """Whether the result may hold values that the source does not."""
+        is_lossy = source.is_picture and (self.extension or source.extension) in _LOSSY
+        is_mixed = self.size != source.size or is_lossy or source.has_palette
+        return is_mixed and not self.is_mask
 
 
 def reencode(
     name: str, source: SourceImage, target: Target, events: list[str]
 ) -> tuple[str, bytes]:
-    """The new field's name and bytes. Adds to `events` each trait that the image lost."""
+    """The new field's name and bytes. Adds to `events` each loss that the flags asked for."""
     image = source.image
     is_lossless = target.is_mask or not source.is_picture
     if isinstance(image, TiffStack):
-        extension, data = "tiff", encode_tiff(_moved(image.read(), target), image.is_deep_colour)
+        extension, data = (
+            "tiff",
+            encode_tiff(move_values(image.read(), target), image.is_deep_colour),
+        )
     elif _keeps_deep_colour(source, image, target):
-        values = _moved(images.deep_colour_values(source.data, image), target)
+        values = move_values(images.deep_colour_values(source.data, image), target)
         extension = "tiff" if (target.extension or source.extension) == "tiff" else "png"
         data = encode_tiff(values, True) if extension == "tiff" else png.encode_deep_colour(values)
     else:
@@ -122,8 +114,9 @@ def reencode(
     for trait, had, has in zip(Traits._fields, source.traits, result.traits, strict=True):
         if not had or has or (trait == "orientation" and target.turn != 1):
             continue
-        if trait == "bands" or (target.is_mask and trait in ("depth", "palette")):
-            raise unsupported(f"keeping the {trait} of this image", "Pack it with no conversion.")
+        is_asked = trait in ("depth", "transparency") and target.extension in _LOSSY
+        if target.is_mask or not is_asked:
+            raise unsupported(f"keeping the {trait} of this image", _REMEDIES[trait])
         events.append(trait)
     # A PNG called .jpg stays in the field that its neighbours have.
     renamed = extension != source.extension or (target.extension and not is_lossless)
@@ -197,7 +190,7 @@ def _resized_by_band(image: "Image", size: tuple[int, int]) -> "Image":
     return Image.merge(image.mode, [_resized_by_band(band, size) for band in image.split()])
 
 
-def _moved(values: NDArray[Any], target: Target) -> NDArray[Any]:
+def move_values(values: NDArray[Any], target: Target) -> NDArray[Any]:
     """H x W x C values of any type, resized on the grid that Pillow gives the other images."""
     from PIL import Image
 

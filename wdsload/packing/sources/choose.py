@@ -8,16 +8,17 @@ from typing import Any
 from wdsload.errors import NotFoundError, UsageError
 from wdsload.format import INDEX_NAME, JOURNAL_NAME, is_shard_name
 from wdsload.packing.records import RecordSource
+from wdsload.packing.remedies import suggest
 from wdsload.packing.sources.coco import find_coco, is_coco, open_coco
 from wdsload.packing.sources.field_folders import open_field_folders
 from wdsload.packing.sources.folders import open_folder
 from wdsload.packing.sources.librispeech import is_librispeech, open_librispeech
 from wdsload.packing.sources.manifest import open_manifest
-from wdsload.packing.sources.names import is_junk
+from wdsload.packing.sources.names import is_aside, split_and_rest, split_extension
 from wdsload.packing.sources.patterns import is_pattern, open_pattern
 from wdsload.packing.sources.python import open_python
 from wdsload.packing.sources.shards import open_shards
-from wdsload.packing.sources.subfolders import HELD_OUT, TRAINING
+from wdsload.packing.sources.walking import list_folder
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, redact
 from wdsload.tables import is_table
 
@@ -95,9 +96,8 @@ def _splits_of(source: Any, manifests: list[str]) -> list[str] | None:
     """Hugging Face keeps the files of all splits in one folder: `train-00000-of-00002.parquet`."""
     names = [re.split(r"[-.]", os.path.basename(path))[0] for path in manifests]
     is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
-    return (
-        names if is_folder and len(set(names)) > 1 and set(names) <= TRAINING | HELD_OUT else None
-    )
+    are_splits = all(split_and_rest(name) == (name, "") for name in names)
+    return names if is_folder and are_splits and len(set(names)) > 1 else None
 
 
 def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str]]:
@@ -118,36 +118,41 @@ def _classify(source: Any, layout: str, storage: Storage) -> tuple[str, list[str
         if all(map(os.path.isfile, urls)):
             return "COCO annotations" if all(map(is_coco, urls)) else "a manifest", urls
     if len(urls) == 1 and is_local(urls[0]) and os.path.isdir(urls[0]):
-        names = sorted(name for name in os.listdir(urls[0]) if not is_junk(name))
-        if layout != "auto":
-            return "a folder", urls
-        if _holds_shards(urls[0]):
-            return "shards", urls
-        tables = [os.path.join(urls[0], name) for name in names if name.endswith(".parquet")]
-        if 2 * len(tables) > len(names):
-            return "a manifest", tables
-        for name in names[:20]:
-            if _holds_shards(inner := os.path.join(urls[0], name)):
-                raise UsageError(f"{inner} holds shards. To reshard them, name that folder.")
-        return "a folder", urls
+        return _classify_folder(urls[0]) if layout == "auto" else ("a folder", urls)
     for url in urls:
         _check_is_shard(url)
     return "shards", urls
 
 
-def _holds_shards(folder: str) -> bool:
-    """img2dataset keeps two other files beside each shard; one archive among photos is a stray."""
+def _classify_folder(root: str) -> tuple[str, list[str]]:
+    files, folders = list_folder(root)
+    if _holds_shards(root, files, folders):
+        return "shards", [root]
+    tables = [name for name in files if name.endswith(".parquet")]
+    if tables and not folders and _only_describe(files, tables):
+        return "a manifest", [os.path.join(root, name) for name in tables]
+    for name in folders[:1] + [name for name in folders if split_and_rest(name)[0]]:
+        inner = os.path.join(root, name)
+        if _holds_shards(inner, *list_folder(inner)):
+            raise UsageError(f"{inner} holds shards. To reshard them:{suggest(source=inner)}")
+    return "a folder", [root]
+
+
+def _holds_shards(folder: str, files: list[str], folders: list[str]) -> bool:
     if os.path.isdir(os.path.join(folder, ".nv-meta")):  # Energon's shards may be a level down
         return True
-    try:
-        names = [name for name in os.listdir(folder) if not is_junk(name)]
-    except OSError:
-        return False
-    shards = sum(1 for name in names if is_shard_name(name))
-    if INDEX_NAME in names or JOURNAL_NAME in names:
+    if INDEX_NAME in files or JOURNAL_NAME in files:
         return True
-    return 5 * shards >= len(names) > 0 and not any(
-        os.path.isdir(os.path.join(folder, name)) for name in names
+    shards = [name for name in files if is_shard_name(name)]
+    return bool(shards) and not folders and _only_describe(files, shards)
+
+
+def _only_describe(files: list[str], data: list[str]) -> bool:
+    """Whether all but `data` are notes, JSON, or named after it, as img2dataset's tables are."""
+    stems = {name.partition(".")[0] for name in data}
+    return all(
+        name.partition(".")[0] in stems or split_extension(name)[1] == "json" or is_aside(name)
+        for name in files
     )
 
 
@@ -155,7 +160,7 @@ def _check_is_shard(url: str) -> None:
     name = basename(url)
     if not is_local(url) or is_pipe(url) or is_shard_name(name) or name == INDEX_NAME:
         return
-    if not _holds_shards(url):
+    if not (os.path.isdir(url) and _holds_shards(url, *list_folder(url))):
         raise UsageError(
             f"{url} is neither a manifest nor a shard. Name one folder of files, or a pattern in "
             "quotes, such as 'photos/{key}.jpg'."

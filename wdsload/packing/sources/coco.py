@@ -13,8 +13,9 @@ from wdsload.codecs.encode import encode_field
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import USED, Bad, File, Record, RecordSource, stat_file
+from wdsload.packing.remedies import suggest
 from wdsload.packing.sources.manifest.roles import local_path
-from wdsload.packing.sources.names import is_document, split_extension
+from wdsload.packing.sources.names import NO_SAMPLES, is_document, split_and_rest, split_extension
 from wdsload.packing.sources.walking import list_folder, place_in, walk_files
 
 _LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]')
@@ -39,12 +40,13 @@ def is_coco(path: str) -> bool:
 def find_coco(root: str) -> list[str]:
     """The annotation files of a folder: in it, in `annotations/`, or in a folder for each split."""
     folders = list_folder(root)[1]
-    places = [[""], [name for name in folders if name.lower() == "annotations"], folders[:4]]
-    for names in places[: 2 + (len(folders) <= 4)]:
+    annotations = [name for name in folders if name.lower() == "annotations"]
+    splits = [name for name in folders if split_and_rest(name)[0]]
+    for names in [""], annotations, splits or folders[:1]:
         inner = [os.path.join(root, name) for name in names]
         paths = [os.path.join(f, n) for f in inner for n in list_folder(f)[0] if _NAME.fullmatch(n)]
         usual = [path for path in paths if _KIND.fullmatch(os.path.basename(path))]
-        if len(paths) <= 20 and (found := list(filter(is_coco, usual or paths))):
+        if found := list(filter(is_coco, usual or paths)):
             return found
     return []
 
@@ -90,17 +92,25 @@ def open_coco(
                 yield Record(key, {**fields, **more}, where, None, group, name if splits else None)
             yield from each.strays()
         source.inputs[USED] = len(used)
-        for top in [os.path.abspath(tree)] if tree else {each.folder for each in sets.values()}:
-            for folder, files in walk_files(top, source.inputs, None if tree else 0):
-                others = [n for n in files if os.path.join(folder, n) not in used]
-                others = [place_in(top, folder) + n for n in others if tree or not is_document(n)]
-                source.pass_over("files that the annotations do not list", others)
+        if tree:  # a file that is named may well list only some of the images
+            yield from _unlisted(os.path.abspath(tree), used, source)
 
     description = [f"{', '.join(paths[:4])}: COCO annotations"]
     description += [f"  images in {each.folder}" for each in sets.values()]
     classes = [names[number] for number in ids] or None
     source = RecordSource(description, records(), classes, splits, "rename", tree=tree)
     return source
+
+
+def _unlisted(tree: str, used: set[str], source: RecordSource) -> Iterator[Bad]:
+    for folder, files in walk_files(tree, source.inputs):
+        for name in files:
+            if (path := os.path.join(folder, name)) in used:
+                continue
+            if is_document(name):
+                source.pass_over(NO_SAMPLES, [place_in(tree, folder) + name])
+            else:
+                yield Bad(path, "the COCO annotations do not list it")
 
 
 def _set_name(path: str, paths: list[str]) -> str:
@@ -162,14 +172,17 @@ class _ImageSet:
         tops = [os.path.abspath(root)] if root else [beside, os.path.dirname(beside)]
         inner = (name, os.path.join("images", name), "", "images", "data")
         folders = [os.path.normpath(os.path.join(top, each)) for top in tops for each in inner]
-        some = [_file_name(image) for image in list(self._images.values())[:20]]
-        found = [sum(os.path.isfile(local_path(f, each)) for each in some) for f in folders]
-        if some and not any(found):
-            raise UsageError(
-                f"{self.paths[0]} lists images such as {some[0]}, which is not in {tops[-1]} or "
-                "a usual folder under it. Say which folder holds them with --root."
-            )
-        return folders[found.index(max(found))]
+        for image in self._images.values():
+            for folder in folders:
+                if os.path.isfile(local_path(folder, _file_name(image))):
+                    return folder
+        if not self._images:
+            return tops[0]
+        raise UsageError(
+            f"{self.paths[0]} lists images such as {_file_name(image)}, which is not in {tops[-1]} "
+            "or a usual folder under it. Say which folder holds them:"
+            + suggest("--root", "FOLDER", source=self.paths[0])
+        )
 
 
 def _file_name(image: Entry) -> str:

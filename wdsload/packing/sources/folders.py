@@ -1,166 +1,147 @@
 """Folders: one for each class, or files that share a stem."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
+from contextlib import suppress
 
+from wdsload.codecs.images import open_image
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
-from wdsload.packing.records import USED, Bad, Record, RecordSource, stat_fields
-from wdsload.packing.sources.grouping import stems_and_fields
+from wdsload.packing.records import USED, Bad, Record, RecordSource, read_file, stat_fields
+from wdsload.packing.remedies import suggest
+from wdsload.packing.sources.folder_faults import FolderFaults
+from wdsload.packing.sources.grouping import Files, find_pairs, group_files
 from wdsload.packing.sources.names import (
-    field_word,
+    ANNOTATION_WORD,
+    DOCUMENTS,
+    NO_EXTENSION,
+    NO_SAMPLES,
+    is_aside,
     is_document,
     is_image,
     is_paper,
-    split_extension,
+    split_and_rest,
 )
-from wdsload.packing.sources.subfolders import (
-    HELD_OUT,
-    Subfolders,
-    find_splits,
-    find_subfolders,
-    split_stem,
-)
-from wdsload.packing.sources.walking import SURVEY, list_folder, place_in, survey, walk_files
+from wdsload.packing.sources.subfolders import Subfolders, find_splits, find_subfolders
+from wdsload.packing.sources.walking import list_folder, place_in, walk_files
+from wdsload.tables import is_table
 
-_MANIFESTS = {"csv", "tsv", "jsonl", "parquet", "xlsx"}
-_NO_SAMPLES = "files that are not samples"
+_MAYBE_DOCUMENTS = {*DOCUMENTS, NO_EXTENSION}
+_REMEDIES = {
+    "stems": "To pack every file, with no classes",
+    "fields": "To pair the files of several folders by name",
+}
 
 
 def open_folder(root: str, layout: str, by_folder: bool) -> RecordSource:
-    splits = find_splits(root, layout)
+    splits = find_splits(root)
+    faults = FolderFaults(root, bool(splits))
     tops = {split: os.path.join(root, split) for split in splits} or {"": root}
-    found = {split: find_subfolders(root, top, layout) for split, top in tops.items()}
+    found = {key: find_subfolders(root, top, layout, faults.others) for key, top in tops.items()}
     names = sorted({name for each in found.values() if each.are_classes for name in each.names})
 
     def records() -> Iterator[Record | Bad]:
         if splits:
-            source.pass_over(_NO_SAMPLES, list_folder(root, source.inputs)[0])
+            has_media = any(each.has_media for each in found.values())
+            above = Subfolders(splits, bool(names), False, has_media)
+            yield from _Walk(source, root, above, faults, layout).beside_the_subfolders()
         for split, top in tops.items():
-            yield from _Walk(source, top, found[split], split or None, layout, by_folder).records()
-        if any(split_extension(n)[1] in _MANIFESTS for n in source.examples.get(_NO_SAMPLES, ())):
-            source.notes.append("If one of those files is a manifest, pack that file instead.")
+            walk = _Walk(source, top, found[split], faults, layout, split or None, by_folder)
+            yield from walk.beside_the_subfolders()
+            yield from walk.in_the_subfolders()
+        faults.refuse()
 
     kind = f"{len(names):,} class folders" if names else "files that share a stem"
     description = [f"{root}: {kind}" + (f", in {' and '.join(splits)}" if splits else "")]
     source = RecordSource(description, records(), names or None, splits, tree=root)
-    if len(names) == 1:
-        source.notes.append(f"Every sample has the one class {names[0]}. Did you mean that folder?")
-    for name in names if layout == "auto" else ():
-        if name.lower() in HELD_OUT | {"unlabeled", "unlabelled"}:
-            source.notes.append(f"The folder {name} was taken for a class, like those beside it.")
     return source
 
 
 class _Walk:
-    """The samples under `top`, which is the source or one of its splits."""
+    """The files under `top`, which is the source or one of its splits."""
 
     def __init__(
         self,
         source: RecordSource,
         top: str,
         subfolders: Subfolders,
-        split: str | None,
+        faults: FolderFaults,
         layout: str,
-        by_folder: bool,
+        split: str | None = None,
+        by_folder: bool = False,
     ) -> None:
         self._source, self._top, self._subfolders = source, top, subfolders
+        self._faults, self._layout, self._is_auto = faults, layout, layout == "auto"
         self._split, self._by_folder = split, by_folder
-        seen = [name for f in subfolders.names[:10] for name in survey(os.path.join(top, f))]
-        if subfolders.beside_samples:
-            seen += list_folder(top)[0][:SURVEY]
-        stems = {name.partition(".")[0] for name in seen}
-        images = sum(is_image(split_extension(name)[1]) for name in seen)
-        self._images_only = subfolders.are_classes and 2 * images > len(stems)
-        data = {name.partition(".")[0] for name in seen if not is_document(name)}
-        lone = [n for n in seen if n.partition(".")[0] not in data and not _is_about_data(n)]
-        texts = max(Counter(split_extension(name)[1] for name in lone).values(), default=0)
-        self._mostly_data = len(data) > texts and layout != "stems"
-        self._usual = {split_extension(n)[1] for n in seen if n.partition(".")[0] in data}
-        self._of_tables = 2 * sum(split_extension(n)[1] in _MANIFESTS for n in seen) > len(seen)
 
-    def records(self) -> Iterator[Record | Bad]:
-        source, top, subfolders = self._source, self._top, self._subfolders
-        files, folders = list_folder(top, source.inputs)
+    def beside_the_subfolders(self) -> Iterator[Record | Bad]:
+        """The top's own files, and those of subfolders that hold no samples."""
+        top, subfolders = self._top, self._subfolders
+        files, folders = list_folder(top, self._source.inputs)
         if subfolders.beside_samples:
             yield from self._samples(top, files, None)
         else:
-            self._pass_over(top, files)
-        kept, empty = set(subfolders.names), []
-        for name in folders:
-            used = source.inputs[USED]
-            label = name if subfolders.are_classes else None
-            for folder, files in walk_files(
-                os.path.join(top, name), source.inputs, above=self._above
-            ):
-                if name in kept:
-                    yield from self._samples(folder, files, label)
+            # Where the folders give the labels, a document beside them only describes the data.
+            describes = subfolders.are_classes and subfolders.has_media
+            own = tuple(f"{name}{end}" for name in folders for end in (".parquet", "_stats.json"))
+            for name in files:
+                is_about = describes and is_document(name) and not name.startswith("metadata.")
+                is_img2datasets = name.startswith(own) and name[0].isdigit()
+                yield from self._left_out(top, name, is_about or is_img2datasets)
+        for name in sorted(set(folders) - set(subfolders.names)):
+            for folder, files in self._walk(name):
+                for file in files:
+                    yield from self._left_out(folder, file, layout="fields")
+
+    def in_the_subfolders(self) -> Iterator[Record | Bad]:
+        for name in self._subfolders.names:
+            label = name if self._subfolders.are_classes else None
+            for depth, (folder, files) in enumerate(self._walk(name)):
+                role = _role_of(os.path.basename(folder)) if depth and label else None
+                if role and self._is_auto:
+                    self._faults.add_inner_folder(self._top, folder, role)
                 else:
-                    self._pass_over(folder, files)
-            if label and name in kept and source.inputs[USED] == used:
-                empty.append(label)
-        if empty:
-            source.notes.append(f"Classes with a number but no samples: {', '.join(empty[:10])}.")
+                    yield from self._samples(folder, files, label)
 
-    @property
-    def _above(self) -> tuple[str, ...]:
-        return (os.path.realpath(self._top),)
+    def _walk(self, name: str) -> Iterator[tuple[str, list[str]]]:
+        above = (os.path.realpath(self._top),)
+        return walk_files(os.path.join(self._top, name), self._source.inputs, above=above)
 
-    def _pass_over(self, folder: str, names: list[str]) -> None:
-        place = place_in(self._source.tree or self._top, folder)
-        self._source.pass_over(_NO_SAMPLES, [place + name for name in names])
-
-    def _is_stray(self, folder: str, files: list[tuple[str, str]]) -> bool:
-        """Whether these files of one stem, none of them an image, are no sample."""
-        if self._images_only:
-            return True
-        if self._mostly_data and all(is_document(name) for _, name in files):
-            # A caption whose photo is missing stays a sample.
-            usual = all(split_extension(name)[1] in self._usual for _, name in files)
-            if not usual or _is_about_data(files[0][1]):
-                return True
-        table = len(files) == 1 and files[0][0] in _MANIFESTS
-        return (is_paper(files[0][1]) or (table and not self._of_tables)) and folder == self._top
-
-    def _warn_of_ending(self, place: str, name: str, base: str, ending: str) -> None:
-        """`a_mask.png` beside `a.png` stays a sample, as in ImageFolder, but is seldom one."""
-        joined = f"{base}.{field_word(ending[1:])}.{split_extension(name)[1]}"
-        self._source.note_once(
-            "ending",
-            f"Files such as {place}{name} are samples of their own, though this one looks like "
-            f"a part of {place}{base}. To make it a field of that sample, name it {joined}, or "
-            "list the pairs in a manifest.",
-        )
+    def _left_out(
+        self, folder: str, name: str, is_harmless: bool = False, layout: str = "stems"
+    ) -> Iterator[Bad]:
+        path = os.path.join(folder, name)
+        if is_harmless or is_aside(name):
+            self._source.pass_over(NO_SAMPLES, [place_in(self._faults.root, folder) + name])
+            return
+        cause = "it lies beside the folders that hold the samples"
+        if is_document(name) and self._subfolders.has_media:
+            cause = "it is a document among other data, and no data file has its name"
+        reason = f"{cause}. {_REMEDIES[layout]}:{suggest('--layout', layout)}"
+        if is_table(name) and folder == self._top:
+            reason += f"\nOr, if it is a manifest:{suggest(source=path)}"
+        yield Bad(path, reason)
 
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
-        source, prefix, place = self._source, os.path.join(folder, ""), place_in(self._top, folder)
+        prefix, place = os.path.join(folder, ""), place_in(self._top, folder)
+        is_class = label is not None or self._layout == "classes"
+        samples, doubts = group_files(names, is_class)
+        pairs = list(find_pairs(samples)) if self._is_auto else []
+        if doubts or pairs:
+            self._faults.add_doubts(folder, place, label is not None, doubts, pairs)
+            return
         group = place if self._by_folder else None
-        parts, doubt = stems_and_fields(names, is_class=label is not None)
-        if doubt:
-            source.note_once(
-                "numbered",
-                f"Numbered files such as {place}{doubt} are a sample each. If they are the frames "
-                f"of one, pack the pattern '{prefix}{{key}}.{{field}}.*'.",
-            )
-        stems = {stem for stem, _ in parts}
-        for stem, members in groupby(sorted(zip(parts, names, strict=True)), lambda m: m[0][0]):
-            files = [(field, name) for (_, field), name in members]
-            images = [name for field, name in files if is_image(field)]
-            if not images and self._is_stray(folder, files):
-                self._pass_over(folder, [name for _, name in files])
+        used = len(names)
+        for stem, files in sorted(samples.items()):
+            if files[0][0].rpartition(".")[2] in _MAYBE_DOCUMENTS and self._is_no_sample(files):
+                used -= len(files)
+                for _, name in files:
+                    yield from self._left_out(folder, name)
                 continue
-            source.inputs[USED] += len(files)
-            base, ending = split_stem(stem)
-            if ending and base in stems:
-                self._warn_of_ending(place, files[0][1], base, ending)
-            samples = [(stem, files)]
-            if label is not None and len(images) > 1 and not any("." in f for f, _ in files):
-                # a.jpg and a.png are two photos, as in ImageFolder. Each gets a.txt.
-                rest = [(field, name) for field, name in files if name not in images]
-                samples = [(n, [(split_extension(n)[1], n), *rest]) for n in images]
-            for name, own in samples:
+            parts = [(stem, files)]
+            if is_class and len(files) > 1:
+                parts = self._in_class(prefix, place, stem, files)
+            for name, own in parts:
                 origin = prefix + own[0][1]
                 try:
                     fields = stat_fields(prefix, own)
@@ -169,12 +150,39 @@ class _Walk:
                     continue
                 if label is not None and "cls" in fields:
                     raise UsageError(
-                        f"{origin} has a .cls file and a class folder. Use --layout stems to take "
-                        "labels from the files."
+                        f"{origin} has a .cls file and a class folder. To take the labels from the "
+                        f"files:{suggest('--layout', 'stems')}"
                     )
                 yield Record(escape_key(place + name), fields, origin, label, group, self._split)
+        self._source.inputs[USED] += used
+
+    def _is_no_sample(self, files: Files) -> bool:
+        is_other = is_document if self._subfolders.has_media else is_paper
+        return all(is_other(name) for _, name in files)
+
+    def _in_class(
+        self, prefix: str, place: str, stem: str, files: Files
+    ) -> list[tuple[str, Files]]:
+        """`a.jpg` and `a.png` are two photos, as in ImageFolder. Each gets `a.txt`."""
+        photos = [file for file in files if is_image(file[0]) and "." not in file[0]]
+        if len(photos) < 2:
+            return [(stem, files)]
+        if self._is_auto and any(_is_like_a_mask(prefix, photo) for photo in photos):
+            self._faults.add_twins(place, [prefix + name for _, name in photos])
+        rest = [file for file in files if file not in photos]
+        return [(photo[1], [photo, *rest]) for photo in photos]
 
 
-def _is_about_data(name: str) -> bool:
-    stem = name.partition(".")[0].lower()
-    return is_paper(name) or stem in ("classes", "labels", "metadata", "dataset")
+def _role_of(folder: str) -> str | None:
+    if ANNOTATION_WORD.fullmatch(folder.lower()):
+        return "field"
+    split, rest = split_and_rest(folder)
+    return "split" if split and not rest else None
+
+
+def _is_like_a_mask(prefix: str, file: tuple[str, str]) -> bool:
+    with suppress(SampleError):
+        (found,) = stat_fields(prefix, [file]).values()
+        image = open_image(found if isinstance(found, bytes) else read_file(found), load=False)
+        return image.format != "JPEG" and len(image.getbands()) == 1
+    return False

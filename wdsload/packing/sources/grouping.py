@@ -1,93 +1,117 @@
-"""Which files of a folder belong to one sample.
+"""Which files of one folder belong to one sample.
 
-A tar's members are grouped at the first dot of their names. Files on a disk have dots in their
-stems too, so what stands between two dots joins the field only where the folder shows it to be one.
+A tar's members are grouped at the first dot of their names, but files on a disk have dots in their
+stems too. Where names can be read in two ways, they are a `Doubt`. So more files may bring a
+refusal, but never another grouping.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
-from wdsload.packing.sources.names import split_extension
+from wdsload.packing.sources.names import ANNOTATION_WORD, is_field_word, split_extension
 
-_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_TAG = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
-_TAGS = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
-_FIELD_WORDS = {"image", "img", "rgb", "depth", "mask", "seg", "label", "left", "right"}
-_MOST_FRAMES = 5000  # beyond this, `cat.0.jpg` and so on beside `cat.txt` are separate photos
+_WORD_TAG = re.compile(r"((?:[^.]|\.(?![A-Za-z]))+)\.([A-Za-z][A-Za-z0-9_-]*)")
+_NUMBER_TAG = re.compile(r"([^.]+)\.([0-9]+)")
+_WHOLE_NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]*)$")  # before the point of `Track 2.0`
+_ENDING = re.compile(r"[_-][A-Za-z]")
+_WORDS = re.compile(r"[A-Za-z]+"), re.compile(r"[A-Za-z][A-Za-z0-9]*")
+_SIDES = ("left", "right")
+_JOINTS = "_- "
 
-Splits = dict[str, tuple[str, str]]  # a stem, as its sample's name and the start of its field
-
-
-def stems_and_fields(
-    names: Sequence[str], is_class: bool
-) -> tuple[list[tuple[str, str]], str | None]:
-    """Each file's sample and field, and the name of a numbered file that may be a frame."""
-    parts = [split_extension(name) for name in names]
-    if not any("." in stem for stem, _ in parts):
-        return parts, None
-    extensions: dict[str, set[str]] = defaultdict(set)
-    for stem, extension in parts:
-        extensions[stem].add(extension)
-    last = {s: (base, tag) for s in extensions for base, _, tag in [s.rpartition(".")] if base}
-    anchored = _beside_their_stem(dict(extensions))
-    frames, doubt = _numbered(last, is_class)
-    tags = _repeated_tags(last) | {tag for _, tag in anchored.values() if _TAG.fullmatch(tag)}
-    found = frames | {stem: split for stem, split in last.items() if split[1] in tags} | anchored
-    for number, (stem, extension) in enumerate(parts):
-        if stem in found:
-            parts[number] = found[stem][0], f"{found[stem][1].lower()}.{extension}"
-    if doubt is None or doubt in found:
-        return parts, None
-    return parts, f"{doubt}.{min(extensions[doubt])}"
+Files = list[tuple[str, str]]  # the field and the name of each file of a sample
 
 
-def _beside_their_stem(extensions: dict[str, set[str]]) -> Splits:
-    """`a.seg.png` beside `a.png`, or `clip.000.jpg` beside `clip.json`.
+class Doubt(NamedTuple):
+    """The stem `before + part + after` may be a sample, or a field of one."""
 
-    `1.2.840.0.npy` beside `1.2.840.npy` is another sample: more than a word needs another type.
-    """
-    found: Splits = {}
-    for stem, own in extensions.items():
+    before: str
+    part: str
+    after: str = ""
+
+
+def group_files(names: Sequence[str], is_class: bool) -> tuple[dict[str, Files], list[Doubt]]:
+    """The files of each sample, by its name."""
+    by_stem: dict[str, Files] = defaultdict(list)
+    for name in names:
+        stem, extension = split_extension(name)
+        by_stem[stem].append((extension, name))
+    dotted = [stem for stem in by_stem if "." in stem]
+    if not dotted:
+        return by_stem, []
+
+    tagged, doubts = _find_tags(dotted, by_stem, is_class)
+    samples: dict[str, Files] = defaultdict(list)
+    for stem, files in by_stem.items():
+        if stem in tagged:
+            base, tag = tagged[stem]
+            samples[base] += [(f"{tag.lower()}.{field}", name) for field, name in files]
+        else:
+            samples[stem] += files
+    for stem in dotted:
         for dot in re.finditer(r"\.", stem):
-            base, rest = stem[: dot.start()], stem[dot.end() :]
-            if base in extensions and (
-                _WORD.fullmatch(rest) or (_TAGS.fullmatch(rest) and own - extensions[base])
-            ):
-                found[stem] = base, rest
+            start, rest = stem[: dot.start()], stem[dot.start() :]
+            if start in by_stem and (stem not in tagged or tagged[stem][0] != start):
+                # `1.2.npy` and `1.2.0.npy` are two of a kind.
+                is_number = rest.replace(".", "").isdigit()
+                if not is_number or _extensions(by_stem[stem]) - _extensions(by_stem[start]):
+                    doubts.append(Doubt(start, rest))
+    return samples, doubts
+
+
+def _find_tags(
+    dotted: list[str], by_stem: dict[str, Files], is_class: bool
+) -> tuple[dict[str, tuple[str, str]], list[Doubt]]:
+    """The stems that are a sample's name and a tag, such as `a.seg` and `clip.000`."""
+    parts = {}
+    for stem in dotted:
+        match = _WORD_TAG.fullmatch(stem)
+        # In a class folder, `cat.0.jpg` and `cat.1.jpg` are two photos.
+        if not match and not is_class and not _WHOLE_NUMBER.search(stem.partition(".")[0]):
+            match = _NUMBER_TAG.fullmatch(stem)
+        if match:
+            parts[stem] = match[1], match[2]
+    bases = Counter(base for base, _ in parts.values())
+    tags = Counter(tag for _, tag in parts.values())
+
+    fields, doubts = set(), []
+    for stem, (base, tag) in parts.items():
+        if base not in by_stem and bases[base] == 1:
+            continue
+        if tag.isdigit():  # a frame, if a file of another type has the sample's name
+            own, others = _extensions(by_stem[stem]), _extensions(by_stem.get(base, []))
+            is_field = bool(others) and own.isdisjoint(others)
+        else:
+            is_field = base in by_stem or tags[tag] > 1 or is_field_word(tag) or tag in _SIDES
+        if is_field:
+            fields.add(tag)
+        else:
+            doubts.append(Doubt(base, f".{tag}"))
+    return {stem: part for stem, part in parts.items() if part[1] in fields}, doubts
+
+
+def _extensions(files: Files) -> set[str]:
+    return {extension for extension, _ in files}
+
+
+def find_pairs(stems: Collection[str]) -> Iterator[Doubt]:
+    """Samples that look like the parts of one: `a` and `a_mask`, or `image_1` and `mask_1`."""
+    text = "/".join(stems)  # one search clears most folders
+    for stem in stems if _ENDING.search(text) else ():
+        for ending in _ENDING.finditer(stem):
+            if stem[: ending.start()] in stems:
+                yield Doubt(stem[: ending.start()], stem[ending.start() :])
                 break
-    sizes = Counter(base for base, _ in found.values())
-    return {stem: split for stem, split in found.items() if sizes[split[0]] <= _MOST_FRAMES}
-
-
-def _repeated_tags(last: Splits) -> set[str]:
-    """Those that come again and again, as in `a.l.jpg`, `a.r.jpg`, `b.l.jpg`, `b.r.jpg`."""
-    tagged = [(base, tag) for base, tag in last.values() if _TAG.fullmatch(tag)]
-    bases = Counter(base for base, _ in tagged)
-    shared = Counter(tag for base, tag in tagged if bases[base] > 1)
-    return {
-        tag
-        for tag, count in shared.items()
-        if (count > 1 or tag in _FIELD_WORDS) and 2 * count > len(bases)
-    }
-
-
-def _numbered(last: Splits, is_class: bool) -> tuple[Splits, str | None]:
-    """`a.0.jpg`, `a.1.jpg`, `b.0.jpg` and so on, with no file that has the bare stem.
-
-    Many names with a few numbers each are samples with frames. A few names with many numbers may
-    be, or may be `cat.0.jpg` and `dog.0.jpg`: those stay apart, and one is returned as a doubt.
-    So do all in a class folder, where `ann.1.jpg` and `ann.2.jpg` are usually two photos.
-    """
-    runs: dict[str, dict[int, str]] = defaultdict(dict)
-    for stem, (base, tag) in last.items():
-        decimal = base.isdigit() and (base == "0" or base[0] != "0")  # as in 12.5.jpg
-        if tag.isascii() and tag.isdigit() and "." not in base and not decimal:
-            runs[base][int(tag)] = stem
-    longest = max(map(len, runs.values()), default=0)
-    counted = all(min(run) < 2 and max(run) - min(run) < len(run) for run in runs.values())
-    if len(runs) < 2 or longest < 2 or not counted:
-        return {}, None
-    stems = [stem for run in runs.values() for stem in run.values()]
-    are_frames = len(runs) > longest and not is_class
-    return ({stem: last[stem] for stem in stems}, None) if are_frames else ({}, stems[0])
+    if not ANNOTATION_WORD.search(text.lower()):
+        return
+    alike: dict[tuple[str, str], set[str]] = defaultdict(set)  # those that differ in one word
+    for stem in stems:
+        for word in (found for words in _WORDS for found in words.finditer(stem)):
+            before = stem[: word.start()].rstrip(_JOINTS)
+            after = stem[word.end() :].lstrip(_JOINTS)
+            alike[before, after].add(stem[len(before) : len(stem) - len(after)])
+    for (before, after), parts in alike.items():
+        is_pair = len(parts) > 1 or before + after in stems
+        if is_pair and any(ANNOTATION_WORD.fullmatch(p.strip(_JOINTS).lower()) for p in parts):
+            yield from (Doubt(before, part, after) for part in sorted(parts))

@@ -3,19 +3,20 @@
 import json
 import os
 from collections.abc import Iterator
+from itertools import islice
 
 from wdsload.errors import SampleError, UsageError
 from wdsload.format import escape_key
 from wdsload.packing.records import USED, Bad, File, Record, RecordSource, read_file, stat_file
-from wdsload.packing.sources.names import is_document, split_extension
-from wdsload.packing.sources.walking import list_folder, place_in, survey, walk_files
+from wdsload.packing.sources.names import NO_SAMPLES, is_document, split_extension
+from wdsload.packing.sources.walking import list_folder, names_under, place_in, walk_files
 
 _TRANSCRIPTS = ".trans.txt"
 
 
 def is_librispeech(root: str) -> bool:
     """Unlike the caption `a.trans.txt` of `a.flac`, a chapter's file goes with no one recording."""
-    names = survey(root, 1000)
+    names = list(islice(names_under(root), 1000))
     return any(
         other.startswith(name.removesuffix(_TRANSCRIPTS) + "-")
         for name in names
@@ -39,12 +40,10 @@ def open_librispeech(root: str, group_by: str | None) -> RecordSource:
             audio = {split_extension(name)[0]: name for name in files if not is_document(name)}
             split = place.partition("/")[0] if splits else None
             if splits and split not in splits:
-                lists, audio = [], {}
+                lists = []
             used = {*lists, *audio.values()}
             source.inputs[USED] += len(used)
-            source.pass_over(
-                "files that are not samples", [place + n for n in files if n not in used]
-            )
+            source.pass_over(NO_SAMPLES, [place + name for name in files if name not in used])
             for origin, key, text in _transcripts(folder, lists):
                 try:
                     if key not in audio:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from itertools import groupby
 
 from wdsload.errors import SampleError, UsageError
@@ -11,7 +10,7 @@ from wdsload.packing.records import USED, Bad, File, Record, RecordSource, stat_
 from wdsload.packing.sources.names import field_word, split_extension
 from wdsload.packing.sources.walking import place_in, walk_files
 
-_TOKEN = re.compile(r"\{([A-Za-z_]\w*)\}|\*\*/|\*|\?")
+_TOKEN = re.compile(r"\{([A-Za-z_]\w*)(?:=([^{}/]*))?\}|\*\*/|\*|\?")
 _UNMATCHED = "files that the pattern does not match"
 _LABELS = ("class", "label")
 
@@ -25,7 +24,7 @@ def open_pattern(pattern: str, group_by: str | None) -> RecordSource:
     first = _TOKEN.search(text)
     cut = text.rfind("/", 0, first.start() if first else None) + 1
     root, expression = os.path.abspath(text[:cut] or "."), _compile(text[cut:])
-    names = [name for name in expression.groupindex if name != "field"]
+    names = [name for name in expression.groupindex if name not in ("field", "split")]
     if "key" not in names:
         raise UsageError(f"The pattern {pattern} needs a {{key}}, the part that names a sample.")
     if group_by is not None and group_by not in names:
@@ -34,30 +33,29 @@ def open_pattern(pattern: str, group_by: str | None) -> RecordSource:
         )
 
     levels = None if "**" in text else text.count("/", cut)
-
-    def records() -> Iterator[Record | Bad]:
-        found = _match_all(root, levels, expression, names, source)
-        others = source.examples.pop(_UNMATCHED, [])
-        if not found:
-            raise UsageError(
-                f"No file matches {pattern}"
-                + (f", though {root} holds files such as {others[0]}" if others else "")
-                + ". Check the pattern, and put it in quotes."
-            )
-        # Files of another kind were left out on purpose. Those of the same kind may not have been.
-        if others and os.path.splitext(others[0])[1] == os.path.splitext(found[0])[1]:
-            source.examples[_UNMATCHED] = others
-        source.inputs[USED] = len(found)
-        for name, lines in groupby(found, lambda line: line.partition("\0")[0]):
-            paths = [line.partition("\0")[2] for line in lines]
-            yield _record(root, expression, name, paths, group_by)
-
-    source = RecordSource([f"files that match {pattern}"], records())
+    source = RecordSource([f"files that match {pattern}"], ())
+    found = _match_all(root, levels, expression, names, source)
+    if not found:
+        others = source.examples.get(_UNMATCHED)
+        raise UsageError(
+            f"No file matches {pattern}"
+            + (f", though {root} holds files such as {others[0]}" if others else "")
+            + ". Check the pattern, and put it in quotes."
+        )
+    source.inputs[USED] = len(found)
+    source.splits = sorted({line.partition("\0")[0] for line in found} - {""})
+    samples = groupby((line.split("\0") for line in found), lambda parts: parts[1::-1])
+    source.records = (
+        _record(root, expression, name, [parts[2] for parts in lines], group_by)
+        for (name, _), lines in samples
+    )
     return source
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
     parts, seen, at = [], set(), 0
+    # Beside a choice that may be empty, a name must leave it as much as it can take.
+    anything = "[^/]+?" if any(token[2] for token in _TOKEN.finditer(pattern)) else "[^/]+"
     for token in _TOKEN.finditer(pattern):
         parts.append(re.escape(pattern[at : token.start()]))
         at = token.end()
@@ -65,7 +63,8 @@ def _compile(pattern: str) -> re.Pattern[str]:
             parts.append(f"(?P={token[1]})")
         elif token[1]:
             seen.add(token[1])
-            parts.append(f"(?P<{token[1]}>[^/]+)")
+            choices = re.escape(token[2] or "").replace(r"\|", "|").replace(r"\*", "[^/]*")
+            parts.append(f"(?P<{token[1]}>{choices or anything})")
         else:
             parts.append({"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}[token[0]])
     tail = re.escape(pattern[at:])
@@ -90,13 +89,14 @@ def _match_all(
     names: list[str],
     source: RecordSource,
 ) -> list[str]:
-    """Sorted lines of sample name and path, which is the leanest way to hold a million."""
+    """Sorted lines of split, sample name and path: the leanest way to hold a million."""
     found: list[str] = []
     for folder, files in walk_files(root, source.inputs, levels):
         place = place_in(root, folder)
         for file in files:
             if match := _match(expression, place + file):
-                found.append("/".join(match[name] for name in names) + f"\0{place}{file}")
+                key = "/".join(match[name] for name in names)
+                found.append(f"{match.groupdict().get('split', '')}\0{key}\0{place}{file}")
             else:
                 source.pass_over(_UNMATCHED, [place + file])
     found.sort()
@@ -113,7 +113,7 @@ def _record(
         match = _match(expression, path)
         parts = match.groupdict() if match else {}
         field = split_extension(path.rpartition("/")[2])[1]
-        if word := field_word(parts.get("field", "").removesuffix(f".{field}")):
+        if word := field_word(parts.get("field", "").removesuffix(f".{field}")).strip("-"):
             field = field if word == field else f"{word}.{field}"
         if field in fields:
             raise UsageError(
@@ -125,4 +125,5 @@ def _record(
         except SampleError as error:
             return Bad(origin, str(error))
     label = next((parts[part] for part in _LABELS if part in parts), None)
-    return Record(escape_key(name), fields, origin, label, parts[group_by] if group_by else None)
+    group = parts[group_by] if group_by else None
+    return Record(escape_key(name), fields, origin, label, group, parts.get("split"))

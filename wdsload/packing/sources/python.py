@@ -2,7 +2,6 @@
 
 import contextvars
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,9 +28,8 @@ def open_python(source: Any, fields: Sequence[str] | None, group_by: str | None)
         source = source._unsplit()
     classes = getattr(source, "classes", None)
     names = [str(name) for name in classes] if isinstance(classes, list | tuple) else None
-    notes: list[str] = []
-    records = _records(source, fields, group_by, notes)
-    return RecordSource([f"samples from a {type(source).__name__}"], records, names, notes=notes)
+    records = _records(source, fields, group_by)
+    return RecordSource([f"samples from a {type(source).__name__}"], records, names)
 
 
 def _is_map_style(source: Any) -> bool:
@@ -42,11 +40,11 @@ def _is_map_style(source: Any) -> bool:
 
 
 def _records(
-    source: Any, names: Sequence[str] | None, group_by: str | None, notes: list[str]
+    source: Any, names: Sequence[str] | None, group_by: str | None
 ) -> Iterator[Record | Bad]:
     # In order and in this thread: the source need not be thread-safe, and may reuse its buffers.
     indexed = _is_map_style(source)
-    stored_as: dict[str, set[str]] = defaultdict(set)  # an entry's fields, over all samples
+    stored_as: dict[str, tuple[str, str]] = {}  # each entry's extension, and its first sample
     for number, item in enumerate(range(len(source)) if indexed else _unshared(source)):
         origin = f"sample {number}"
         try:
@@ -62,14 +60,14 @@ def _records(
         for position, (given, value) in enumerate(sample.items()):
             if given in fields and not isinstance(value, os.PathLike):  # a file keeps its own type
                 entry = repr(given) if names or isinstance(item, Mapping) else f"item {position}"
-                stored_as[entry].add(fields[given])
-    notes += [
-        f"The values of {entry} differ in type, so they are split between the fields "
-        f"{' and '.join(sorted(found))}. To keep them in one, give them one type, or a name with "
-        "an extension, such as 'score.json'."
-        for entry, found in stored_as.items()
-        if len(found) > 1
-    ]
+                kind = fields[given].rpartition(".")[2]
+                first_kind, first = stored_as.setdefault(entry, (kind, origin))
+                if kind != first_kind:
+                    raise UsageError(
+                        f"The values of {entry} differ in type: {first} would be stored as "
+                        f"{first_kind}, and {origin} as {kind}. Give them one type, or a name with "
+                        "an extension, such as 'score.json' (for tuples, in fields=)."
+                    )
 
 
 def _unshared(source: Iterable[Any]) -> Iterator[Any]:

@@ -1,196 +1,168 @@
-"""Telling whether a folder's subfolders are classes, splits, fields or samples."""
+"""What a folder's subfolders are: splits or classes. Those that look like neither are refused."""
 
 import os
 import re
-from collections.abc import Set
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations
 from typing import NamedTuple
 
 from wdsload.errors import UsageError
-from wdsload.packing.sources.names import is_document, is_junk, is_paper, split_extension
-from wdsload.packing.sources.walking import list_folder, survey
-from wdsload.tables import names_a_file
-
-HELD_OUT = {"val", "valid", "validation", "test", "testing", "dev", "eval"}
-TRAINING = {"train", "training"}
-_INPUTS = {"image", "images", "img", "imgs", "rgb", "input", "inputs", "audio", "wav", "wavs"}
-_INPUTS |= {"clips", "videos", "frames", "volumes", "scans", "lr"}
-_ANNOTATIONS = {"masks", "labels", "annotations", "annotation", "anno", "gt", "groundtruth"}
-_ANNOTATIONS |= {"seg", "segmentation", "segmentations", "captions", "targets", "transcripts"}
-_MAYBE_ANNOTATIONS = {"mask", "label", "depth", "target", "truth", "hr", "ann"}  # or classes
-_FIELDS = {"image", "images", "img", "imgs", "jpegimages", "mask", "masks", "labels"}
-_FIELDS |= {"annotations", "depth", "rgb", "captions", "inputs", "targets", "gt"}
-_CONTAINERS = _INPUTS | TRAINING | HELD_OUT | {"data", "dataset", "files", "im", "jpeg", "photos"}
-_FEW = 12  # there are never more field folders than this
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SUFFIX = re.compile(
-    r"[_.-](mask|seg|label|anno|gt(?![a-z]{5})|gt(fine|coarse)|depth|leftimg8bit|rgb).*", re.I
+from wdsload.packing.remedies import suggest
+from wdsload.packing.sources.names import (
+    ANNOTATION_WORD,
+    INPUT_WORD,
+    is_document,
+    is_field_word,
+    is_junk,
+    is_paper,
+    split_and_rest,
+    split_ending,
+    split_extension,
+    words_of,
 )
+from wdsload.packing.sources.walking import list_folder, names_under, walk_files
+
+_FIELD_FOLDERS = {"images", "masks", "labels", "annotations"}  # never a class beside others
+_CONTAINERS = {"data", "dataset", "files", "photos", "frames", "scans", "volumes"}
+_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}
 
 
 class Subfolders(NamedTuple):
+    """Of the source, or of one of its splits."""
+
     names: list[str]  # those that hold samples
     are_classes: bool
-    beside_samples: bool = False  # the folder's own files are samples too
+    beside_samples: bool  # the folder's own files are samples too
+    has_media: bool  # some file is no document, so a document alone is no sample
 
 
-def words_of(name: str) -> list[str]:
-    """`imagesTr` is ["images", "tr"], and `train2017` is ["train"]."""
-    return [word.lower() for word in _WORD.findall(name)]
-
-
-def split_stem(stem: str) -> tuple[str, str]:
-    """A file's stem as the sample's name, and what tells its files apart: `a` and `_mask`."""
-    match = _SUFFIX.search(stem, 1)
-    return (stem[: match.start()], match[0]) if match else (stem, "")
-
-
-def find_splits(root: str, layout: str) -> list[str]:
+def find_splits(root: str) -> list[str]:
+    """The subfolders, if all are named as splits: `train` and `val`, or `seg_train`, `seg_test`."""
     folders = list_folder(root)[1]
-    if folders and {name.lower() for name in folders} <= TRAINING | HELD_OUT:
-        return folders
-    if layout == "classes":
+    splits = _named_as_splits(folders)
+    others = [os.path.join(root, name) for name in folders if name not in splits]
+    if not splits or len({split_and_rest(name)[1] for name in splits}) > 1:
         return []
-    whole = {name.lower().rstrip("0123456789_-").removesuffix("_set") for name in folders}
-    named = [found for name in folders if (found := {*words_of(name)} & (TRAINING | HELD_OUT))]
-    in_part = set().union(*named) if layout == "auto" and 2 * len(named) > len(folders) else set()
-    if any(words & TRAINING and words & HELD_OUT for words in (whole, in_part)):
-        held = {name: survey(os.path.join(root, name)) for name in folders}
-        # A word in every name, as in seg_train and seg_test, is the dataset's and not a field's.
-        if _are_fields(held, set.intersection(*(set(words_of(name)) for name in folders))):
-            _refuse_fields(root, root, held)
-        first = next((name for name in folders if "train" in name.lower()), folders[0])
-        example = os.path.join(root, first)
-        if list_folder(example)[1] == [first]:  # as unpacking an archive often leaves it
-            example = os.path.join(example, first)
-        raise UsageError(
-            f"{root} holds the folders {', '.join(folders[:8])}, which look like splits and not "
-            f"like classes. Pack each split by itself, starting with {example}. If they are "
-            "classes, use --layout classes."
-        )
-    return []
+    has_media = any(_holds_media(os.path.join(root, name)) for name in splits)
+    if any(_holds_media(other) if has_media else any(names_under(other)) for other in others):
+        return []
+    return splits
 
 
-def find_subfolders(root: str, top: str, layout: str) -> Subfolders:
-    """`top` is the source `root`, or one of its splits."""
+def find_subfolders(root: str, top: str, layout: str, faults: list[str]) -> Subfolders:
+    """`top` is the source `root`, or one of its splits. Adds to `faults` what is no class."""
     files, folders = list_folder(top)
-    if layout == "classes" and not folders:
-        raise UsageError(f"{top} has no class folders. Leave out --layout classes.")
-    if layout != "auto":
-        return Subfolders(folders, layout == "classes", layout == "stems")
-    held = {name: survey(os.path.join(top, name)) for name in folders[: _FEW + 1]}
-    labelled = any(name.endswith(".cls") for names in held.values() for name in names)
-    if labelled:  # as `wdsload extract` leaves them
-        return Subfolders(folders, False, True)
-    loose = [name for name in files if not is_paper(name)]
-    if len(survey(top, len(files) + len(loose) + 1)) - len(files) <= len(loose):
-        if all(map(is_document, loose)) and any(f"{name}_stats.json" in files for name in folders):
-            return Subfolders(folders, False)
-        _refuse_fields(root, top, {"": loose} | held)
-        return Subfolders(folders, False, True)
-    if f"{folders[0]}_stats.json" in files:  # img2dataset's numbered folders
-        return Subfolders(folders, False)
+    if layout == "stems":
+        return Subfolders(folders, False, True, False)
+    paths = {name: os.path.join(top, name) for name in folders}
+    media = {name for name in folders if _holds_media(paths[name])}
+    has_loose_media = not all(map(is_document, files))
+    documents = [name for name in folders if name not in media and any(names_under(paths[name]))]
+    if layout == "classes":
+        if top == root and not folders:
+            raise UsageError(f"{top} has no class folders. Leave out --layout classes.")
+        return Subfolders(folders, True, not folders, bool(media))
 
-    _refuse_fields(root, top, held)
-    papers = [name for name in folders if _holds_only_documents(os.path.join(top, name))]
-    data = (file for name, names in held.items() if name not in papers for file in names)
-    if any(map(names_a_file, data)) and (
-        len(papers) <= len(folders) / 2 or len(papers) == len(folders) - 1
-    ):
-        folders = [name for name in folders if name not in papers]
-    first = os.path.join(top, folders[0])
-    inner = list_folder(first)[1]
-    if len(folders) == 1 and set(words_of(folders[0]) or [""]) <= _CONTAINERS:
-        if len(inner) > 1:
-            raise UsageError(f"{top} holds its samples in {first}. Pack that folder.")
-        return Subfolders(folders, False)
-    if len(inner) <= _FEW and _are_fields(
-        {name: survey(os.path.join(first, name)) for name in inner}
-    ):
-        raise UsageError(
-            f"{first} holds the folders {', '.join(inner)}, which look like the fields of samples. "
-            f"Pack the pattern '{os.path.join(top, '{class}', '{field}', '{key}.*')}', with "
-            "{group} for {class} if the folders are no classes, or use --layout classes."
+    if media or has_loose_media:
+        _refuse_fields(top, files, folders, media, documents)
+        kept = [name for name in folders if name not in documents]
+    else:
+        papers = [name for name in documents if all(map(is_paper, names_under(paths[name])))]
+        kept = [name for name in folders if name not in papers]
+    if not media and (has_loose_media or not set(kept) & set(documents)):
+        return Subfolders([], False, True, has_loose_media)
+    if _has_label_files(paths[kept[0]]):  # as `wdsload extract` leaves them
+        return Subfolders(kept, False, True, bool(media))
+    if f"{kept[0]}_stats.json" in files:  # img2dataset's numbered folders
+        return Subfolders(kept, False, False, bool(media))
+    if len(kept) == 1 and not has_loose_media:
+        inner_files, inner_folders = list_folder(paths[kept[0]])
+        if inner_folders and all(map(is_document, inner_files)):
+            raise UsageError(
+                f"{top} holds its samples in {paths[kept[0]]}. Pack that folder:"
+                f"{suggest(source=paths[kept[0]])}\nOr, if it is one class:"
+                + suggest("--layout", "classes")
+            )
+        if INPUT_WORD.fullmatch(kept[0].lower()) or kept[0].lower() in _CONTAINERS:
+            return Subfolders(kept, False, False, bool(media))
+    faults += _splits_among_classes(top, kept, in_split=top != root)
+    return Subfolders(kept, True, False, bool(media))
+
+
+def _named_as_splits(folders: list[str]) -> list[str]:
+    """Unlike `train_station` and `test_tube`, splits differ in nothing but the split's word."""
+    parts = {name: found for name in folders if (found := split_and_rest(name))[0]}
+    return [
+        name
+        for name, (split, rest) in parts.items()
+        if not rest or any(other != split and same == rest for other, same in parts.values())
+    ]
+
+
+def _splits_among_classes(top: str, folders: list[str], in_split: bool) -> Iterator[str]:
+    odd = [name for name in _named_as_splits(folders) if not (in_split and name.lower() == "train")]
+    odd += [name for name in folders if name.lower() in _UNLABELLED]
+    if odd:
+        first = next((name for name in odd if split_and_rest(name)[0] == "train"), None)
+        remedy = "Move that out of the source."
+        if first:
+            remedy = f"Pack each split by itself:{suggest(source=os.path.join(top, first))}"
+        yield (
+            f"{top} holds {', '.join(odd[:8])}, named like a split and not like a class. {remedy}\n"
+            f"Or, if every folder is a class:{suggest('--layout', 'classes')}"
         )
-    _refuse_samples(top, {name: held[name] for name in folders[:_FEW] if name in held})
-    return Subfolders(folders, True)
 
 
-def _holds_only_documents(folder: str) -> bool:
-    # There may be thousands of classes, and the first file of each nearly always settles it.
-    with suppress(OSError), os.scandir(folder) as entries:
-        if any(
-            names_a_file(e.name) and not is_document(e.name) and not is_junk(e.name)
-            for e in entries
-        ):
-            return False
-    names = survey(folder)
-    return bool(names) and all(map(is_document, names))
+def _refuse_fields(
+    top: str, files: list[str], folders: list[str], media: set[str], documents: list[str]
+) -> None:
+    """Classes may number their files alike, so a folder's name or file type must show it too."""
+    words = {name: set(words_of(split_and_rest(name)[1])) for name in folders}
+    shared = set.intersection(*words.values()) if len(folders) > 1 else set()
+    suspects = [
+        name
+        for name in folders
+        if name in documents
+        or any(map(ANNOTATION_WORD.fullmatch, words[name] - shared))
+        or is_field_word(name)
+    ]
+    for name in suspects:
+        is_named = split_and_rest(name)[1].lower() in _FIELD_FOLDERS and {name} < media
+        if is_named or _pair_up(top, name, files, folders):
+            raise UsageError(
+                f"{top} holds the folders {', '.join(folders[:8])}, and {name} looks like a field "
+                f"of the samples and not like a class. To pair the files by name:"
+                f"{suggest('--layout', 'fields')}\nOr, if they are classes:"
+                + suggest("--layout", "classes")
+            )
 
 
-def _stems(names: list[str]) -> set[str]:
-    return {split_stem(split_extension(name)[0])[0].partition(".")[0] for name in names}
-
-
-def _are_fields(held: dict[str, list[str]], ignored: Set[str] = frozenset()) -> bool:
-    """Whether these folders, given with some of their files, hold the parts of the same samples."""
-    if not 1 < len(held) <= _FEW:
-        return False
-    if {name.lower() for name in held} <= _FIELDS:
-        return True
-    words = {name: set(words_of(name)) - ignored for name in held}
-    for pair in combinations(held, 2):
-        a, b = (_stems(held[name]) for name in pair)
-        paired = 2 * len(a & b) > min(len(a), len(b)) > 0
-        for one, other in (pair, pair[::-1]):
-            inputs = bool(words[one] & _INPUTS)
-            annotations = bool(words[other] & _ANNOTATIONS)
-            if annotations and paired and (inputs or _is_plain(other)):
-                return True
-            if annotations and inputs and _is_plain(one, other):
-                return True
-            if paired and inputs and words[other] & _MAYBE_ANNOTATIONS:
-                return True
-            texts = all(map(is_document, held[other])) and not all(map(is_document, held[one]))
-            if paired and (texts or (one and other.lower() in _FIELDS)):
-                return True
-    return False
-
-
-def _is_plain(*names: str) -> bool:
-    """Whether these say nothing but a field and a split, unlike "satellite images"."""
-    known = _CONTAINERS | _ANNOTATIONS | {"tr", "ts", "dir"}
-    return all(set(words_of(name)) <= known for name in names)
-
-
-def _refuse_fields(root: str, top: str, held: dict[str, list[str]]) -> None:
-    if not _are_fields(held):
-        return
-    stems = {frozenset(split_extension(name)[0] for name in names) for names in held.values()}
-    flat = "" not in held and not any(list_folder(os.path.join(top, name))[1] for name in held)
-    splits = any({*words_of(name)} & (TRAINING | HELD_OUT | {"tr"}) for name in held)
-    pattern = f", or pack the pattern '{os.path.join(top, '{field}', '{key}.*')}'"
-    works = flat and len(stems) == 1 and not splits and top == root
-    raise UsageError(
-        f"{top} holds the folders {', '.join(filter(None, held))}, which look like the fields of "
-        "samples and not like classes. To pair their files by name, use --layout fields"
-        f"{pattern * works}. If they are classes, use "
-        "--layout classes."
+def _pair_up(top: str, suspect: str, files: list[str], folders: list[str]) -> bool:
+    under = {folder: names_under(os.path.join(top, folder)) for folder in folders}
+    own = {_bare(name, suspect) for name in under.pop(suspect) if not is_paper(name)}
+    return any(
+        _bare(name, folder) in own
+        for folder, names in {"": iter(files), **under}.items()
+        for name in names
+        if not is_document(name)
     )
 
 
-def _refuse_samples(top: str, held: dict[str, list[str]]) -> None:
-    """Folders that each hold the same few files, such as rgb.png and depth.png."""
-    parts = {frozenset(name.removeprefix(f) for name in names) for f, names in held.items()}
-    if len(held) < 2 or len(parts) > 1 or not 1 < len(names := parts.pop()) <= _FEW:
-        return
-    words = {word for name in names for word in words_of(split_extension(name)[0])}
-    if words & (_ANNOTATIONS | _MAYBE_ANNOTATIONS | {"flair", "meta", "metadata", "caption"}):
-        joint = {name[0] for name in names}
-        start = f"{{key}}{joint.pop()}" if len(joint) == 1 and joint <= set("_-.") else ""
-        raise UsageError(
-            f"Each folder in {top} holds the same files, such as {min(names)}, so they look like "
-            f"samples and not like classes. Pack the pattern "
-            f"'{os.path.join(top, '{key}', start + '{field}.*')}', or use --layout classes."
-        )
+def _bare(name: str, folder: str) -> str:
+    """What `a.jpg` and `a_mask.png` have in common, and so do `img_1.jpg` and `mask_1.png`."""
+    stem = split_ending(split_extension(name)[0], folder.lower())[0]
+    parts = re.findall(r"[^\W\d_]+|\d+", stem.lower())
+    return " ".join(part for part in parts if not is_field_word(part))
+
+
+def _holds_media(folder: str) -> bool:
+    # There may be thousands of classes, and the first file of each nearly always settles it.
+    with suppress(OSError), os.scandir(folder) as entries:
+        if any(not (e.is_dir() or is_junk(e.name) or is_document(e.name)) for e in entries):
+            return True
+    return not all(map(is_document, names_under(folder)))
+
+
+def _has_label_files(folder: str) -> bool:
+    first = next((files for _, files in walk_files(folder) if files), [])
+    return any(name.endswith(".cls") for name in first)

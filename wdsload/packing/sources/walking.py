@@ -3,12 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 
 from wdsload.errors import UsageError
 from wdsload.packing.sources.names import is_junk
-
-SURVEY = 200  # files looked at to tell what a folder holds
 
 
 def list_folder(folder: str, inputs: Counter[str] | None = None) -> tuple[list[str], list[str]]:
@@ -41,9 +38,8 @@ def walk_files(
             yield from walk_files(os.path.join(folder, name), inputs, levels, (*above, real))
 
 
-def survey(folder: str, most: int = SURVEY) -> list[str]:
-    """The names of the first files under a folder."""
-    return list(islice((name for _, files in walk_files(folder) for name in files), most))
+def names_under(folder: str) -> Iterator[str]:
+    return (name for _, files in walk_files(folder) for name in files)
 
 
 def place_in(root: str, folder: str) -> str:

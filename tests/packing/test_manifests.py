@@ -169,6 +169,7 @@ def test_one_file_with_several_captions_and_loose_quotes(manifest, out):
         ("m.csv", CSV.replace("note", "Label"), "'label' twice"),
         ("m.tsv", '"image"\t"label"\n"1"\t"im/b.jpg"\t"cat"\n', "row.names=FALSE"),
         ("m.csv", "", "is empty"),
+        ("m.csv", "text\na\nb, c\nd, e\n", "line 3: .* needs quotes"),
         ("m.csv", "image,label\n", "No samples"),
         ("m.csv", "a,b\nx,y\n", "names files"),
         ("m.csv", b"PK\x03\x04\x14\0", "archive"),
@@ -288,6 +289,7 @@ def test_bytes_are_never_stored_as_their_repr(manifest, out):
         ('id\ttext\n1\t"Dusk" in oils\n2\tb\n', ['"Dusk" in oils', "b"]),
         ('id,text\n1,12" of it\n2,"a, b"\n', ['12" of it', "a, b"]),
         ('id,text\n1,"a\nb, c"\n2,"say ""hi"""\n', ["a\nb, c", 'say "hi"']),
+        ('id,text\n1,"a;\nb;\nc;\nd;"\n', ["a;\nb;\nc;\nd;"]),
         ('id\ttext\n1\t"a, b"\n2\tc\n', ["a, b", "c"]),
         ('id\ttext\n1\t"a, b"\n2\tc, d\n', ['"a, b"', "c, d"]),
         ('id\ttext\n1\t"Hello"\n2\tb\n', ['"Hello"', "b"]),
@@ -345,6 +347,11 @@ def test_a_list_with_no_header(manifest, out, text, roles, fields):
             pack(path, out)
     assert pack(path, out, columns=roles).samples == 2
     assert samples(out)["im/b"] == {"jpg": b"two", **fields}
+
+
+def test_positions_count_from_one(manifest, out):
+    with pytest.raises(WdsloadError, match="count from 1"):
+        pack(manifest("im/b.jpg,a cat\n"), out, columns={"1": "text"})
 
 
 @pytest.mark.parametrize("header", ["", "id|sentence\n"])

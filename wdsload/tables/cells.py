@@ -8,7 +8,7 @@ from typing import Any
 
 from wdsload.errors import UsageError
 from wdsload.tables.faults import Fault
-from wdsload.tables.table import BadRow, Table, column_name
+from wdsload.tables.table import BadRow, Row, Table, column_name
 
 TYPES = ("text", "number", "decimal-comma")
 
@@ -124,6 +124,11 @@ class ColumnType:
             return as_text(cell)
         if self.kind == "truth":
             return {"true": True, "false": False}.get(cell.lower())
+        if not self.given and cell[-1].isdigit():
+            try:  # most cells need no closer look
+                return int(cell) if self.kind == "int" else float(cell)
+            except ValueError:
+                pass
         number = self._number(cell)
         return float(number) if number is not None and self.kind == "float" else number
 
@@ -221,7 +226,7 @@ def check_types(types: Mapping[str, str] | None) -> dict[str, str]:
 def find_types(
     tables: Sequence[Table],
     given: Mapping[str, str],
-    see: Callable[[dict[str, Any]], None] | None = None,
+    see: Callable[[Row | BadRow], None],
 ) -> dict[str, ColumnType]:
     """The type of each column. `see` is shown each row.
 
@@ -230,6 +235,7 @@ def find_types(
     types: dict[str, ColumnType] = {}
     for table in tables:
         for row in table.rows(with_files=False):
+            see(row)
             if isinstance(row, BadRow):
                 continue
             where, cells = row
@@ -237,8 +243,6 @@ def find_types(
                 if name not in types:
                     types[name] = ColumnType(name, given.get(name), table)
                 types[name].see(where, cell)
-            if see:
-                see(cells)
     for kind in types.values():
         kind.settle()
     return types

@@ -150,24 +150,22 @@ def _split_path(line: str) -> list[str]:
 
 
 def _find_separator(head: list[str]) -> str:
-    """The one that splits the most rows into the same number of cells."""
+    """The one that splits the largest share of the rows into the same number of cells."""
     lines = [line for line in head if line.strip() and not line.startswith("# ")]
 
-    def score(separator: str) -> int:
-        rows = 0
+    def share(separator: str) -> float:
+        shares = [0.0]
         for quoting in (True, False) if separator in "\t|" else (True,):
             widths = Counter(len(cells) for _, cells in _records(lines, separator, quoting))
-            for width, count in widths.items():
-                if width > 1 and 2 * count >= widths.total():
-                    rows = max(rows, count)
-        return rows
+            shares += [rows / widths.total() for width, rows in widths.items() if width > 1]
+        return max(shares)
 
     # In a list with no header, the texts may all have commas. What follows the paths settles it.
     starts = [_PATH_AND_MARK.match(line) for line in lines]
     marks = [m[2][-1] if m and names_a_file(m[1]) and "," not in m[1] else "" for m in starts]
     if marks and marks[0] and marks[0] != " ":
         return marks[0]
-    best = max(_SEPARATORS, key=score)
-    if marks.count(" ") > score(best) or (marks and set(marks) == {" "}):
+    best = max(_SEPARATORS, key=share)
+    if marks and marks.count(" ") / len(marks) >= max(share(best), 0.5):
         return " "
-    return best if score(best) else ","
+    return best if share(best) > 1 / 3 else ","

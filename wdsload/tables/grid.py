@@ -129,6 +129,6 @@ def _first_row(head: list[GridRow]) -> int:
         is_comment = line.cells[0].startswith("#") and (len(line.cells) != usual or usual == 1)
         is_short = len(line.cells) < usual and not has_usual_name(line.cells)
         is_alone = sum(map(bool, line.cells)) == 1 and usual > 1
-        if not (is_comment or is_short or is_alone):
+        if line.cells in (["text"], ["caption"]) or not (is_comment or is_short or is_alone):
             return at
     return 0

@@ -47,7 +47,10 @@ class Table:
     def name_columns(self, where: str, titles: Sequence[str]) -> list[str]:
         names = [column_name(title) for title in titles]
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-            raise UsageError(f"{where} has the column {repeated[0]!r} twice. Rename one.")
+            raise UsageError(
+                f"{where} has the column {repeated[0]!r} twice. Rename one. A manifest with no "
+                "header needs the roles by position, as in --column 2=text."
+            )
         self.titles = dict(zip(names, titles, strict=True)) | self.titles
         return names
 

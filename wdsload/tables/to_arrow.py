@@ -12,7 +12,7 @@ from wdsload.storage import Storage, basename, expand, is_local, is_pipe, join, 
 from wdsload.tables.cells import ColumnType, check_types, find_types
 from wdsload.tables.faults import Fault, refusal
 from wdsload.tables.formats import is_table, read_table
-from wdsload.tables.table import BadRow, Table, column_name
+from wdsload.tables.table import BadRow, Row, Table, column_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -130,17 +130,26 @@ def _retyped(stored: "pa.Table", wanted: dict[str, str], titles: dict[str, str])
 def _from_rows(tables: list[Table], wanted: dict[str, str]) -> "pa.Table":
     import pyarrow as pa
 
-    types = find_types(tables, wanted)
-    faults = [kind.fault for kind in types.values() if kind.fault]
-    cells: dict[str, list[Any]] = {name: [] for name in types}
-    for row in (row for table in tables for row in table.rows()):
+    cells: dict[str, list[Any]] = {}
+    bad: list[Fault] = []
+    count = 0
+
+    def see(row: Row | BadRow) -> None:
+        nonlocal count
         if isinstance(row, BadRow):
-            faults.append(Fault(f"{row.where}: {row.reason}."))
-            continue
+            bad.append(Fault(f"{row.where}: {row.reason}."))
+            return
+        for name in row[1].keys() - cells.keys():
+            cells[name] = [None] * count
         for name, values in cells.items():
-            values.append(types[name].value(row[1].get(name)))
+            values.append(row[1].get(name))
+        count += 1
+
+    types = find_types(tables, wanted, see)
+    faults = [kind.fault for kind in types.values() if kind.fault] + bad
     columns = {}
-    for name, values in cells.items():
+    for name, kind in types.items():
+        values = list(map(kind.value, cells.pop(name)))
         try:
             array = pa.array(values, pa.large_string() if wanted.get(name) == "text" else None)
             columns[tables[0].titles.get(name, name)] = array

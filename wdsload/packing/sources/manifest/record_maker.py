@@ -120,10 +120,13 @@ class RecordMaker:
         record = self._record_of_files(where, cells, root, split)
         return record, {"start": start, "end": end, **values}
 
-    def identities(self, cells: Cells, root: str, embedded: bool) -> list[int]:
-        """A hash for the row's group, and for each of its files that no other split may have."""
+    def identities(self, cells: Cells, root: str, draws_splits: bool) -> list[int]:
+        """A hash for each of the row's files that no other split may have.
+
+        Its group and the contents of an embedded file count only where splits are drawn.
+        """
         found = []
-        if embedded and self._group and cells.get(self._group.name) is not None:
+        if draws_splits and self._group and cells.get(self._group.name) is not None:
             found.append(text_hash("\0" + plain_text(cells[self._group.name]).casefold()))
         # Embedded masks can be equal by chance, so only a row's main content counts.
         main = min(self.files, key=lambda column: not column.is_plain(), default=None)
@@ -132,7 +135,7 @@ class RecordMaker:
                 continue
             for _, item in _cell_items(cells.get(column.name)):
                 path, data = _path_and_data(item)
-                if isinstance(data, bytes) and embedded and column is main:
+                if isinstance(data, bytes) and draws_splits and column is main:
                     found.append(xxhash.xxh3_64_intdigest(data))
                 elif isinstance(path, str) and not isinstance(data, bytes) and path.strip():
                     found.append(text_hash(os.path.normcase(local_path(root, path.strip()))))

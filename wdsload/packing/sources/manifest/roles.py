@@ -18,7 +18,17 @@ from wdsload.codecs.extensions import codec_of
 from wdsload.errors import UsageError
 from wdsload.packing.listing import text_hash
 from wdsload.packing.sources.names import split_extension
-from wdsload.tables import ColumnType, Fault, Table, as_text, column_name, find_types, names_a_file
+from wdsload.tables import (
+    BadRow,
+    ColumnType,
+    Fault,
+    Row,
+    Table,
+    as_text,
+    column_name,
+    find_types,
+    names_a_file,
+)
 
 FILE_ROLES = ("file", "optional-file", "shared-file")
 _NAMES = {  # the first that a manifest has takes the role
@@ -27,6 +37,7 @@ _NAMES = {  # the first that a manifest has takes the role
     "text": ("caption", "text", "txt", "transcript", "transcription", "sentence"),
     "split": ("split",),
 }
+_MOST_DISTINCT = 200_000  # a column that may be a label can turn out to hold captions
 _SPAN_ROLES = ("start", "end", "duration")
 _SPAN_NAMES = ({"offset": "start", "duration": "duration"}, {"start": "start", "end": "end"})
 ROLES = (*FILE_ROLES, *_NAMES, *_SPAN_ROLES, "value", "skip")
@@ -54,7 +65,8 @@ class ManifestColumn:
     def texts(self) -> list[str]:
         """Its different values, in the order in which they came."""
         values = (self.type.value(cell) for cell in self.distinct)
-        return list(dict.fromkeys(plain_text(value) for value in values if value is not None))
+        texts = (plain_text(value) for value in values if value is not None)
+        return list(dict.fromkeys(filter(None, texts)))
 
     def holds_recordings(self) -> bool:
         paths = [cell.strip() for cell in self.type.examples if isinstance(cell, str)]
@@ -75,15 +87,18 @@ def find_columns(
         distinct |= {"1": {}, "2": {}}
     rows = 0
 
-    def see(cells: dict[str, Any]) -> None:
+    def see(row: Row | BadRow) -> None:
         nonlocal rows
+        if isinstance(row, BadRow):
+            return
         rows += 1
-        for name, cell in cells.items():
+        for name, cell in row[1].items():
             if cell is None or cell != cell:
                 continue
             if name in _NAMES["key"]:
                 hashes[name].append(text_hash(str(cell)))
-            if name in distinct and isinstance(cell, str | int | float):
+            has_room = name in distinct and len(distinct[name]) < _MOST_DISTINCT
+            if has_room and isinstance(cell, str | int | float):
                 distinct[name][cell] = None
 
     found = find_types(tables, types, see)
@@ -207,6 +222,10 @@ def _find_files(column: ManifestColumn, root: str) -> list[Fault]:
 
 def _find_role_in_list(table: Table, columns: Columns, free: Columns) -> list[Fault]:
     """With no header, only `path label` and `path|text` are plain."""
+    for column in columns.values():
+        first = str(column.type.examples[0]) if column.type.examples else ""
+        if column.role in ("label", "text") and names_a_file(first):
+            return [Fault(f"Column {column.name} holds paths, as {first}. Positions count from 1.")]
     unclear = [column for column in free.values() if column.role == "value"]
     if len(columns) == 2 and len(unclear) == 1:
         column, taken = unclear[0], [other.role for other in columns.values()]
@@ -219,12 +238,14 @@ def _find_role_in_list(table: Table, columns: Columns, free: Columns) -> list[Fa
             return []
     if not unclear or len(free) < len(columns):  # the user has named those that matter
         return []
+    wordy = [column for column in unclear if not column.type.numbers]
+    likely = f"{wordy[-1].name}=text" if wordy else f"{unclear[-1].name}=label"
     text = (
         f"{table.path} has no header (a first row of column names), and the roles of its columns "
-        f"are not plain. Add one, such as image,label, or give them by position, as in --column "
-        f"{unclear[0].name}=text. Other roles are label, key, value and skip."
+        "are not plain. Add one, such as image,label, or give them by position, as in --column "
+        f"{likely}. The roles are text, label, key, value and skip."
     )
-    return [Fault(text, ("--column", f"{unclear[0].name}=text"))]
+    return [Fault(text, ("--column", likely))]
 
 
 def _find_spans(columns: Columns, free: Columns) -> list[Fault]:

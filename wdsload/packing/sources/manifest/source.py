@@ -204,7 +204,7 @@ class _Rows:
         named = [manifest.split for manifest in self._manifests if manifest.split]
         if named or not column:
             return list(dict.fromkeys(named))
-        splits = sorted({text.casefold() for text in column.texts()} - {""})
+        splits = sorted({text.casefold() for text in column.texts()})
         odd = [name for name in splits if not re.fullmatch(r"\w[\w-]{0,99}", name)]
         if odd or len(splits) > MAX_SPLITS:
             cause = f"{odd[0]!r:.80}" if odd else f"over {MAX_SPLITS} values"

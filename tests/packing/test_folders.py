@@ -180,10 +180,16 @@ def by_split(out):
         ("wavs/a.wav words/a.txt", {"a": ["wavs.wav", "words.txt"]}),
         ("a.jpg masks/a_mask.png", {"a": ["jpg", "masks.png"]}),
         ("a.jpg x/b.jpg", {"a": ["jpg"], "x/b": ["jpg"]}),
+        ("a.jpg b.csv.gz", {"a": ["jpg"], "b": ["csv.gz"]}),
         ("a.jpg b.txt", {"a": ["jpg"], "b": ["txt"]}),
         ("pets/cat/1.jpg pets/dog/1.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "dog/1")}),
         ("train/a/1.jpg val/a/2.jpg extra/3.jpg", {"a/1": ["cls", "jpg"]}),
         ("cat/1.jpg test/2.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "test/2")}),
+        ("cat/1.jpg Test_Set/2.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "Test_Set/2")}),
+        (
+            "JPEGImages/a.jpg Annotations/a.xml ImageSets/Main/train.txt",
+            {"a": ["annotations.xml", "jpegimages.jpg"]},
+        ),
         ("cat/1.jpg unlabeled/2.jpg", {key: ["cls", "jpg"] for key in ("cat/1", "unlabeled/2")}),
         (
             "cat/train/1.jpg cat/val/2.jpg dog/val/2.jpg",

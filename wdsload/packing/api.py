@@ -175,7 +175,7 @@ def pack(
     template = None if like is None else Template(like, storage)
     try:
         records = open_source(source, how, storage)
-        if map is None:  # else the samples are not yet those that are converted
+        if map is None and not settings.conversions.to_npy:  # which make other fields
             records.records = prechecked(records.records, images)
         with closing(Packer(records, url, storage, settings, template, progress)) as packer:
             summary = packer.run()

@@ -51,13 +51,6 @@ class RecordSource:
     folders: list[str] = field(default_factory=list)  # packing into these would change the source
     tree: str | None = None  # and so would packing anywhere under this
     examples: dict[str, list[str]] = field(default_factory=dict)  # of files that were passed over
-    _noted: set[str] = field(default_factory=set, init=False)
-
-    def note_once(self, kind: str, note: str) -> None:
-        """The first example of each kind stands for the rest."""
-        if kind not in self._noted:
-            self._noted.add(kind)
-            self.notes.append(note)
 
     def pass_over(self, reason: str, paths: list[str]) -> None:
         if paths:

@@ -32,6 +32,9 @@ def open_field_folders(root: str, by_folder: bool) -> RecordSource:
         place = place_in(root, folder)
         split, word, inner = _read_folders(place.split("/")[:-1])
         for file in files:
+            if word == "imagesets":  # Pascal VOC's lists of names
+                source.pass_over(NO_SAMPLES, [place + file])
+                continue
             stem, extension = split_extension(file)
             channel = _CHANNEL.search(stem) if has_channels and word == "images" else None
             name, ending = split_ending(stem[: channel.start()] if channel else stem, word)
@@ -45,9 +48,11 @@ def open_field_folders(root: str, by_folder: bool) -> RecordSource:
     lines.sort()
     source.splits = sorted(filter(None, needed)) if len(needed) > 1 else []
     if source.splits and "" in needed:
+        paths = (line.rpartition("\0")[2] for line in lines if line.startswith("\0"))
+        example = next(path for path in paths if "/" in path or not is_document(path))
         raise UsageError(
-            f"{root} has files in splits, and others, in {min(needed['']) or 'its top'}, in none. "
-            "Pack it with a pattern for each split, such as 'train/{field}/{key}.*'."
+            f"{root} has files in splits, and others such as {example} in none. Pack it with a "
+            "pattern, such as '{split}/{field}/{key}.*'."
         )
 
     def records() -> Iterator[Record | Bad]:

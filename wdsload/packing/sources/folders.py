@@ -14,7 +14,6 @@ from wdsload.packing.sources.grouping import Files, find_pairs, group_files
 from wdsload.packing.sources.names import (
     ANNOTATION_WORD,
     DOCUMENTS,
-    NO_EXTENSION,
     NO_SAMPLES,
     is_aside,
     is_document,
@@ -26,7 +25,6 @@ from wdsload.packing.sources.subfolders import Subfolders, find_splits, find_sub
 from wdsload.packing.sources.walking import list_folder, place_in, walk_files
 from wdsload.tables import is_table
 
-_MAYBE_DOCUMENTS = {*DOCUMENTS, NO_EXTENSION}
 _REMEDIES = {
     "stems": "To pack every file, with no classes",
     "fields": "To pair the files of several folders by name",
@@ -118,8 +116,10 @@ class _Walk:
         if is_document(name) and self._subfolders.has_media:
             cause = "it is a document among other data, and no data file has its name"
         reason = f"{cause}. {_REMEDIES[layout]}:{suggest('--layout', layout)}"
+        if folder == self._top and self._source.splits and not self._split:
+            reason = "it lies beside the splits, and belongs to none."
         if is_table(name) and folder == self._top:
-            reason += f"\nOr, if it is a manifest:{suggest(source=path)}"
+            reason += f"\nIf it is a manifest:{suggest(source=path)}"
         yield Bad(path, reason)
 
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
@@ -133,7 +133,10 @@ class _Walk:
         group = place if self._by_folder else None
         used = len(names)
         for stem, files in sorted(samples.items()):
-            if files[0][0].rpartition(".")[2] in _MAYBE_DOCUMENTS and self._is_no_sample(files):
+            field, name = files[0]
+            # Most files are spared the slower test.
+            may_be_document = "." in field or field in DOCUMENTS or "." not in name
+            if may_be_document and self._is_no_sample(files):
                 used -= len(files)
                 for _, name in files:
                     yield from self._left_out(folder, name)

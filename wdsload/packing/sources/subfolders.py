@@ -23,8 +23,8 @@ from wdsload.packing.sources.names import (
 from wdsload.packing.sources.walking import list_folder, names_under, walk_files
 
 _FIELD_FOLDERS = {"images", "masks", "labels", "annotations"}  # never a class beside others
-_CONTAINERS = {"data", "dataset", "files", "photos", "frames", "scans", "volumes"}
-_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}
+_CONTAINERS = {"set", "data", "dataset", "files", "photos", "frames", "scans", "volumes"}
+_UNLABELLED = {"unlabeled", "unlabelled", "unsup", "holdout"}
 
 
 class Subfolders(NamedTuple):
@@ -41,7 +41,7 @@ def find_splits(root: str) -> list[str]:
     folders = list_folder(root)[1]
     splits = _named_as_splits(folders)
     others = [os.path.join(root, name) for name in folders if name not in splits]
-    if not splits or len({split_and_rest(name)[1] for name in splits}) > 1:
+    if not splits or len({split_and_rest(name)[1].lower() for name in splits}) > 1:
         return []
     has_media = any(_holds_media(os.path.join(root, name)) for name in splits)
     if any(_holds_media(other) if has_media else any(names_under(other)) for other in others):
@@ -83,7 +83,7 @@ def find_subfolders(root: str, top: str, layout: str, faults: list[str]) -> Subf
                 f"{suggest(source=paths[kept[0]])}\nOr, if it is one class:"
                 + suggest("--layout", "classes")
             )
-        if INPUT_WORD.fullmatch(kept[0].lower()) or kept[0].lower() in _CONTAINERS:
+        if _says_nothing(kept[0]):
             return Subfolders(kept, False, False, bool(media))
     faults += _splits_among_classes(top, kept, in_split=top != root)
     return Subfolders(kept, True, False, bool(media))
@@ -95,13 +95,19 @@ def _named_as_splits(folders: list[str]) -> list[str]:
     return [
         name
         for name, (split, rest) in parts.items()
-        if not rest or any(other != split and same == rest for other, same in parts.values())
+        if _says_nothing(rest)
+        or any(other != split and same == rest for other, same in parts.values())
     ]
+
+
+def _says_nothing(name: str) -> bool:
+    """Of what is in the folder, as `images` or the end of `test_set`."""
+    return not name or name.lower() in _CONTAINERS or bool(INPUT_WORD.fullmatch(name.lower()))
 
 
 def _splits_among_classes(top: str, folders: list[str], in_split: bool) -> Iterator[str]:
     odd = [name for name in _named_as_splits(folders) if not (in_split and name.lower() == "train")]
-    odd += [name for name in folders if name.lower() in _UNLABELLED]
+    odd += [name for name in folders if _UNLABELLED.intersection(words_of(name))]
     if odd:
         first = next((name for name in odd if split_and_rest(name)[0] == "train"), None)
         remedy = "Move that out of the source."

@@ -201,6 +201,7 @@ def test_tags_at_the_end_of_an_mp3_are_no_damage(store):
     lyrics, id3 = b"LYRICSBEGININD0000210000021LYRICS200", b"TAG".ljust(128)
     expected = store.decoded("mp3", data, "audio")
     for tail in (
+        id3,
         ape,
         lyrics + id3,
         ape + lyrics + id3,

@@ -14,12 +14,13 @@ from wdsload.codecs.limits import Limits, check_bytes
 from wdsload.codecs.media.ffmpeg import ffmpeg_errors
 from wdsload.codecs.media.packets import PacketList, Track, entry_of
 from wdsload.codecs.media.sound import Samples, Sound
-from wdsload.codecs.media.truncation import without_end_tags
+from wdsload.codecs.media.truncation import size_without_tags
 from wdsload.codecs.remembered import PACKET_LISTS
 from wdsload.errors import SampleError
 
 _PRE_ROLL = 0.5  # seconds. A lossy frame depends on those before it
-_EDGE = 4  # packets at either end, in which an encoder's delay and padding are expected
+_EDGE = 4  # packets at the end, in which an encoder's padding is expected
+_ID3V1_SIZE = 128
 _LEAST_GAP = 0.05  # seconds. Timestamps are not exact
 _OPUS_FRAMES = [480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 960] * 4  # RFC 6716
 
@@ -30,14 +31,21 @@ class _Index(NamedTuple):
     was_decoded: bool  # or else `starts` comes from the packets' headers
 
 
+class _Beginning(NamedTuple):
+    packets: list[Any]  # the first few
+    frames: list[Any]  # that they gave
+    rest: Iterator[Any]
+
+
 class CompressedSound(Sound):
     """Sample 0 is the first that FFmpeg gives, after it has dropped the encoder's delay."""
 
     def __init__(self, data: bytes, limits: Limits) -> None:
         self._data, self._limits = data, limits
-        frames = without_end_tags(data)
-        self._track, self._size = Track(frames, "audio", limits), len(frames)
-        self._head: list[Any] = []  # the first frames, if decoding can go on from them
+        self._size = size_without_tags(data)
+        is_known = len(data) - self._size == _ID3V1_SIZE  # to FFmpeg, so it is not worth a copy
+        self._track = Track(data if is_known else data[: self._size], "audio", limits)
+        self._begun: _Beginning | None = None  # kept so that the file is not opened twice
         self.rate, self.channels, self._origin = PACKET_LISTS.get(data, "format", self._format)
 
     def close(self) -> None:
@@ -82,14 +90,25 @@ class CompressedSound(Sound):
         stream = self._track.stream
         if stream is None:
             raise SampleError("the file has no sound track.")
-        self._rest = self._decoded(self._track.from_start())
         with ffmpeg_errors():
-            self._head = list(islice(self._rest, 1))
-        if not self._head:
+            self._begun = self._begin()
+        if not self._begun.frames:
             raise damaged("file", "it holds no sound that can be decoded")
-        first = self._head[0]
+        first = self._begun.frames[0]
         origin = float((first.pts or 0) * stream.time_base)
         return (first.sample_rate, first.layout.nb_channels, origin), 1000
+
+    def _begin(self) -> _Beginning:
+        """Decodes until the encoder's delay has passed. The caller goes on from there."""
+        begun, self._begun = self._begun, None
+        if begun is None:
+            begun = _Beginning([], [], self._track.from_start())
+            for packet in begun.rest:
+                begun.packets.append(packet)
+                begun.frames.extend(self._decode(packet))
+                if len(begun.frames) >= 2:
+                    break
+        return begun
 
     def _check_format(self, frame: Any) -> None:
         if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
@@ -117,11 +136,11 @@ class CompressedSound(Sound):
         target, first = start - _PRE_ROLL * self.rate, 0
         if target > 0:
             first = int(np.searchsorted(self._index.starts, target)) - _EDGE
-        head, self._head = self._head, []
-        if first < _EDGE:
-            frames = chain(head, self._rest) if head else self._decoded(self._track.from_start())
-            yield from _numbered(frames, 0)
+        if first <= 0 or self._index.starts[first - 1] == 0:
+            begun = self._begin()
+            yield from _numbered(chain(begun.frames, self._decoded(begun.rest)), 0)
             return
+        self._begun = None
         starts, packets = self._index.starts, self._track.from_packet(first, self._index.packets)
         decoder = self._track.stream.codec_context
         decoder.flush_buffers()
@@ -139,7 +158,6 @@ class CompressedSound(Sound):
 
     @cached_property
     def _index(self) -> _Index:
-        self._head = []
         with ffmpeg_errors():
             return PACKET_LISTS.get(self._data, "sound", self._make_index)
 
@@ -151,7 +169,7 @@ class CompressedSound(Sound):
         return index, 1000 + 24 * len(entries)
 
     def _counted_by_decoding(self) -> tuple[list[tuple[int, int]], list[int]]:
-        entries, counts = [], []
+        entries, counts, self._begun = [], [], None
         for packet in self._track.from_start():
             entries.append(entry_of(packet))
             counts.append(_count(self._decode(packet)))
@@ -163,9 +181,7 @@ class CompressedSound(Sound):
         codec = self._track.stream.codec_context.name
         if codec not in ("opus", "aac", "mp3", "mp3float"):
             return None
-        packets = self._track.from_start()
-        head = list(islice(packets, _EDGE))
-        frames = list(self._decoded(head))
+        head, frames, packets = self._begin()
         if len(frames) < 2:
             return None
         usual, sync = frames[-1].samples, _mp3_format(head[-1])
@@ -174,7 +190,7 @@ class CompressedSound(Sound):
             return _opus_samples(packet) if codec == "opus" else usual
 
         entries = list(map(entry_of, head))
-        counts = [0] * (len(head) - 1) + [_count(frames)]
+        counts = [0] * (len(head) - 1) + [_count(frames) + _count(self._decode(None))]
         tail: deque[Any] = deque()
         for packet in packets:
             entries.append(entry_of(packet))

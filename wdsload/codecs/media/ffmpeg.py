@@ -14,6 +14,7 @@ _ONLY_THESE_BYTES = {
     "format_whitelist": "mov,matroska,avi,ogg,mp3,flac,wav,aac",
     "protocol_whitelist": "none",
 }
+_QUICK_SEEKS = {"fflags": "+fastseek"}  # or an MP3 is read from its start
 _CONVERT = "Convert it with ffmpeg, and pack again."
 
 
@@ -30,7 +31,7 @@ def open_container(data: bytes, limits: Limits) -> Any:
                 io.BytesIO(data),
                 "r",
                 options={"max_pixels": str(min(limits.max_pixels, 2**31 - 1)), "threads": "1"},
-                container_options=_ONLY_THESE_BYTES,
+                container_options=_ONLY_THESE_BYTES | _QUICK_SEEKS,
                 metadata_errors="replace",
             )
         except (av.error.InvalidDataError, av.error.ArgumentError, av.error.EOFError) as error:

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from wdsload.codecs.limits import Limits
 from wdsload.codecs.media.ffmpeg import decoder_of, import_media, open_container, video_stream
 
+_MARGINS = (0, 32, 256, 2048)  # packets to aim early by, since a seek may land too late
 _TRIES_TO_RECOGNIZE = 64  # packets. Those of a silence may be alike
 
 
@@ -80,8 +81,8 @@ class Track:
         return islice(self.from_start(), number, None)
 
     def _seek(self, number: int, listed: PacketList) -> Iterator[Any] | None:
-        for target in (number, max(0, number - _TRIES_TO_RECOGNIZE)):
-            stream, self._has_moved = self.stream, True
+        for margin in _MARGINS:
+            stream, self._has_moved, target = self.stream, True, max(0, number - margin)
             self._container.seek(int(listed.stamps[target]), stream=stream)
             packets = self._rest()
             for packet in islice(packets, _TRIES_TO_RECOGNIZE):

@@ -94,12 +94,12 @@ def _ogg_end(data: bytes) -> int:
     return end if is_last or end >= len(data) else len(data) + 1  # cut inside the next page's mark
 
 
-def without_end_tags(data: bytes) -> bytes:
-    """FFmpeg would take the tags at the end of an MP3 or a raw AAC for a damaged frame."""
+def size_without_tags(data: bytes) -> int:
+    """FFmpeg would take most tags at the end of an MP3 or a raw AAC for a damaged frame."""
     end = len(data)
     while data.startswith((b"ID3", b"\xff")) and 0 < (size := _end_tag_size(data, end)) < end:
         end -= size
-    return data[:end]
+    return end
 
 
 def _end_tag_size(data: bytes, end: int) -> int:

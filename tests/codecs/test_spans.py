@@ -22,6 +22,8 @@ AAC = "-c:a aac -aac_pns 0"  # no noise, which is drawn anew
 SOUNDS = [
     ("wav", "-c:a pcm_s16le"),
     ("wav", "-c:a adpcm_ima_wav"),
+    ("wav", "-c:a libmp3lame"),
+    ("wav", "-c:a adpcm_yamaha"),
     ("flac", "-sample_fmt s16"),
     ("flac", "-sample_fmt s32 -frame_size 300"),
     ("mp3", ""),
@@ -33,7 +35,7 @@ SOUNDS = [
     ("mkv", "-c:a libmp3lame"),
     ("opus", "-vbr off"),
     ("opus", "-application voip -b:a 12k -frame_duration 60"),
-    ("webm", "-c:a libopus -frame_duration 2.5"),
+    ("webm", "-c:a libopus -frame_duration 5"),
     ("mp4", "-c:a libopus"),
     ("ogg", "-c:a libvorbis"),
     ("webm", "-c:a libvorbis"),

@@ -132,7 +132,7 @@ class _ClipOp(TimeOp):
                 tracks[field] = track.following(clip)
         if name in timeline.arrays:
             return round(clip.start), round(clip.start + seconds)
-        return clip.start, clip.start + seconds
+        return round(clip.start, 9), round(clip.start + seconds, 9)
 
     def _strided(self, count: float) -> int:
         return max(1, round(count / self.stride))

@@ -19,6 +19,8 @@ from wdsload.codecs.remembered import PACKET_LISTS
 from wdsload.errors import SampleError
 
 _PRE_ROLL = 0.5  # seconds. A lossy frame depends on those before it
+# The codecs for which that is enough. Others are decoded from the start.
+_SHORT_MEMORY = ("opus", "aac", "mp2", "mp3", "vorbis", "ac3", "eac3", "flac", "alac", "pcm_")
 _EDGE = 4  # packets at the end, in which an encoder's padding is expected
 _ID3V1_SIZE = 128
 _LEAST_GAP = 0.05  # seconds. Timestamps are not exact
@@ -134,7 +136,7 @@ class CompressedSound(Sound):
     def _frames(self, start: int) -> Iterator[tuple[int, Any]]:
         """Each frame with the number of its first sample, from well before `start` to the end."""
         target, first = start - _PRE_ROLL * self.rate, 0
-        if target > 0:
+        if target > 0 and self._track.stream.codec_context.name.startswith(_SHORT_MEMORY):
             first = int(np.searchsorted(self._index.starts, target)) - _EDGE
         if first <= 0 or self._index.starts[first - 1] == 0:
             begun = self._begin()

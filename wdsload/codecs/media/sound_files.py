@@ -31,7 +31,8 @@ def _open_any(data: bytes, limits: Limits) -> Sound:
         except soundfile.LibsndfileError:
             pass  # a WAV can hold any codec, and FFmpeg has more of them
         else:
-            if 0 < file.frames < _UNKNOWN_LENGTH and file.seekable():
+            is_exact = file.seekable() and not file.subtype.startswith("MPEG")
+            if is_exact and 0 < file.frames < _UNKNOWN_LENGTH:
                 return _LosslessSound(file, limits)
             file.close()
     return CompressedSound(data, limits)

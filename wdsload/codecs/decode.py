@@ -24,7 +24,7 @@ from wdsload.codecs.media.video import Clip
 from wdsload.codecs.parts import Part, box_of, view_of
 from wdsload.codecs.remembered import WHOLE_VALUES
 from wdsload.codecs.tiff import TiffStack
-from wdsload.codecs.timeline import Timeline
+from wdsload.codecs.timeline import Timeline, names_a_sound
 from wdsload.errors import SampleError
 
 Handler = Callable[[str, Any], Any]
@@ -90,7 +90,8 @@ def _timed_part(field: str, part: Part, limits: Limits, specs: Sequence[str]) ->
             return owned(value)
         if ("video" if isinstance(value, Clip) else "audio") in specs:
             return value.whole()
-        if not isinstance(value, Clip) and codec_of(part.name).raster == "video":
+        wants_pictures = codec_of(part.name).raster == "video" and not names_a_sound(field)
+        if wants_pictures and not isinstance(value, Clip):
             raise no_video_track()
         return part
 

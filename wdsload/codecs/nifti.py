@@ -48,7 +48,7 @@ def view_nifti(
         voxels = np.moveaxis(colours.reshape((dtype.itemsize, *shape), order="F"), 0, -1)
     else:
         voxels = np.ndarray(shape, dtype, data, offset, order="F")
-    if like is not None and like is not data:
+    if like is not None:
         voxels = reoriented(voxels, stated_affine(data), stated_affine(like))
     if box_of:
         voxels = voxels[box_of(voxels.shape)]

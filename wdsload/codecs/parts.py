@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from wdsload.codecs.arrays import view_npy
 from wdsload.codecs.extensions import codec_of
-from wdsload.codecs.facts import stored_shape
+from wdsload.codecs.facts import header_of, stored_shape
 from wdsload.codecs.limits import Limits, inflate
 from wdsload.codecs.nifti import view_nifti
 from wdsload.codecs.remembered import WHOLE_VALUES
@@ -79,7 +79,8 @@ def view_of(part: Part, limits: Limits) -> NDArray[Any]:
             "sounds and videos."
         )
     first_name, first = part.together[0]
-    like = inflated(first_name, first, limits) if codec_of(first_name).raster == "volume" else None
+    has_other_first = first is not part.data and codec_of(first_name).raster == "volume"
+    like = header_of(first_name, first) if has_other_first else None
     return view_nifti(data, limits, like, lambda shape: box_of(part, shape))
 
 

@@ -67,7 +67,8 @@ class Timeline(ExitStack):
         """Lets the first array stand for time, if there is no sound or video."""
         field, array = next(iter(self.arrays.items()))
         rows, start = np.arange(len(array)), float(self._first_rows.get(field, 0))
-        frames = Frames(None, rows, rows, start + rows, 1.0, start, start + len(rows))
+        times = start + rows.astype(np.float64)
+        frames = Frames(None, rows, rows, times, 1.0, start, start + len(rows))
         self.tracks[field] = self._as_added[field] = frames
 
     def value(self, field: str) -> Clip | Sound | NDArray[Any]:

@@ -71,7 +71,7 @@ class Decode(Stage):
 
     def _decoded(self, field: str, batch: Batch, context: Context) -> Column:
         column = batch.fields[field]
-        if any(type(value) is Part for value in column.data):
+        if Part in map(type, column.data):
             return self._decoded_parts(field, column, context)
         sizes = [len(value) for value in column.data if type(value) is bytes]
         if not sizes:
@@ -120,7 +120,8 @@ class Decode(Stage):
                 return _in_field(field, decode_field, field, value, self._limits, self._specs)
             return value
 
-        return Column(context.each(decode, True))
+        files = [value.data for value in column.data if isinstance(value, Part)]
+        return Column(context.each(decode, max(map(len, files)) > _WORTH_THREADS))
 
     def fields_after(self, fields: frozenset[str]) -> frozenset[str]:
         if self._only:

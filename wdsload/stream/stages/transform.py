@@ -9,6 +9,7 @@ import torch
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.failures import in_field
 from wdsload.codecs.limits import Limits
+from wdsload.codecs.parts import Part, is_media
 from wdsload.errors import UsageError
 from wdsload.stream.batch.batch import Batch
 from wdsload.stream.batch.columns import Column, Dense, Fields, Normalized
@@ -76,9 +77,10 @@ class Augmenting(Stage):
     def _has_time(self, batch: Batch, columns: Mapping[str, Column]) -> bool:
         """Such fields are opened one row at a time, as are others that take much memory."""
         is_timed = self._has_media_ops or any(
-            has_time(field, column.data[0])
+            has_time(field, value)
             for field, column in columns.items()
-            if type(column) is Column
+            if type(column) is Column and (is_media(field) or Part in map(type, column.data))
+            for value in column.data
         )
         is_costly = any(map(is_costly_to_open, columns))
         if len(batch) > 1 and (is_timed or is_costly):

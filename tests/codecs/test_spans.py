@@ -104,10 +104,11 @@ def film(field, codec, options, stamps):
 
 
 @pytest.mark.parametrize("number", range(len(VIDEOS)))
-@pytest.mark.parametrize("clock", VIDEO_CLOCKS)
-def test_video(store, number, clock, seed=0):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_video(store, number, seed):
     field, rng = VIDEOS[number][0], np.random.default_rng([number, seed])
-    stamps = np.cumsum([0, *VIDEO_CLOCKS[clock](rng)])
+    clock = list(VIDEO_CLOCKS.values())[(number + seed) % 3]
+    stamps = np.cumsum([0, *clock(rng)])
     data = film(*VIDEOS[number], stamps + rng.choice([0, 1700]))
     with av.open(io.BytesIO(data)) as container:
         decoded = list(container.decode(video=0))

@@ -73,6 +73,8 @@ def test_files_are_copied_and_the_source_is_left_alone(pets, out):
         ),
         ("scan.nii.gz|scan.json|100%.npy", {"scan": ["json", "nii.gz"], "100%": ["npy"]}),
         ("c.000.jpg|c.001.jpg|c.json", {"c": ["000.jpg", "001.jpg", "json"]}),
+        ("c_1.000.jpg|c_1.json", {"c_1": ["000.jpg", "json"]}),
+        ("v1.0.jpg|v1.1.jpg", {"v1.0": ["jpg"], "v1.1": ["jpg"]}),
         ("v.mp4|v.info.json|v.en-US.vtt", {"v": ["en-us.vtt", "info.json", "mp4"]}),
         ("a.nii.gz|a.seg.nii.gz|a.flac|a.M4A", {"a": ["flac", "m4a", "nii.gz", "seg.nii.gz"]}),
         ("1.2.npy|1.2.0.npy", {"1.2": ["npy"], "1.2.0": ["npy"]}),

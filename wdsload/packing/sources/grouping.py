@@ -14,7 +14,8 @@ from wdsload.packing.sources.names import ANNOTATION_WORD, is_field_word, split_
 
 _WORD_TAG = re.compile(r"((?:[^.]|\.(?![A-Za-z]))+)\.([A-Za-z][A-Za-z0-9_-]*)")
 _NUMBER_TAG = re.compile(r"([^.]+)\.([0-9]+)")
-_WHOLE_NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]*)$")  # before the point of `Track 2.0`
+# As in `1305031102.175304`, `Track 2.0` and `v1.2`, but not `clip0.000` or `007.1`.
+_DECIMAL = re.compile(r"^(0|[1-9][0-9]*)\.|[ _v-](0|[1-9][0-9]*)\.[0-9]{1,2}$")
 _ENDING = re.compile(r"[_-][A-Za-z]")
 _WORDS = re.compile(r"[A-Za-z]+"), re.compile(r"[A-Za-z][A-Za-z0-9]*")
 _SIDES = ("left", "right")
@@ -68,7 +69,7 @@ def _find_tags(
     for stem in dotted:
         match = _WORD_TAG.fullmatch(stem)
         # In a class folder, `cat.0.jpg` and `cat.1.jpg` are two photos.
-        if not match and not is_class and not _WHOLE_NUMBER.search(stem.partition(".")[0]):
+        if not match and not is_class and not _DECIMAL.search(stem):
             match = _NUMBER_TAG.fullmatch(stem)
         if match:
             parts[stem] = match[1], match[2]

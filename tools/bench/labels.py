@@ -45,7 +45,7 @@ def distinct_labels(lanes: Iterable[Ints], batch: int = _BATCH) -> float:
 def _ours(dataset: Dataset, lanes: int) -> list[Ints]:
     recipe = dataset.shuffle(_BUFFER).batched(_BATCH)._recipe
     position = Position(0, (Leg(Layout(lanes, lanes, _BATCH)),))
-    plan, population = recipe.planner.plan(position), recipe.sources[0].population
+    plan, population = recipe.planner.plan(position), recipe.leaves[0].population
     items = (np.concatenate([items for _, items in plan.departures(lane)]) for lane in range(lanes))
     return list(map(population.sample_of, items))
 

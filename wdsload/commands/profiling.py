@@ -23,7 +23,7 @@ def typical_pipeline(
     dataset: Dataset, crop: int, batch_size: int | None, allow_pickle: bool
 ) -> Dataset:
     """What training on `dataset` is likely to do. Large samples get small batches."""
-    source = dataset._recipe.sources[0]
+    source = dataset._recipe.leaves[0]
     if batch_size is None:
         if dataset.num_samples:
             size = source.population.mean_bytes

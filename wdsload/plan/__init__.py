@@ -4,4 +4,4 @@ Saved states depend on every number computed here. A change to any of them needs
 PLAN_VERSION, and the old algorithm must stay for the states that name it.
 """
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2  # 1 gave batches of varying size, and packed rows, one order of lengths

@@ -18,6 +18,7 @@ Piece = tuple[Ints, Ints]  # positions on a line, and the items there
 
 _ONE = 1 << 16  # delays are fixed-point multiples of the capacity
 _LARGEST_CAPACITY = 1 << 42  # keeps the products within 64 bits
+_MOST_PARTS = 1 << 18  # that a buffer holds on average; each takes some 100 bytes of its own
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 9, 1 << 14  # no effect on the order
 
 
@@ -30,6 +31,7 @@ def _delay_table() -> Ints:
 
 
 _DELAYS = _delay_table()
+_EVEN_DELAYS = 2 * np.arange(_ONE, dtype=np.int64) + 1
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,23 @@ class Buffer:
     # For data that is already shuffled, the delays start this many items long and grow.
     # With None, nothing leaves until the buffer is full.
     head_start: int | None
+    has_parts: bool = False
+
+    @property
+    def delays(self) -> Ints:
+        """A sample stays until its last part leaves, so parts have no long tail of delays."""
+        return _EVEN_DELAYS if self.has_parts else _DELAYS
 
 
 def capacity_with_echo(capacity: int, echo: int) -> int:
     """A sample takes `echo` places on the line, but stays until its slowest copy leaves."""
     twice_the_stay = min(9, 2 + (echo - 1).bit_length())
     return max(1, min(_LARGEST_CAPACITY, capacity * echo * 2 // twice_the_stay))
+
+
+def capacity_with_parts(capacity: int, echo: int, part_weight: int) -> int:
+    """A sample stays for twice the capacity, and the first filling comes on top of that."""
+    return max(1, min(_LARGEST_CAPACITY, capacity * echo // 3, _MOST_PARTS * part_weight))
 
 
 @dataclass(frozen=True)
@@ -124,7 +137,7 @@ class Stretch:
         if buffer.head_start is not None:
             grown = ((positions - self.start) // 2 + buffer.head_start) * buffer.mean_weight
             scale = np.minimum(grown, buffer.capacity)
-        delays: Ints = _DELAYS[below(_ONE, scramble(positions, self.key))] * scale // _ONE
+        delays: Ints = buffer.delays[below(_ONE, scramble(positions, self.key))] * scale // _ONE
         return delays
 
     @cached_property
@@ -144,7 +157,7 @@ class Stretch:
         position = self.start + emitted
         if self.buffer is None or position == self.stop:
             return position
-        longest_delay = int(_DELAYS[-1]) * self.buffer.capacity // _ONE
+        longest_delay = int(self.buffer.delays[-1]) * self.buffer.capacity // _ONE
         while position > self.start and longest_delay >= 0:
             length = min(_LARGEST_CHUNK, longest_delay // self.buffer.mean_weight + _SMALLEST_CHUNK)
             low = max(self.start, position - length)

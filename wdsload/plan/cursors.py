@@ -12,9 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from wdsload.plan.hashing import Ints
-from wdsload.plan.lines import Line, Order
+from wdsload.plan.lines import Line, Order, items_at
 
-_WORTH_A_CALL = 4096  # a shorter gap in a line is computed, and dropped
+ENDLESS = 1 << 60  # where a run with no end stops
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,22 @@ class Runs:
 
     starts: Ints
     stops: Ints
+
+    @classmethod
+    def of(cls, positions: Ints) -> "Runs":
+        return cls(positions, positions + 1).merged()
+
+    def merged(self) -> "Runs":
+        """With no empty run, and none that starts where another stops."""
+        starts, stops = (ends[self.starts < self.stops] for ends in (self.starts, self.stops))
+        gaps = np.flatnonzero(starts[1:] > stops[:-1])
+        return Runs(np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:]))
+
+    def then_from(self, start: int) -> "Runs":
+        return Runs(np.append(self.starts, start), np.append(self.stops, ENDLESS)).merged()
+
+    def shifted(self, offset: int) -> "Runs":
+        return Runs(self.starts + offset, self.stops + offset)
 
     @cached_property
     def _ends(self) -> Ints:
@@ -38,6 +54,7 @@ class Runs:
 
     def only(self, kept: "Runs") -> "Runs":
         """The positions whose numbers are in `kept`."""
+        kept = Runs(kept.starts, np.minimum(kept.stops, len(self)))
         cuts = np.unique(np.concatenate([self._ends, kept.starts, kept.stops]))
         inside = np.searchsorted(kept.starts, cuts, "right") > np.searchsorted(
             kept.stops, cuts, "right"
@@ -72,6 +89,11 @@ class SourceCursor:
             return replace(self, offset=offset)
         return self.broken.cursor_of(self.number).advanced(self.end + offset - self.pending)
 
+    def used_from(self, place: int) -> "SourceCursor":
+        """The same from `place` on, without the broken epochs that only earlier places need."""
+        later = self.advanced(place)
+        return replace(later, offset=later.offset - place)
+
     def positions(self, places: Ints) -> Ints:
         """On the source's own line of passes, for ascending places after the cursor."""
         places = places + self.offset
@@ -83,6 +105,33 @@ class SourceCursor:
         return self.broken.cursor_of(self.number).positions(earlier)
 
 
+@dataclass(frozen=True, eq=False)
+class ListedGaps:
+    """A broken epoch of one source, of which only the undelivered runs are kept."""
+
+    cursor: SourceCursor
+    runs: Runs
+
+    def cursor_of(self, number: int) -> SourceCursor:
+        return self.cursor
+
+    def undelivered(self, number: int) -> Runs:
+        return self.runs
+
+
+def cursor_on(left: Runs, cursor: SourceCursor, epoch: BrokenEpoch | None = None) -> SourceCursor:
+    """The cursor for `left`: runs on the line of `cursor`, of which the last is endless.
+
+    Without an `epoch` that can find them again, it lists the runs itself.
+    """
+    if epoch is None and isinstance(listed := cursor.broken, ListedGaps):
+        left = listed.runs.then_from(cursor.end).only(left.shifted(cursor.offset)).merged()
+        cursor = listed.cursor
+    gaps, end = Runs(left.starts[:-1], left.stops[:-1]), int(left.starts[-1])
+    broken = epoch or ListedGaps(cursor, gaps)
+    return SourceCursor(cursor.number, cursor.order, 0, broken, len(gaps), end).advanced(0)
+
+
 @dataclass(frozen=True)
 class Resumed:
     """A source's line, from a cursor on."""
@@ -91,9 +140,4 @@ class Resumed:
     cursor: SourceCursor
 
     def take(self, start: int, stop: int) -> Ints:
-        if start == stop:
-            return np.empty(0, np.int64)
-        positions = self.cursor.positions(np.arange(start, stop, dtype=np.int64))
-        groups = np.split(positions, np.flatnonzero(np.diff(positions) > _WORTH_A_CALL) + 1)
-        parts = [self.line.take(int(g[0]), int(g[-1]) + 1)[g - g[0]] for g in groups]
-        return np.concatenate(parts)
+        return items_at(self.line, self.cursor.positions(np.arange(start, stop, dtype=np.int64)))

@@ -1,6 +1,6 @@
 """The plan of one epoch, through any number of changes of layout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -30,6 +30,7 @@ class Position:
     # says that so many of its items came from a mix that has since been changed.
     anchor: tuple[int, int] = (0, 0)
     earlier_steps: int = 0  # of this epoch, that its legs do not show
+    changes: int = 0  # of the mix, in the middle of this epoch
 
     @property
     def steps(self) -> int:
@@ -39,6 +40,17 @@ class Position:
 
     def at_epoch(self, epoch: int) -> "Position":
         return Position(epoch, anchor=self.anchor) if epoch >= self.anchor[0] else Position(epoch)
+
+    def at_step(self, step: int) -> "Position | None":
+        """The position at an earlier or later step of this epoch. None if the legs lack it."""
+        if (step := step - self.earlier_steps) < 0:
+            return None
+        for number, leg in enumerate(self.legs, 1):
+            steps = (leg.done - leg.first) // leg.layout.world_size
+            if step < steps or number == len(self.legs):
+                return replace(self, legs=self.legs[:number]).after(step - steps)
+            step -= steps
+        return None
 
     def after(self, steps: int) -> "Position":
         leg = self.legs[-1]
@@ -82,12 +94,15 @@ class LegPlan:
     It is also the line of the next leg: all that this one has not delivered, in reading order.
     """
 
-    def __init__(self, line: Line, total: int, leg: Leg, buffer: Buffer | None, key: int) -> None:
+    def __init__(
+        self, line: Line, total: int, leg: Leg, buffer: Buffer | None, key: int, cuts: Sequence[int]
+    ) -> None:
         self.line = line
         self.schedule = Schedule(total, leg.layout, leg.first)
+        self._done = leg.done
         self._buffer = buffer
         self._key = key
-        starts, lengths, emitted = self.schedule.stretches(leg.done)
+        starts, lengths, emitted = self.schedule.stretches(leg.done, cuts)
         self._dealt = len(starts)
         # What drop_last leaves out is one more stretch, since another layout may deliver it.
         used = int(lengths.sum())
@@ -96,6 +111,7 @@ class LegPlan:
         self._emitted = np.append(emitted, 0)
         self._unseen_ends = np.cumsum(self._lengths - self._emitted)
         self.unseen = int(self._unseen_ends[-1])
+        self.unseen_cuts = [cut - (total - self.unseen) for cut in cuts]
         self._unseen_in = lru_cache(maxsize=64)(self._find_unseen)
 
     def arrivals(self, lane: int) -> Iterator[Piece]:
@@ -105,6 +121,15 @@ class LegPlan:
     def departures(self, lane: int) -> Iterator[Piece]:
         for number in range(lane, self._dealt, self.schedule.layout.lanes):
             yield from self._stretch(number).departures(int(self._emitted[number]))
+
+    def next_batch(self, rank: int) -> tuple[int, Ints]:
+        """The lane and the items of a rank's next batch. A step of padding has none."""
+        batch = self._done + rank
+        lane, size = batch % self.schedule.layout.lanes, self.schedule.size(batch)
+        parts, departures = [np.empty(0, np.int64)], self.departures(lane)
+        while sum(map(len, parts)) < size:
+            parts.append(next(departures)[1])
+        return lane, np.concatenate(parts)[:size]
 
     def take(self, start: int, stop: int) -> Ints:
         parts = [np.empty(0, np.int64)]
@@ -124,6 +149,8 @@ class LegPlan:
     def unseen_positions(self) -> Iterator[tuple[Ints, range]]:
         """What each stretch has not delivered: what its buffer holds, and what is still unread."""
         for number, emitted in enumerate(self._emitted.tolist()):
+            if emitted == self._lengths[number]:
+                continue
             stretch = self._stretch(number)
             (held, _), frontier = stretch.unseen(emitted)
             yield held, range(frontier, stretch.stop)
@@ -139,10 +166,16 @@ class LegPlan:
 
 
 def plan_epoch(
-    line: Line, total: int, buffer: Buffer | None, seed: int, position: Position
+    line: Line,
+    total: int,
+    buffer: Buffer | None,
+    seed: int,
+    position: Position,
+    cuts: Sequence[int] = (),
 ) -> LegPlan:
     """The plan of the last leg of `position`. `line` starts at the epoch's first item."""
     for number, leg in enumerate(position.legs):
-        plan = LegPlan(line, total, leg, buffer, derive("buffer", seed, position.epoch, number))
-        line, total = plan, plan.unseen
+        key = derive("buffer", seed, position.epoch, number)
+        plan = LegPlan(line, total, leg, buffer, key, cuts)
+        line, total, cuts = plan, plan.unseen, plan.unseen_cuts
     return plan

@@ -6,16 +6,20 @@ is at least the sum of what the parts of the window need. See `groups.py` for wh
 
 import heapq
 from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsload.errors import UsageError
 from wdsload.plan.hashing import Ints, scramble
 
 Lengths = NDArray[Any]
 
+STALE = "A column has changed since this view was saved with its counts. Save the view again."
 _BUDGET_STEPS = 6  # of the search for the smallest budget that will do
 
 
@@ -66,7 +70,8 @@ class BestFit:
         # Best fit is not always better on a union. The blocks' own rows make the quota exactly.
         firsts = np.cumsum([0, *map(len, blocks)])
         parts = zip(blocks, firsts[:-1], strict=True)
-        return [row + first for block, first in parts for row in self._rows(block, 0.0, key)]
+        rows = [row + first for block, first in parts for row in self._rows(block, 0.0, key)]
+        return split_to(rows, quota)
 
     def _rows(self, lengths: Lengths, noise: float, key: int | None) -> list[Ints]:
         order = _longest_first(lengths, noise, key)
@@ -83,6 +88,41 @@ class ByBucket:
     buckets: int
     size: int
     drop_last: bool
+
+    def groups_up_to(self, totals: Ints) -> Ints:
+        """From each bucket's samples up to the end of each window, the groups up to there.
+
+        What a bucket has left at the end of a window waits for the next, so batches are full.
+        """
+        groups: Ints = (totals // self.size).sum(axis=1)
+        if not self.drop_last:
+            groups[-1] += np.count_nonzero(totals[-1] % self.size)
+        return groups
+
+    def taken_by(
+        self, window: int, totals: Ints, load: Callable[[int], tuple[Ints, Lengths]]
+    ) -> Iterator[tuple[int, Ints]]:
+        """Each bucket with its samples in a window's groups. `load` gives a window's own."""
+        load, size = cache(load), self.size
+        takes_all = window == len(totals) - 1 and not self.drop_last
+        for bucket, ends in enumerate(totals.T):
+            # Number the bucket's samples through the pass: this window takes `place` to `stop`.
+            place = int(ends[window - 1]) // size * size if window else 0
+            stop = int(ends[window]) if takes_all else int(ends[window]) // size * size
+            parts = []
+            while place < stop:
+                each = int(ends.searchsorted(place, "right"))
+                samples, buckets = load(each)
+                before = int(ends[each - 1]) if each else 0
+                parts.append(samples[buckets == bucket][place - before : stop - before])
+                place += len(parts[-1])
+                if not len(parts[-1]):
+                    raise UsageError(STALE)
+            if parts:
+                yield bucket, np.concatenate(parts)
+
+
+Rule = ByLength | BestFit | ByBucket
 
 
 def parts_for(sizes: list[int], total: int) -> list[int]:

@@ -4,8 +4,9 @@ An item is one emission of one sample: `(pass * samples + sample) * echo + copy`
 depend on the layout, so it also seeds that emission's random draws.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Literal, Protocol
@@ -17,8 +18,11 @@ from wdsload.plan.hashing import Ints, below, derive, permutation, permute, scra
 BLOCK_BYTES = 8 << 20
 FEWEST_BLOCKS = 64  # small data gets smaller blocks, so that every lane has a mix of them
 _PAGE = 512
+_WORTH_A_CALL = 4096  # a shorter gap in a line is computed, and dropped
 
 Order = Literal["stored", "shards", "blocks", "samples"]
+# From each position on, the lines' shares of a blend. The first position is 0.
+Phases = tuple[tuple[int, tuple[int, ...]], ...]
 
 
 class Line(Protocol):
@@ -34,12 +38,14 @@ class Population:
     echo: int = 1
     # Set only if `sample_bytes` are estimates: the true values for the shards with these numbers.
     measure: Callable[[Ints], Ints] | None = None
+    parts: int = 1  # if the samples are parts: how many a stored sample has, on average
 
     @property
     def measured(self) -> "Population":
         if self.measure is None:
             return self
-        return Population(self.starts, self.measure(np.arange(len(self.sample_bytes))), self.echo)
+        sizes = self.measure(np.arange(len(self.sample_bytes)))
+        return replace(self, sample_bytes=sizes, measure=None)
 
     @property
     def samples(self) -> int:
@@ -162,8 +168,68 @@ class Blend:
     def _halves(self, low: int, high: int) -> tuple[int, int, int, int]:
         """Of the first n positions, (n * share + phase) // total go to the lines before middle."""
         middle, before = (low + high) // 2, self._shares_before
-        share, total = before[middle] - before[low], before[high] - before[low]
+        share, total = before[middle] - before[low], max(1, before[high] - before[low])
         return middle, share, total, derive("blend", self._seed, low, high) % total
+
+
+class PhasedBlend:
+    """A blend whose shares change along the line. Each of its lines goes on where it stood."""
+
+    def __init__(self, lines: Sequence[Line], phases: Phases, seed: int) -> None:
+        self._starts = [start for start, _ in phases]
+        self._blends: list[Blend] = []
+        self._offsets: list[list[int]] = []  # of each line, when each phase begins
+        offsets = [0] * len(lines)
+        for number, (start, shares) in enumerate(phases):
+            if number:
+                length = np.array([start - self._starts[number - 1]])
+                used = self._blends[-1].split(np.array([0]), length)
+                offsets = [n + int(ends.sum()) for n, (_, ends) in zip(offsets, used, strict=True)]
+            self._blends.append(Blend(list(map(Shifted, lines, offsets)), shares, seed))
+            self._offsets.append(offsets)
+
+    def take(self, start: int, stop: int) -> Ints:
+        first = max(0, bisect_right(self._starts, start) - 1)
+        changes = self._starts[first + 1 : bisect_right(self._starts, stop - 1)]
+        parts = []
+        for number, (low, high) in enumerate(pairwise([start, *changes, stop]), first):
+            begin = self._starts[number]
+            parts.append(self._blends[number].take(low - begin, high - begin))
+        return np.concatenate(parts)
+
+    def split(self, starts: Ints, stops: Ints) -> list[tuple[Ints, Ints]]:
+        """For each line, the ranges of its own positions that these ranges hold; none is empty."""
+        found: list[list[Ints]] = [[] for _ in self._offsets[0]]
+        ends = [*self._starts[1:], None]
+        for number, (begin, end) in enumerate(zip(self._starts, ends, strict=True)):
+            own = self._blends[number].split(*(np.clip([starts, stops], begin, end) - begin))
+            for parts, ranges, offset in zip(found, own, self._offsets[number], strict=True):
+                parts.append(np.stack(ranges) + offset)
+        joined = (np.concatenate(parts, axis=1) for parts in found)
+        return [(ranges[0], ranges[1]) for ranges in joined]
+
+
+class SampleNumbers:
+    """Numbers the samples of all sources in one row, and finds those of a blend's items."""
+
+    def __init__(self, populations: Sequence[Population]) -> None:
+        self._samples = np.array([population.samples for population in populations])
+        self._echoes = np.array([population.echo for population in populations])
+        self.firsts = np.cumsum(self._samples) - self._samples
+
+    def __call__(self, items: Ints) -> Ints:
+        own_items, origins = np.divmod(items, len(self._samples))
+        samples: Ints = own_items // self._echoes[origins] % self._samples[origins]
+        samples += self.firsts[origins]
+        return samples
+
+
+def items_at(line: Line, positions: Ints) -> Ints:
+    """The items at some ascending positions."""
+    if not len(positions):
+        return positions
+    groups = np.split(positions, np.flatnonzero(np.diff(positions) > _WORTH_A_CALL) + 1)
+    return np.concatenate([line.take(int(g[0]), int(g[-1]) + 1)[g - g[0]] for g in groups])
 
 
 def by_source(items: Ints, sources: int) -> Iterator[tuple[int, Ints, Ints]]:

@@ -6,17 +6,28 @@ which they leave the shuffle buffer), from that position on. It needs no I/O, an
 computes the same plan by itself.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from wdsload.plan.buffer import Buffer, capacity_with_echo
+from wdsload.plan.buffer import Buffer, capacity_with_echo, capacity_with_parts
 from wdsload.plan.cursors import Resumed, SourceCursor
 from wdsload.plan.epoch import LegPlan, Position, plan_epoch
 from wdsload.plan.hashing import Ints, derive
-from wdsload.plan.lines import Blend, Line, Order, Paged, Passes, Population, Shifted
+from wdsload.plan.lines import (
+    Line,
+    Order,
+    Paged,
+    Passes,
+    PhasedBlend,
+    Phases,
+    Population,
+    SampleNumbers,
+    Shifted,
+)
 from wdsload.plan.schedule import Layout
 from wdsload.plan.weighted import WeightedPasses, Weights
 
@@ -25,6 +36,9 @@ SPARES = 97  # the most samples that are tried in place of a bad one
 _RESIDENT_BYTES = 64 * 10**6  # without a buffer whose size says what memory there is
 _HEAD_START_BYTES = 1 << 22
 _SHARES = 10**9
+_MOST_RESIDENT_PARTS = 1 << 20
+_FIRST_CUT = 4096  # items; see `Planner.cuts`
+CHANGES_BEFORE_CUTS = 2
 _FEW = 8  # sources; of more, each gives only a few items to a piece of the line
 _SAMPLE_WEIGHT = 1 << 10  # in a buffer of samples; above 1 so that delays have fractions
 
@@ -49,8 +63,9 @@ class SourceSpec:
     weight: float = 1.0  # in a mix
     weights: Weights | None = None  # of its samples
     cursor: SourceCursor | None = None  # where it goes on, in a mix that has changed
-    whole_share: int | None = None  # in place of `weight`, as a saved state has it
     draws: int | None = None  # of a weighted pass, if each epoch is one
+    # Of the only source, if it is the groups of a mix: where in a range the mix's shares change.
+    cuts: Callable[[int, int], list[int]] | None = None
 
     @property
     def items_per_pass(self) -> int:
@@ -60,7 +75,8 @@ class SourceSpec:
     def buffer_bytes(self) -> int:
         if self.shuffle is None:
             return 0
-        return self.shuffle.amount * (self.population.mean_bytes if self.shuffle.in_samples else 1)
+        sample_bytes = self.population.mean_bytes * self.population.parts
+        return self.shuffle.amount * (sample_bytes if self.shuffle.in_samples else 1)
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,7 @@ class Planner:
     sources: tuple[SourceSpec, ...]
     seed: int
     epoch_size: int | None = None
+    schedule: Phases = ()  # in place of the sources' weights
 
     @cached_property
     def items_per_pass(self) -> int:
@@ -81,9 +98,14 @@ class Planner:
         return [source.weight / total for source in self.sources]
 
     @cached_property
-    def whole_shares(self) -> list[int]:
-        pairs = zip(self.sources, self.shares, strict=True)
-        return [source.whole_share or max(1, round(share * _SHARES)) for source, share in pairs]
+    def phases(self) -> Phases:
+        return self.schedule or ((0, whole_shares(self.shares)),)
+
+    @cached_property
+    def least_shares(self) -> list[float]:
+        shares = np.array([shares for _, shares in self.phases], np.float64)
+        least: list[float] = (shares / shares.sum(axis=1, keepdims=True)).min(axis=0).tolist()
+        return least if self.schedule else self.shares
 
     @cached_property
     def cursors(self) -> list[SourceCursor]:
@@ -92,7 +114,22 @@ class Planner:
     def plan(self, position: Position, total: int | None = None) -> LegPlan:
         """The plan from `position` on. `total` stands in for the epoch's usual length."""
         start, total = self.span(position, total)
-        return plan_epoch(Shifted(self.line(), start), total, self.buffer, self.seed, position)
+        line, cuts = Shifted(self.line(), start), self.cuts(position, start, total)
+        return plan_epoch(line, total, self.buffer, self.seed, position, cuts)
+
+    def cuts(self, position: Position, start: int, total: int) -> list[int]:
+        """The counts of items at which the lanes have delivered just the start of the epoch.
+
+        A schedule needs that wherever its shares change. So does a mix that is changed again and
+        again: lanes and buffers then leave gaps only in a short piece of the line, which a state
+        can list. The pieces double, so that reading is soon as sequential as ever.
+        """
+        cuts = [begin - start for begin, _ in self.phases]
+        if own := self.sources[0].cuts:
+            cuts += [cut - start for cut in own(start, start + total)]
+        if position.changes >= CHANGES_BEFORE_CUTS:
+            cuts += [_FIRST_CUT << power for power in range(total.bit_length())]
+        return [cut for cut in cuts if 0 < cut < total]
 
     def span(self, position: Position, total: int | None = None) -> tuple[int, int]:
         """Where on the line the epoch starts, and how many items it has."""
@@ -107,7 +144,7 @@ class Planner:
         """The epoch after the one that `position` is in, once its last leg has run to the end."""
         epoch = position.epoch + 1
         if not self.epoch_size or self.sources[0].draws:
-            return Position(epoch)
+            return position.at_epoch(epoch)
         (start, total), layout = self.span(position), position.legs[-1].layout
         if len(position.legs) == 1 or not _carries_over(layout):
             return Position(epoch, anchor=(epoch, start + self._stride(total, layout)))
@@ -131,6 +168,8 @@ class Planner:
         if source.cursor and source.shuffle:
             return source.cursor.order == "samples"
         population, room = source.population, source.buffer_bytes or _RESIDENT_BYTES
+        if population.parts > 1 and population.samples > _MOST_RESIDENT_PARTS:
+            return False
         if source.weights:  # it comes back to some samples, and reads most of the others anyway
             drawn = int(np.count_nonzero(source.weights.whole))
             if drawn * population.mean_bytes > room:
@@ -150,11 +189,11 @@ class Planner:
         left = total % (layout.world_size * layout.batch_size)
         return total - left if _carries_over(layout) else total
 
-    def line(self) -> Blend:
+    def line(self) -> PhasedBlend:
         lines = list(map(self._line_of, self.sources, self.cursors))
-        return Blend(
-            lines if len(lines) <= _FEW else list(map(Paged, lines)), self.whole_shares, self.seed
-        )
+        if len(lines) > _FEW:
+            lines = list(map(Paged, lines))
+        return PhasedBlend(lines, self.phases, self.seed)
 
     def _line_of(self, source: SourceSpec, cursor: SourceCursor) -> Line:
         population, seed = source.population, derive(source.seed, self.seed, cursor.number)
@@ -188,12 +227,24 @@ class Planner:
         first = sources[0].shuffle
         weigh: Callable[[Ints], Ints]
         if len(sources) == 1 and first and first.in_samples:
-            capacity, mean_weight = first.amount * _SAMPLE_WEIGHT, _SAMPLE_WEIGHT
+            capacity = first.amount * populations[0].parts * _SAMPLE_WEIGHT
+            mean_weight = part_weight = _SAMPLE_WEIGHT
             weigh = partial(np.full_like, fill_value=_SAMPLE_WEIGHT)
         else:
             capacity, mean_weight = max(source.buffer_bytes for source in sources), mean_bytes
             weigh = populations[0].bytes_of if len(sources) == 1 else _BytesOf(populations)
+            shares = self.phases[0][1]
+            sizes = (population.mean_bytes for population in populations)
+            part_weight = sum(map(operator.mul, shares, sizes)) // sum(shares)
+        if any(population.parts > 1 for population in populations):
+            capacity = capacity_with_parts(capacity, echo, part_weight)
+            return Buffer(capacity, weigh, part_weight, None, has_parts=True)
         return Buffer(capacity_with_echo(capacity, echo), weigh, mean_weight, head_start)
+
+
+def whole_shares(shares: Sequence[float]) -> tuple[int, ...]:
+    """Of fractions that add up to one. Only 0 becomes 0."""
+    return tuple(max(1, round(share * _SHARES)) if share else 0 for share in shares)
 
 
 def _carries_over(layout: Layout) -> bool:
@@ -211,17 +262,12 @@ class _BytesOf:
     """The size of each item of a blend, from one table of all the sources' shards."""
 
     def __init__(self, populations: list[Population]) -> None:
-        self._samples = np.array([population.samples for population in populations])
-        self._echoes = np.array([population.echo for population in populations])
-        self._firsts = np.cumsum(self._samples) - self._samples
-        pairs = zip(populations, self._firsts, strict=True)
+        self._samples_of = SampleNumbers(populations)
+        pairs = zip(populations, self._samples_of.firsts, strict=True)
         self._starts = np.concatenate([each.starts[:-1] + first for each, first in pairs])
         self._bytes = np.concatenate([population.sample_bytes for population in populations])
 
     def __call__(self, items: Ints) -> Ints:
-        own_items, origins = np.divmod(items, len(self._samples))
-        samples = (
-            own_items // self._echoes[origins] % self._samples[origins] + self._firsts[origins]
-        )
+        samples = self._samples_of(items)
         sizes: Ints = self._bytes[np.searchsorted(self._starts, samples, side="right") - 1]
         return sizes

@@ -1,15 +1,17 @@
 """Changing a mix: finds how far each source of the old one had come."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from wdsload.errors import UsageError
-from wdsload.plan.cursors import Runs, SourceCursor
+from wdsload.plan.cursors import Runs, SourceCursor, cursor_on
 from wdsload.plan.epoch import LegPlan, Position
 from wdsload.plan.hashing import Ints
-from wdsload.plan.planner import Planner
+from wdsload.plan.planner import CHANGES_BEFORE_CUTS, Planner
+
+_MOST_LISTED = 8192  # runs of all sources, which a state holds in about a byte each
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,18 +27,18 @@ class OldEpoch:
         """Where each source goes on, by its number."""
         start, total = self.planner.span(self.position)
         if not any(leg.done for leg in self.position.legs):
-            return {n: self._cursors[n].advanced(used) for n, used in self._before(start).items()}
-        ends = self._before(start + total)
+            return cursors_after(self.planner, _nothing(), start)
+        are_few = sum(len(runs.starts) for runs in self._runs.values()) <= _MOST_LISTED
+        if are_few and self.position.changes >= CHANGES_BEFORE_CUTS:
+            return cursors_after(self.planner, self._on_line, start + total)
+        epoch, ends = self._without_ended_epochs(), _before(self.planner, start + total)
         return {
-            n: SourceCursor(n, cursor.order, 0, self, len(self._runs[n]), ends[n]).advanced(0)
-            for n, cursor in self._cursors.items()
+            n: cursor_on(self._runs[n].then_from(ends[n]), epoch.cursor_of(n), epoch) for n in ends
         }
 
     @property
-    def delivered(self) -> int:
-        """The items of this epoch, including any from before an earlier change."""
-        assert self.planner.epoch_size
-        return self.planner.epoch_size - self.planner.plan(self.position).unseen
+    def unseen(self) -> int:
+        return self.planner.plan(self.position).unseen
 
     def cursor_of(self, number: int) -> SourceCursor:
         return self._cursors[number]
@@ -44,17 +46,29 @@ class OldEpoch:
     def undelivered(self, number: int) -> Runs:
         return self._runs[number]
 
+    def _without_ended_epochs(self) -> "OldEpoch":
+        """To plan this epoch again takes nothing of the line before its last finished cut."""
+        start, total = self.planner.span(self.position)
+        first_leg = replace(self.position, legs=self.position.legs[:1])
+        done = total - self.planner.plan(first_leg).unseen
+        cuts = [cut for cut in self.planner.cuts(self.position, start, total) if cut <= done]
+        places = _before(self.planner, start + max(cuts, default=0))
+        sources = tuple(
+            replace(source, cursor=cursor.used_from(places[cursor.number]))
+            for source, cursor in zip(self.planner.sources, self.planner.cursors, strict=True)
+        )
+        return replace(self, planner=replace(self.planner, sources=sources))
+
     @cached_property
     def _cursors(self) -> dict[int, SourceCursor]:
         return {cursor.number: cursor for cursor in self.planner.cursors}
 
-    def _before(self, position: int) -> dict[int, int]:
-        """How many items of each source lie before a position."""
-        runs = self._by_source(Runs(np.array([0]), np.array([position])))
-        return {number: len(each) for number, each in runs.items()}
-
     @cached_property
     def _runs(self) -> dict[int, Runs]:
+        return _by_source(self.planner, self._on_line)
+
+    @cached_property
+    def _on_line(self) -> Runs:
         if self.unknown and self.planner.buffer is not None:
             raise UsageError(
                 f"The state is from the middle of an epoch, and the mix no longer has "
@@ -63,20 +77,39 @@ class OldEpoch:
                 "of 0, or take it out between two epochs."
             )
         start, _ = self.planner.span(self.position)
-        runs = _undelivered(self.planner.plan(self.position))
-        return self._by_source(Runs(runs.starts + start, runs.stops + start))
+        return _undelivered(self.planner.plan(self.position)).shifted(start)
 
-    def _by_source(self, runs: Runs) -> dict[int, Runs]:
-        parts = self.planner.line().split(runs.starts, runs.stops)
-        return {number: Runs(*part) for number, part in zip(self._cursors, parts, strict=True)}
+
+def cursors_after(planner: Planner, undelivered: Runs, end: int) -> dict[int, SourceCursor]:
+    """Where each source goes on, once all before `end` but some runs has been delivered."""
+    runs, ends = _by_source(planner, undelivered), _before(planner, end)
+    return {
+        cursor.number: cursor_on(runs[cursor.number].then_from(ends[cursor.number]), cursor)
+        for cursor in planner.cursors
+    }
+
+
+def _nothing() -> Runs:
+    return Runs.of(np.empty(0, np.int64))
+
+
+def _before(planner: Planner, position: int) -> dict[int, int]:
+    """How many items of each source lie before a position."""
+    runs = _by_source(planner, Runs(np.array([0]), np.array([position])))
+    return {number: len(each) for number, each in runs.items()}
+
+
+def _by_source(planner: Planner, runs: Runs) -> dict[int, Runs]:
+    parts = zip(planner.cursors, planner.line().split(runs.starts, runs.stops), strict=True)
+    return {cursor.number: Runs(*part).merged() for cursor, part in parts}
 
 
 def _undelivered(plan: LegPlan) -> Runs:
     """Positions in the epoch. The line of each leg is what the one before it had left."""
-    starts: list[Ints] = []
-    stops: list[Ints] = []
+    starts: list[Ints] = [np.empty(0, np.int64)]
+    stops: list[Ints] = [np.empty(0, np.int64)]
     for held, unread in plan.unseen_positions():
-        starts += [held[np.diff(held, prepend=-2) > 1], np.array([unread.start])]
-        stops += [held[np.diff(held, append=unread.stop + 1) > 1] + 1, np.array([unread.stop])]
-    runs = Runs(np.concatenate(starts), np.concatenate(stops))
+        starts += [held, np.array([unread.start])]
+        stops += [held + 1, np.array([unread.stop])]
+    runs = Runs(np.concatenate(starts), np.concatenate(stops)).merged()
     return _undelivered(plan.line).only(runs) if isinstance(plan.line, LegPlan) else runs

@@ -1,5 +1,6 @@
 """How many batches an epoch has, how large each is, and which part of the line each lane reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,18 +51,34 @@ class Schedule:
         emitted: Ints = rounds * self.layout.batch_size + by_round.reshape(-1, lanes).sum(axis=0)
         return emitted
 
-    def stretches(self, done: int) -> tuple[Ints, Ints, Ints]:
+    def stretches(self, done: int, cuts: Sequence[int] = ()) -> tuple[Ints, Ints, Ints]:
         """Start, length and samples emitted of each stretch; lane `n` reads every `lanes`th from n.
 
-        A lane is one stretch. A fixed lane is two, body and tail, because the length of its tail
-        depends on the world size, and must not move the body or mix into it.
+        A lane is one stretch, and one more for each of `cuts`. At a cut, the lanes together have
+        delivered just that much of the line, and their buffers are empty.
+
+        Fixed lanes are cut between body and tail, because the length of the tail depends on the
+        world size, and must not move the body or mix into it.
         """
-        lengths, emitted = self.emitted(self.batches), self.emitted(done)
+        inner = {cut for cut in cuts if 0 < cut < self.total}
         if self.layout.fixed_lanes and self.layout.lanes > 1:
-            body = np.full_like(lengths, self._rounds * self.layout.batch_size)
-            lengths = np.concatenate([body, lengths - body])
-            emitted = np.concatenate([np.minimum(emitted, body), np.maximum(emitted - body, 0)])
-        return np.cumsum(lengths) - lengths, lengths, emitted
+            inner.add(self.body * self.layout.batch_size)
+        ends = np.stack([*map(self._among_first, sorted(inner)), self.emitted(self.batches)])
+        lengths = np.diff(ends, axis=0, prepend=0)
+        emitted = np.clip(self.emitted(done) - (ends - lengths), 0, lengths).ravel()
+        return np.cumsum(lengths) - lengths.ravel(), lengths.ravel(), emitted
+
+    def _among_first(self, samples: int) -> Ints:
+        """How many of the epoch's first samples each lane gives."""
+        batch, rest = divmod(samples, self.layout.batch_size)
+        if batch >= self.body:
+            rest = samples - self.body * self.layout.batch_size
+            whole = int(np.searchsorted(np.cumsum(self._tail), rest, side="right"))
+            batch, rest = self.body + whole, rest - int(self._tail[:whole].sum())
+        counts = self.emitted(batch)
+        if batch < self.batches:
+            counts[batch % self.layout.lanes] += rest
+        return counts
 
 
 def _deal_tail(samples: int, batches_before: int, layout: Layout) -> Ints:

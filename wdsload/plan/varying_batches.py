@@ -5,7 +5,7 @@ split, so that all ranks take equal steps with no repeat. And each lane orders t
 window so that the ranks of one step get like lengths.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from wdsload.plan.buffer import Piece, Stretch
 from wdsload.plan.epoch import Leg, LegPlan, Position
 from wdsload.plan.group_rules import parts_for
 from wdsload.plan.groups import Groups
-from wdsload.plan.hashing import Ints, derive, scramble
+from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.lines import Line
 from wdsload.plan.schedule import Layout
 
@@ -62,20 +62,21 @@ class _WithEnd:
 class BatchEpoch:
     """`plan` is that of the position's last leg. A negative item stands for part of a batch."""
 
-    def __init__(self, groups: Groups, total: int, position: Position) -> None:
+    def __init__(self, groups: Groups, start: int, total: int, position: Position) -> None:
         self.groups = groups
         self._parts: list[BatchPart] = []
-        line: Line = _Counting(position.epoch * total)
+        line: Line = _Counting(start)
+        cuts = [cut - start for cut in groups.cuts(start, start + total)]
         for number, leg in enumerate(position.legs):
             key = 0 if groups.seed is None else derive("steps", groups.seed, position.epoch, number)
             wanted = with_equal_steps(total, leg.layout)
-            self.plan = _AlignedPlan(self, self._split(line, total, wanted), wanted, leg, key)
-            line, total = self.plan, self.plan.unseen
+            self.plan = _AlignedPlan(self, self._split(line, total, wanted), wanted, leg, key, cuts)
+            line, total, cuts = self.plan, self.plan.unseen, self.plan.unseen_cuts
 
     def part_of(self, item: int) -> BatchPart:
         if item < 0:
             return self._parts[~item]
-        return BatchPart(item, 0, len(self.groups.samples_of(item)))
+        return BatchPart(item, 0, len(self.groups.places_of(item)))
 
     def whole(self, items: Ints) -> Ints:
         """The batches that the items are, or are parts of."""
@@ -104,8 +105,10 @@ class BatchEpoch:
 
 
 class _AlignedPlan(LegPlan):
-    def __init__(self, epoch: BatchEpoch, line: Line, total: int, leg: Leg, key: int) -> None:
-        super().__init__(line, total, leg, None, key)
+    def __init__(
+        self, epoch: BatchEpoch, line: Line, total: int, leg: Leg, key: int, cuts: Sequence[int]
+    ) -> None:
+        super().__init__(line, total, leg, None, key, cuts)
         self._epoch = epoch
 
     def _stretch(self, number: int) -> Stretch:
@@ -163,6 +166,7 @@ class _AlignedStretch(Stretch):
             reach *= 4
         items = items[first - low : stop - low]
         steps = np.arange(first - self.start, stop - self.start) * self.stride + self.first_step
-        by_length = np.argsort(self.epoch.groups.quantiles(self.epoch.whole(items)), kind="stable")
-        order = by_length[scramble(steps, self.key).argsort().argsort()]
+        groups = self.epoch.groups
+        by_length = np.argsort(groups.quantiles(self.epoch.whole(items)), kind="stable")
+        order = by_length[groups.step_quantiles(steps, self.key).argsort().argsort()]
         return first, first + order, items[order]

@@ -23,6 +23,7 @@ from wdsload.plan.lines import BLOCK_BYTES, FEWEST_BLOCKS, Order, Population
 _TURN = 1 << 30  # the time that a sweep takes
 _GOLDEN = 663_608_943  # 0.618 of a turn: any number of such steps land far from each other
 _FINEST_BLOCKS = 1024
+_FEWEST_CUT_SAMPLES = 8  # in a block of parts
 _STRATUM_BITS = 16
 _MOST_ITEMS = 1 << 48  # turns wrap round here, which leaves room for a mix to number its sources
 
@@ -64,7 +65,8 @@ class Weights:
         """With the mean size of what is drawn, so that a buffer's order needs no more than that."""
         totals = np.diff(np.cumsum(np.insert(self.whole, 0, 0))[population.starts]).tolist()
         size = sum(map(operator.mul, totals, population.sample_bytes.tolist())) // sum(totals)
-        return Population(np.array([0, population.samples]), np.array([size]), population.echo)
+        starts, sizes = np.array([0, population.samples]), np.array([size])
+        return Population(starts, sizes, population.echo, parts=population.parts)
 
 
 class WeightedPasses:
@@ -173,4 +175,6 @@ class WeightedPasses:
             return 1
         # Other blocks must lie between the visits of one.
         fewest = max(FEWEST_BLOCKS, min(_FINEST_BLOCKS, 4 * int(counts.max())))
-        return max(1, min(BLOCK_BYTES // self._population.mean_bytes, len(counts) // fewest))
+        length = max(1, min(BLOCK_BYTES // self._population.mean_bytes, len(counts) // fewest))
+        # A stored sample whose parts lie in two blocks is read twice.
+        return max(length, _FEWEST_CUT_SAMPLES * (self._population.parts - 1))

@@ -64,7 +64,7 @@ def judge(timings: Timings) -> tuple[str | None, str]:
 def _slow_start(timings: Timings, recipe: Recipe) -> tuple[str, str]:
     each = f"mostly in start-up ({timings.startup / max(1, timings.loops):.2g} s a loop)"
     if timings.first_reading / max(1, timings.workers) > timings.startup / 2:
-        if not any(source.shuffle and not source.catalog.shuffled for source in recipe.sources):
+        if not any(source.shuffle and not source.catalog.shuffled for source in recipe.leaves):
             return READING, _reading(recipe)
         return "startup", (
             f"{each}, while the shuffle buffer fills. Data that wds-pack has shuffled does not "
@@ -118,7 +118,7 @@ def _is_serial(timings: Timings) -> bool:
 
 
 def _reading(recipe: Recipe) -> str:
-    remote = [s for s in recipe.sources if not all(is_local(x.url) for x in s.catalog.shards[:1])]
+    remote = [s for s in recipe.leaves if not all(is_local(x.url) for x in s.catalog.shards[:1])]
     if not remote:
         first = "Use a faster disk"
     elif all(source.storage._cache_dir for source in remote):
@@ -132,7 +132,7 @@ def _reading(recipe: Recipe) -> str:
 
 
 def _decoding(timings: Timings, recipe: Recipe) -> str:
-    fields = {f.rpartition(".")[2] for s in recipe.sources for f in s.catalog.fields or ["jpg"]}
+    fields = {f.rpartition(".")[2] for s in recipe.leaves for f in s.catalog.fields or ["jpg"]}
     if not fields & {"jpg", "jpeg"}:
         if fields & {"png", "webp", "tif", "tiff"}:
             return "Pack the images smaller (wds-pack --shorter-side) or as --image-format jpg."

@@ -13,12 +13,20 @@ from wdsload.stream.work.blame import MissingFieldError
 Candidates = Generator[tuple[Any, int], None, None]  # records, each with its item
 
 
+class NoGoodSampleError(SampleError):
+    """All the samples that were tried as padding were bad too."""
+
+
+class ExcludedError(SampleError):
+    """Stands for a sample that the user has excluded. It gets a repeat, and counts as no error."""
+
+
 class BadSamples:
     """The rules of one recipe."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._sources = recipe.sources
-        self._max_errors = max((s.max_errors for s in recipe.sources if s.skips), default=0)
+        self._max_errors = max((s.max_errors for s in recipe.leaves if s.skips), default=0)
         self._errors = Counter[int]()
         self._logged: set[str] = set()
 
@@ -60,4 +68,4 @@ class BadSamples:
                 if not isinstance(value := process(record, item), WdsloadError):
                     return value
                 self.check(value, item)
-        raise SampleError(f"No good sample was found to repeat as padding. {why or value}")
+        raise NoGoodSampleError(f"No good sample was found to repeat as padding. {why or value}")

@@ -13,6 +13,7 @@ from wdsload.plan.epoch import Position
 from wdsload.stream import state as states
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
+from wdsload.stream.resume import resume
 from wdsload.stream.run.agreement import check_recipe
 from wdsload.stream.run.epoch_counter import EpochCounter
 from wdsload.stream.run.next_epoch import moves_on
@@ -70,8 +71,7 @@ class DatasetIterator(Iterator[Any]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved = states.unpacked(state)
-        recipe = states.sized_as_saved(self._pipeline.reader.recipe, saved)
-        position = states.load(recipe, saved)
+        recipe, position, _ = resume(self._pipeline.reader.recipe, saved, None)
         states.check_rank(saved, *self._place)
         if recipe is not self._pipeline.reader.recipe:
             self._pipeline = Pipeline(reader_for(recipe))

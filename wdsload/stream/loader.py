@@ -3,9 +3,9 @@
 import logging
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any, Never
@@ -13,51 +13,21 @@ from typing import Any, Never
 import torch
 
 from wdsload.arguments import whole_number
-from wdsload.errors import UncountedError, UnknownArgumentError, UsageError, WdsloadError
-from wdsload.plan.epoch import Position
-from wdsload.stream import state as states
+from wdsload.errors import UsageError, WdsloadError
 from wdsload.stream.dataset import Dataset
 from wdsload.stream.description import describe_recipe
+from wdsload.stream.progress import Loop, Progress
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
-from wdsload.stream.recipe import Recipe
-from wdsload.stream.run.agreement import check_position, check_recipe, name_by_caller
 from wdsload.stream.run.device import checked_device
-from wdsload.stream.run.lightning import FitLoop
-from wdsload.stream.run.next_epoch import moves_on
+from wdsload.stream.run.loader_arguments import refuse_arguments
 from wdsload.stream.run.pipeline import Pipeline, with_last_marked
-from wdsload.stream.run.ranks import check_start, place_of
-from wdsload.stream.selection.mix_state import can_change, describe_mix, resume_mix
 from wdsload.stream.stats import Stats, add_seconds
 from wdsload.stream.work.cores import share_of_cores
 from wdsload.threads import closed_at_exit
 
-_IN_PLACE_OF = {
-    "shuffle": "Call dataset.shuffle() instead.",
-    "sampler": "Ranks are split by themselves; see dataset.shuffle(), subset() and weighted().",
-    "batch_sampler": "See dataset.batched(), bucketed() and packed().",
-    "pin_memory": 'Pass device="cuda", which pins memory and copies ahead.',
-    "persistent_workers": "Leave it out: workers always stay until close().",
-    "prefetch_factor": "Leave it out: the loader works ahead by itself.",
-    "worker_init_fn": "Leave it out: random generators are seeded for you.",
-    "generator": "Pass Dataset(..., seed=) instead.",
-    "timeout": 'Pass Dataset(..., storage_options={"timeout": seconds}) instead.',
-    "multiprocessing_context": "Call multiprocessing.set_start_method() instead.",
-    "in_order": "Leave it out: batches always come in order.",
-}
 
-
-@dataclass
-class _Loop:
-    start: Position
-    rank: int
-    length: int | None  # its steps, if that is known
-    repeats: int  # how often it has started again
-    steps: int = 0  # handed over so far
-    following: Position | None = None  # the next epoch, once the last batch is handed over
-
-
-class Loader:
+class Loader(Progress):
     """An iterable of batches. Each loop is one epoch, and the next loop is the next epoch.
 
     dataset      A `Dataset`. Its shuffle(), transform() and other steps say what is loaded.
@@ -85,9 +55,7 @@ class Loader:
         device: torch.device | str | int | None = None,
         **of_dataloader: Never,
     ) -> None:
-        for name in of_dataloader:
-            advice = _IN_PLACE_OF.get(name, "help(wdsload.Loader) lists its arguments.")
-            raise UnknownArgumentError(f"Loader takes no {name}=. {advice}")
+        refuse_arguments(of_dataloader)
         if not isinstance(dataset, Dataset):
             raise UsageError(
                 f"Loader needs a wdsload.Dataset, not a {type(dataset).__name__}. A MapDataset "
@@ -111,35 +79,12 @@ class Loader:
             threads = 0 if workers and threads < 2 else threads
         threads = whole_number("threads", threads, 0)
 
-        self.dataset = dataset
-        self._recipe = recipe
         self._threads = threads
         device = None if device is None else checked_device(device)
-        self._pipeline = Pipeline(reader_for(recipe), workers, device)
+        super().__init__(dataset, Pipeline(reader_for(recipe), workers, device))
         self._stats = Stats(threads, workers, recipe, self._functions_on_threads)
         self._loops: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
-        self._name = name_by_caller()
-        self._dataset_epoch_set = dataset._epochs.times_set
-        self._loaded: dict[str, Any] | None = None  # a state, until a loop has started from it
-        self._loaded_position: Position | None = None
-        self._chosen: Position | None = Position(dataset._epochs.epoch)  # for the next loop
-        self._last: _Loop | None = None
-        self._shown: Position | _Loop = self._chosen  # whichever of those two changed last
-        self._compared: list[Position] = []
-        self._told_length: int | None = None  # to Lightning
         self._masks: deque[tuple[int, list[int]]] = deque(maxlen=2)  # sizes and padded rows
-
-    def __len__(self) -> int:
-        """The batches of an epoch on this rank. After a resume: those taken, plus those left."""
-        self._follow_dataset()
-        (rank, world_size), reader = place_of(self._recipe), self._pipeline.reader
-        length, position = reader.length(rank, world_size, self._pipeline.workers), self._position()
-        if not position.steps:
-            return length
-        start, left = reader.start(
-            position, reader.layout(world_size, self._pipeline.workers), rank
-        )
-        return start.steps + (left or 0)
 
     def __bool__(self) -> bool:
         return True  # or Python would ask for the length
@@ -160,23 +105,6 @@ class Loader:
         self._loops.add(loop)
         return loop
 
-    def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next loop. A loaded position holds only for its own epoch."""
-        epoch, fit = whole_number("epoch", epoch, 0), FitLoop.running(self)
-        fetched_early = fit and self._last and 0 < fit.batches_ahead == self._last.steps
-        if fetched_early and self._last:
-            if self._last.start.epoch == epoch:
-                return
-            self._loaded_position = self._last.start
-        loaded = self._loaded_position
-        self._choose(
-            loaded if loaded and loaded.epoch == epoch else self._position().at_epoch(epoch)
-        )
-        if fit and fetched_early:
-            fit.fetch_anew()
-        elif fit:
-            self._tell_length(fit)
-
     @property
     def sampler(self) -> "Loader":
         """Lightning, and loops written for DistributedSampler, call `sampler.set_epoch`."""
@@ -196,31 +124,15 @@ class Loader:
         mask[padded] = True
         return mask.to(self._pipeline.device)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the batches handed over so far, as small JSON."""
-        self._follow_dataset()
-        position = self._position(self._batches_ahead())
-        return states.dump(self._identity, position, place_of(self._recipe).rank)
+    @cached_property
+    def num_batches(self) -> int:
+        """The batches of an epoch on this rank, under open_clip's name."""
+        return len(self)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next loop goes on from `state`, on this layout or any other."""
-        saved, place, fit = states.unpacked(state), place_of(self._recipe), FitLoop.running(self)
-        if fit:
-            self._tell_length(fit)
-        if can_change(self._recipe):
-            layout = self._pipeline.reader.layout(place.world_size, self._pipeline.workers)
-            recipe, position = resume_mix(self._recipe, saved, layout)
-        else:
-            recipe = states.sized_as_saved(self._recipe, saved)
-            position = states.load(recipe, saved)
-        if place.world_size > 1:  # otherwise the process group may be still to come
-            states.check_rank(saved, *place)
-        if recipe is not self._recipe:
-            self._change_recipe(recipe)
-        self._loaded, self._loaded_position = saved, position
-        self._choose(position)
-        if fit:
-            self._tell_length(fit)
+    @cached_property
+    def num_samples(self) -> int | None:
+        """The samples of an epoch over all ranks, under open_clip's name."""
+        return (self._recipe.inner or self._recipe).epoch_size or self.dataset.num_samples
 
     def stats(self) -> dict[str, Any]:
         """Where the time of all loops so far went, and a verdict."""
@@ -244,74 +156,19 @@ class Loader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loops=weakref.WeakSet())
 
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        mix = {"mix": describe_mix(self._recipe)} if can_change(self._recipe) else {}
-        return states.identity_of(self._recipe) | mix
-
-    def _change_recipe(self, recipe: Recipe) -> None:
-        self._pipeline.close()
-        self._recipe = recipe
-        self._pipeline = Pipeline(reader_for(recipe), self._pipeline.workers, self._pipeline.device)
-        vars(self).pop("_identity", None)
-
-    def _choose(self, position: Position) -> None:
-        self._chosen = self._shown = position
-        self._dataset_epoch_set = self.dataset._epochs.times_set
-
-    def _follow_dataset(self) -> None:
-        if self._dataset_epoch_set != self.dataset._epochs.times_set:
-            self._dataset_epoch_set = self.dataset._epochs.times_set
-            self.set_epoch(self.dataset._epochs.epoch)
-
-    def _position(self, batches_ahead: int = 0) -> Position:
-        loop = self._shown
-        if isinstance(loop, Position):
-            return loop
-        if loop.following and not batches_ahead:
-            return loop.following
-        return loop.start.after(loop.steps - batches_ahead)
-
-    def _batches_ahead(self) -> int:
-        fit = None if self._recipe.counted else FitLoop.running(self)
-        return fit.batches_ahead if fit else 0
-
-    def _tell_length(self, fit: FitLoop) -> None:
-        with suppress(UncountedError):
-            length = len(self)
-            if self._told_length not in (None, length):
-                fit.follow_length(self._told_length or 0, length)
-            self._told_length = length
-
     def _loop(self) -> Generator[Any, None, None]:
-        asked = perf_counter()
         if (loop := self._enter()) is None:
             return
-        stats, batched, reader = self._stats, self._recipe.batched, self._pipeline.reader
-        stats.begin_loop(loop.length)
-        built = self._pipeline.run(self._assignment(loop.start, loop.rank), stats.note_skipped)
-        with closing(with_last_marked(built, loop.length)) as batches:
-            for batch, is_last in batches:
-                stats.samples += batch.samples
-                add_seconds(stats.work, batch.seconds)
-                stats.paths.update(batch.counts)
-                values = batch.column.values()
-                for row, value in enumerate(values, 1):
-                    if batched:
-                        self._masks.append((batch.samples, batch.padded))
-                    else:
-                        self._masks.append((1, [0] if row - 1 in batch.padded else []))
-                    self._count_step(loop)
-                    if is_last and row == len(values):
-                        loop.following = reader.next_epoch(loop.start)
-                    handed = perf_counter()
-                    stats.note_wait(handed - asked, is_first=loop.steps == 1)
-                    yield value
-                    asked = perf_counter()
-                    stats.training += asked - handed
+        self._stats.begin_loop(loop.length)
+        try:
+            while not loop.following and (yield from self._steps(loop)):
+                pass
+        finally:
+            loop.is_running = False
         if not loop.steps:
-            loop.following = reader.next_epoch(loop.start)
+            loop.following = self._pipeline.reader.next_epoch(loop.start)
             if not loop.start.legs[0].done:
+                batched = self._recipe.batched
                 logging.getLogger("wdsload").warning(
                     "Rank %d had no batch in epoch %d: there are too few samples%s.",
                     loop.rank,
@@ -319,51 +176,44 @@ class Loader:
                     " for drop_last to keep any" if batched and batched.drop_last else "",
                 )
 
-    def _count_step(self, loop: "_Loop") -> None:
-        if loop.steps and self._loaded is not None:
-            raise UsageError(
-                "load_state_dict() was called after this loop had begun, and cannot change it. "
-                "Load the state first, and then start the loop."
-            )
-        if self._chosen and self._chosen.epoch == loop.start.epoch:  # it meant this loop
-            self._chosen = None
-        loop.steps += 1
-        self._shown = loop
-        # One batch may be one rank's look at the data, so ranks compare from the second.
-        if loop.steps == 2 and self._compared[-1:] != [loop.start]:
-            self._compared.append(loop.start)
-            check_position(self._recipe, f"{self._name}/{len(self._compared)}", loop.start)
+    def _steps(self, loop: Loop) -> Generator[Any, None, bool]:
+        """Returns true if it stops because skip() or exclude() has changed what comes next."""
+        asked, stats, pipeline, excluded = (
+            perf_counter(),
+            self._stats,
+            self._pipeline,
+            self._recipe.excluded,
+        )
+        built = pipeline.run(self._assignment(loop), stats.note_skipped)
+        left = None if loop.length is None else loop.length - loop.steps
+        with closing(with_last_marked(built, left)) as batches:
+            for batch, is_last in batches:
+                stats.samples += batch.samples
+                add_seconds(stats.work, batch.seconds)
+                stats.paths.update(batch.counts)
+                values = batch.column.values()
+                for row, value in enumerate(values, 1):
+                    if self._recipe.batched:
+                        self._masks.append((batch.samples, batch.padded))
+                    else:
+                        self._masks.append((1, [0] if row - 1 in batch.padded else []))
+                    self._count_step(loop)
+                    if is_last and row == len(values):
+                        loop.following = pipeline.reader.next_epoch(loop.start)
+                    handed, steps = perf_counter(), loop.steps
+                    stats.note_wait(handed - asked, is_first=steps == 1)
+                    yield value
+                    asked = perf_counter()
+                    stats.training += asked - handed
+                    if loop.steps != steps or self._recipe.excluded is not excluded:
+                        return True
+        return False
 
-    def _enter(self) -> "_Loop | None":
-        """None for an epoch that the loaded state has finished."""
-        self._follow_dataset()
-        place, reader, last = place_of(self._recipe), self._pipeline.reader, self._last
-        check_start(self._recipe, place)
-        check_recipe(self._recipe, self._name)
-        position, loaded, repeats = self._chosen, self._loaded_position, 0
-        if position is None:
-            assert last
-            ended, ranks = last.following is not None, place.world_size
-            if moves_on(self._recipe, ranks, ended=ended, repeats=last.repeats, is_loader=True):
-                position = last.following or reader.next_epoch(last.start)
-            else:
-                position, repeats = last.start, last.repeats + 1
-        elif loaded and loaded.epoch == position.epoch + 1 and not loaded.steps:
-            self._choose(loaded)
-            return None
-        elif self._loaded and position is loaded:
-            states.check_rank(self._loaded, *place)
-        layout = reader.layout(place.world_size, self._pipeline.workers)
-        start, length = reader.start(position, layout, place.rank)
-        self._chosen = self._loaded = self._loaded_position = None
-        self._last = self._shown = _Loop(start, place.rank, length, repeats)
-        return self._last
-
-    def _assignment(self, start: Position, rank: int) -> Assignment:
+    def _assignment(self, loop: Loop) -> Assignment:
         workers = bool(self._pipeline.workers)
         return Assignment(
-            start,
-            rank,
+            loop.start.after(loop.steps),
+            loop.rank,
             threads=self._threads,
             in_caller=not (workers or self._threads),
             single_steps=workers,  # they take turns step by step

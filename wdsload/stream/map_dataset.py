@@ -21,10 +21,12 @@ from wdsload.format import MAX_MEMBER_SIZE, Record, Sample, Shard
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, local_path, redact
 from wdsload.stream.batch.batch import merged
-from wdsload.stream.dataset import Dataset, Location
+from wdsload.stream.dataset import Dataset
 from wdsload.stream.description import describe_recipe
-from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.methods.choosing import Location
+from wdsload.stream.recipe import Recipe
 from wdsload.stream.run.epoch_counter import EpochCounter
+from wdsload.stream.source import Source
 from wdsload.stream.stages.base import FieldNames, Stage
 from wdsload.stream.stages.chain import Chain
 from wdsload.stream.stages.runner import Runner
@@ -39,6 +41,11 @@ class MapDataset(Chain, TorchDataset[Any]):
     """Any sample by position or by key, for samplers, debugging and trainers that need that.
 
     Each sample is one seek or request, so a Dataset is faster on spinning disks and buckets.
+    `source`, `fields`, `seed`, `allow_pickle`, `cache_dir`, `cache_size`, `storage_options`,
+    `max_pixels` and `max_member_size` are as in Dataset.
+
+    verify_mapped  A large local `.npy` that transform() crops first is memory-mapped. Each process
+                   still reads it whole once, for its checksum, unless this is false.
     """
 
     def __init__(
@@ -89,7 +96,7 @@ class MapDataset(Chain, TorchDataset[Any]):
         return list(merged(parts).values()) if parts else []
 
     def set_epoch(self, epoch: int) -> None:
-        """Fixes each sample's random draws by seed, epoch and position. Until then they vary."""
+        """Fixes each sample's random draws by seed, `epoch` and position. Until then they vary."""
         self._epochs.set(whole_number("epoch", epoch, 0))
 
     def __repr__(self) -> str:

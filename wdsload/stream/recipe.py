@@ -3,176 +3,88 @@
 It holds the sources, which say where samples come from, and the steps, which say what is done to
 them. Each method of a Dataset returns a Dataset with a new Recipe. A Recipe reads nothing and keeps
 no position, so it can be shared between threads and sent to workers.
+
+Packed rows, batches of like samples and the batches of a mix are planned as single items. They are
+a `Grouped` source, which holds the recipe of their samples.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from wdsload.codecs.limits import Limits
-from wdsload.columns.reading import Columns
-from wdsload.columns.views import View
-from wdsload.errors import UsageError
-from wdsload.format import Catalog, ShardReader
-from wdsload.format.fields import matching
 from wdsload.plan.cursors import SourceCursor
 from wdsload.plan.groups import Groups
-from wdsload.plan.hashing import Ints
-from wdsload.plan.lines import Population
-from wdsload.plan.planner import Planner, Shuffle, SourceSpec
-from wdsload.plan.weighted import Weights
-from wdsload.storage import Storage
+from wdsload.plan.lines import Phases, Population
+from wdsload.plan.planner import Planner, SourceSpec
+from wdsload.plan.stored_groups import StoredGroups
 from wdsload.stream.grouping import Grouping
-from wdsload.stream.growth import growth_of
-from wdsload.stream.stages.base import Stage, alternatives
+from wdsload.stream.source import Source
+from wdsload.stream.stages.base import Stage
 from wdsload.stream.stages.collate import Batched
 from wdsload.stream.stages.functions import GeneratorStage, Select
 
 MOST_ITEMS = 10**15  # in an epoch; items are numbered in 64 bits, through all epochs
 MOST_ECHOES = 100_000  # a shuffle buffer has an entry for each copy
+_FEW_PARTS = 16  # to a sample; more would often lie in two of the blocks of `StoredGroups`
 
 Step = Stage | GeneratorStage | Batched
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    """Some shards, and how to read them. Only a mix has more than one."""
+class Grouped:
+    """A source whose items are groups of another recipe's samples: rows, or whole batches."""
 
-    view: View
-    limits: Limits
-    seed: int
-    skips: bool  # on_error="skip"
-    max_errors: int
-    weights: Weights | None = None  # of the selected samples
-    echo: int = 1
-    shuffle: Shuffle | None = None
-    stages: tuple[Stage, ...] = ()  # in a mix: what only this source's samples go through
+    inner: "Recipe"  # it has a `grouping`
+    stages: tuple[Stage, ...] = ()  # what only this source's rows or batches go through
     weight: float = 1.0  # in a mix
     cursor: SourceCursor | None = None  # in a mix that has changed: where it goes on
-    grouping: Grouping | None = None  # into packed rows, or batches of varying size
-    saved_growth: int | None = None  # as a loaded state has it
 
     @property
-    def catalog(self) -> Catalog:
-        return self.view.catalog
-
-    @property
-    def storage(self) -> Storage:
-        return self.view.storage
-
-    @property
-    def columns(self) -> Columns:
-        return self.view.columns
-
-    @property
-    def fields(self) -> list[str] | None:
-        """The fields that are read or joined, if an index lists them."""
-        return self.view.field_names
-
-    def with_fields(self, fields: str | Sequence[str] | None) -> "Source":
-        if fields is None:
-            return self
-        if not isinstance(fields, Sequence):
-            raise UsageError(f'fields must be a list such as ["jpg", "cls"], not {fields!r}.')
-        groups = [alternatives(name) for name in ([fields] if isinstance(fields, str) else fields)]
-        for names in groups:
-            if self.fields is not None and not matching(self.fields, names):
-                raise UsageError(
-                    f"fields= asks for {';'.join(names)!r}, but the data has only {self.fields}."
-                )
-        patterns = tuple(name for names in groups for name in names)
-        return replace(self, view=self.view.with_fields(patterns))
-
-    def narrowed(self, positions: Ints) -> "Source":
-        """Only the samples at these positions, which ascend."""
-        weights = self.weights and self.weights.narrowed(positions)
-        return replace(self, view=self.view.narrowed(positions), weights=weights)
-
-    def shard_reader(self, steps: Sequence[object], cache_share: float = 1.0) -> ShardReader:
-        """A reader of what these steps need."""
-        return ShardReader(
-            self.storage,
-            self.limits.max_member_size,
-            fields=self.view.fields,
-            cache_share=cache_share,
-            entry_points=any(isinstance(s, Stage) and s.uses_entry_points for s in steps),
-        )
-
-    @cached_property
-    def growth(self) -> int:
-        """How many times larger the samples that are drawn are than their shards' mean."""
-        if self.saved_growth:
-            return self.saved_growth
-        return growth_of(self.view, self.weights)
-
-    def with_growth(self, growth: int) -> "Source":
-        return self if growth == self.growth else replace(self, saved_growth=growth)
-
-    @cached_property
-    def stored(self) -> Population:
-        """Every sample in the shards. Only for shards with counts."""
-        counts = self.catalog.counts
-        assert counts is not None
-        sample_bytes = np.maximum(1, self.catalog.sizes // np.maximum(1, counts))
-        sample_bytes += sum(join.sample_bytes for join in self.view.joins)
-        return Population(self.view.selection.stored_starts, sample_bytes, self.echo)
-
-    @cached_property
-    def population(self) -> Population:
-        """The samples that are selected, which are those that the plan numbers."""
-        sizes = self.stored.sample_bytes * self.growth
-        measure = self._true_sample_bytes if self.catalog.measure else None
-        return Population(self.view.selection.starts, sizes, self.echo, measure)
-
-    def _true_sample_bytes(self, shards: Ints) -> Ints:
-        assert self.catalog.counts is not None
-        counts = np.maximum(1, self.catalog.counts[shards])
-        return np.maximum(1, self.catalog.true_sizes(shards) // counts)
-
-    def measured(self) -> "Source":
-        """With every shard's true size, where some were estimated. A mix's plan needs them all."""
-        if self.catalog.measure is None:
-            return self
-        catalog = replace(self.catalog, sizes=self.catalog.true_sizes(), measure=None)
-        return replace(self, view=replace(self.view, catalog=catalog))
-
-    def stored_numbers(self, samples: Ints) -> Ints:
-        """Where samples of the population stand among all that are stored."""
-        return self.view.selection.take(samples)
-
-    @cached_property
-    def groups(self) -> Groups | None:
-        if self.grouping is None:
-            return None
-        return self.grouping.groups(self.view, self.population.mean_bytes, self.shuffle, self.seed)
+    def skips(self) -> bool:
+        return all(source.skips for source in self.inner.leaves)
 
     @cached_property
     def spec(self) -> SourceSpec:
-        if groups := self.groups:  # they are the plan's items, and come shuffled if they should
-            size = max(1, self.population.bytes // max(1, groups.total))
-            items = Population(np.array([0, groups.total]), np.array([size]))
-            return SourceSpec(items, self.seed, None, True, True, self.weight, None, self.cursor)
-        population = self.weights.as_one_shard(self.population) if self.weights else self.population
-        facts = (self.seed, self.shuffle, self.catalog.seekable, self.catalog.shuffled)
-        return SourceSpec(population, *facts, self.weight, self.weights, self.cursor)
+        groups, first = self.inner.groups, self.inner.leaves[0]
+        size = max(1, first.population.bytes // max(1, groups.total))
+        if groups.samples != first.count:
+            size = max(1, first.population.mean_bytes * groups.samples // max(1, groups.total))
+        return SourceSpec(
+            Population(np.array([0, groups.total]), np.array([size])),
+            first.seed,
+            shuffle=None,  # groups come shuffled, if they should
+            seekable=True,
+            shuffled=True,
+            weight=self.weight,
+            cursor=self.cursor,
+            cuts=groups.cuts,
+        )
 
 
 @dataclass(frozen=True)
 class Mix:
-    """The sources of a mix that give nothing at present."""
+    unused: tuple[tuple[int, Source | Grouped], ...] = ()  # of weight 0, each with its place
+    # The sources that a loaded state knew, and that give nothing at present.
+    inactive: tuple[tuple[SourceCursor, Mapping[str, Any]], ...] = ()
+    schedule: Phases = ()  # by the items of the whole run
+    delivered: int = 0  # by the run, before the mix was last changed
 
-    unused: tuple[tuple[int, Source], ...] = ()  # of weight 0, each with its place in the list
-    resting: tuple[tuple[SourceCursor, Mapping[str, Any]], ...] = ()  # as a loaded state knew them
+    @property
+    def phases(self) -> Phases:
+        """The schedule, by positions on the line."""
+        begun = [(0, shares) for start, shares in self.schedule if start <= self.delivered]
+        later = [(start - self.delivered, shares) for start, shares in self.schedule[len(begun) :]]
+        return (*begun[-1:], *later)
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """The steps fall into three runs: `filters`, then `sample_stages`, then `batch_stages`."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[Source | Grouped, ...]
     seed: int
     epoch_size: int | None
     rank: int | None
@@ -182,6 +94,26 @@ class Recipe:
     even: bool = True  # of an unbatched stream
     mix: Mix | None = None  # set by mix(), even for one source
     group: int | None = None  # the first global rank of the process group that was passed
+    grouping: Grouping | None = None  # of the inner recipe of a `Grouped`
+    excluded: frozenset[str] = frozenset()  # keys
+
+    @cached_property
+    def leaves(self) -> tuple[Source, ...]:
+        """The sources that have shards, at any depth."""
+        each = (s.inner.leaves if isinstance(s, Grouped) else (s,) for s in self.sources)
+        return tuple(source for sources in each for source in sources)
+
+    @property
+    def inner(self) -> "Recipe | None":
+        """The recipe of its samples, if it is the groups of one and no mix."""
+        first = self.sources[0]
+        return first.inner if isinstance(first, Grouped) and not self.mix else None
+
+    @cached_property
+    def makes_batches(self) -> bool:
+        """Whether its sources give whole batches."""
+        first = self.sources[0]
+        return isinstance(first, Grouped) and first.inner.batched is not None
 
     @cached_property
     def filters(self) -> tuple[Step, ...]:
@@ -194,6 +126,10 @@ class Recipe:
     @cached_property
     def batched(self) -> Batched | None:
         """The batching that the plan does: one that no filter follows."""
+        if self.makes_batches:
+            own = [s.inner.batched for s in self.sources if isinstance(s, Grouped)]
+            drop_last = any(batched.drop_last for batched in own if batched)
+            return Batched(0, drop_last, even=any(batched.even for batched in own if batched))
         planned = self.steps[len(self.filters) :]
         return next((step for step in planned if isinstance(step, Batched)), None)
 
@@ -208,7 +144,11 @@ class Recipe:
 
     @cached_property
     def all_steps(self) -> tuple[Step, ...]:
-        return (*(stage for source in self.sources for stage in source.stages), *self.steps)
+        steps: list[Step] = []
+        for source in self.sources:
+            steps += source.inner.all_steps if isinstance(source, Grouped) else ()
+            steps += source.stages
+        return (*steps, *self.steps)
 
     @cached_property
     def normalizes(self) -> bool:
@@ -221,13 +161,18 @@ class Recipe:
     @cached_property
     def is_random(self) -> bool:
         """Whether one epoch differs from another, as far as can be known."""
-        reorders = self.epoch_size or any(s.shuffle or s.weights for s in self.sources)
+        epoch_size = self.epoch_size or (self.inner and self.inner.epoch_size)
+        reorders = epoch_size or any(source.shuffle or source.weights for source in self.leaves)
         return bool(reorders) or any(isinstance(s, Stage) and s.is_random for s in self.all_steps)
+
+    @cached_property
+    def has_parts(self) -> bool:
+        return any(isinstance(source, Source) and source.parts for source in self.sources)
 
     @cached_property
     def has_counts(self) -> bool:
         """Whether it is known how many samples the shards hold."""
-        return all(source.catalog.counts is not None for source in self.sources)
+        return all(source.catalog.counts is not None for source in self.leaves)
 
     @property
     def counted(self) -> bool:
@@ -238,16 +183,63 @@ class Recipe:
     def planner(self) -> Planner:
         specs = tuple(source.spec for source in self.sources)
         if specs[0].weights and self.epoch_size and not self.mix:
-            specs = (replace(specs[0], draws=-(-self.epoch_size // self.sources[0].echo)),)
-        return Planner(specs, self.seed, self.epoch_size)
+            specs = (replace(specs[0], draws=-(-self.epoch_size // specs[0].population.echo)),)
+        return Planner(specs, self.seed, self.epoch_size, self.mix.phases if self.mix else ())
 
-    def with_each_source(self, change: Callable[[Source], Source]) -> "Recipe":
-        mix = self.mix and replace(
-            self.mix, unused=tuple((n, change(s)) for n, s in self.mix.unused)
-        )
+    @cached_property
+    def groups(self) -> Groups:
+        assert self.grouping
+        first = self.sources[0]
+        if isinstance(first, Grouped) or first.measure is None:
+            return self.grouping.of_line(self.planner, self.leaves, are_measured=False)
+        if self.mix or first.weights or first.echo > 1 or first.population.parts > _FEW_PARTS:
+            return self.grouping.of_line(self.planner, self.leaves, are_measured=True)
+        return self.grouping.of_stored(first)
+
+    @cached_property
+    def epoch_items(self) -> int:
+        """Samples, rows or batches, over all ranks. Only for shards with counts."""
+        inner = self.inner
+        if inner and inner.epoch_size and isinstance(groups := inner.groups, StoredGroups):
+            return -(-inner.epoch_size * groups.total // groups.samples)  # as many on average
+        return self.epoch_size or self.planner.items_per_pass
+
+    def grouped(self, grouping: Grouping, *stages: Stage) -> "Recipe":
+        """The recipe whose items are this one's groups."""
+        source = Grouped(replace(self, grouping=grouping), stages)
+        return replace(self, sources=(source,), epoch_size=None, steps=(), mix=None)
+
+    def with_inner(self, inner: "Recipe") -> "Recipe":
+        (source,) = self.sources
+        assert isinstance(source, Grouped)
+        return replace(self, sources=(replace(source, inner=inner),))
+
+    def with_each(self, change: Callable[[Source | Grouped], Source | Grouped]) -> "Recipe":
+        """With a change to each of its own sources, the unused ones too."""
+        mix = self.mix
+        if mix:
+            mix = replace(mix, unused=tuple((n, change(source)) for n, source in mix.unused))
         return replace(self, sources=tuple(map(change, self.sources)), mix=mix)
 
+    def with_each_source(self, change: Callable[[Source], Source]) -> "Recipe":
+        """With a change to each source that has shards. It is itself if none has changed."""
+        changes = []
+
+        def changed(source: Source | Grouped) -> Source | Grouped:
+            if isinstance(source, Source):
+                new: Source | Grouped = change(source)
+            else:
+                inner = source.inner.with_each_source(change)
+                new = source if inner is source.inner else replace(source, inner=inner)
+            changes.append(new is not source)
+            return new
+
+        recipe = self.with_each(changed)
+        return recipe if any(changes) else self
+
     def _batched_at(self) -> int:
+        if self.makes_batches:
+            return 0
         if self.batched is None:
             return len(self.steps)
         return self.steps.index(self.batched, len(self.filters))

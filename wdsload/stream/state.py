@@ -9,7 +9,7 @@ import operator
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from itertools import repeat
 from typing import Any
 
@@ -20,16 +20,15 @@ from wdsload.format import Catalog
 from wdsload.plan import PLAN_VERSION
 from wdsload.plan.epoch import Leg, Position
 from wdsload.plan.schedule import Layout
-from wdsload.stream.recipe import Recipe, Source
+from wdsload.plan.stored_groups import StoredGroups
+from wdsload.stream.recipe import Grouped, Recipe
+from wdsload.stream.source import Source
 
 STATE_VERSION = 3
 CHANGED = "changed mix"
+RELEASED_ORDER = "plan 1 until"
 
-_OPTIONAL = (
-    "join",
-    "sample weights",
-    "grouping",
-)  # facts that are left out where they do not apply
+_OPTIONAL = ("join", "sample weights", "grouping", "parts")  # left out where they do not apply
 _CHANGING = (*_OPTIONAL, CHANGED, "mix seed")
 _NEWER = "This state was saved by a newer wdsload. Upgrade to load it."
 _WORDS = {"subset": "the filter (where or subset)"}
@@ -41,38 +40,61 @@ def facts_of(recipe: Recipe) -> dict[str, Any]:
     each = [source_facts(source) for source in recipe.sources]
     names = [name for name in each[0] if name not in _OPTIONAL or any(f[name] for f in each)]
     facts = {name: _joined([facts[name] for facts in each]) for name in names}
-    facts |= {"epoch_size": recipe.epoch_size, "counted": recipe.counted}
+    epoch_size = recipe.epoch_size or (recipe.inner and recipe.inner.epoch_size)
+    facts |= {"epoch_size": epoch_size, "counted": recipe.counted}
     facts |= {CHANGED: True} if recipe.sources[0].cursor else {}
     if len(each) > 1:
-        weights = [round(source.weight, 9) for source in recipe.sources]
-        return facts | {"mix seed": recipe.seed, "weights": _joined(weights)}
+        return facts | {"mix seed": recipe.seed, "weights": _weights_fact(recipe)}
     return facts | ({"mix seed": recipe.seed} if recipe.seed != facts["seed"] else {})
 
 
-def source_facts(source: Source) -> dict[str, Any]:
-    catalog, view, shuffle = source.catalog, source.view, source.shuffle
-    counted = catalog.counts is not None
-    grouping = None
-    if source.grouping and (groups := source.groups):  # the plan sees groups, and shuffles none
-        counts = xxh3_64_hexdigest(groups.blocks.counts.astype("<i8").tobytes())
-        order_of = f"shuffled in {groups.window_samples}" if shuffle else "in order"
-        grouping, shuffle = f"{source.grouping.call}, {order_of} ({counts})", None
+def source_facts(source: Source | Grouped) -> dict[str, Any]:
+    if isinstance(source, Grouped):  # the plan sees groups, and shuffles none
+        inner, each = source.inner, list(map(source_facts, source.inner.sources))
+        facts = {name: _joined([facts[name] for facts in each]) for name in each[0]}
+        facts |= {name: None for name in _OPTIONAL if not any(facts[name] for facts in each)}
+        return facts | {
+            "samples": inner.groups.total,
+            "shuffle": None,
+            "grouping": groups_fact(inner),
+        }
+    catalog, view, shuffle, parts = source.catalog, source.view, source.shuffle, source.parts
     joins = [f"{' '.join(join.fields)[:40]} ({join.digest})" for join in view.joins]
     return {
-        "samples": source.spec.population.samples if counted else None,
+        "samples": None if catalog.counts is None else source.count,
         "shards": len(catalog.shards),
-        "data": _data_fact(catalog, with_sizes=catalog.measure is None),
+        "data": data_fact(catalog, with_sizes=catalog.measure is None),
         "subset": None if view.kept is None else view.kept.digest,
         "seed": source.seed,
         "shuffle": shuffle and f"{shuffle.amount} {'samples' if shuffle.in_samples else 'bytes'}",
         "echo": source.echo,
-        "grouping": grouping,
+        "grouping": None,
         "join": ", ".join(joins) or None,
         "sample weights": source.weights and source.weights.digest,
+        "parts": parts and f"{parts.call} ({parts.digest})",
     }
 
 
-def _data_fact(catalog: Catalog, with_sizes: bool) -> str:
+def groups_fact(recipe: Recipe) -> str:
+    assert recipe.grouping
+    groups = recipe.groups
+    order = "in order" if groups.seed is None else f"shuffled in {groups.window_samples}"
+    digest = groups.digest
+    if not isinstance(groups, StoredGroups):
+        each = [
+            (facts["shuffle"], facts["grouping"]) for facts in map(source_facts, recipe.sources)
+        ]
+        line = groups.samples, groups.total, groups.seed, digest, recipe.planner.phases, each
+        digest = xxh3_64_hexdigest(repr(line).encode())
+    return f"{recipe.grouping.call}, {order} ({digest})"
+
+
+def _weights_fact(recipe: Recipe) -> Any:
+    schedule = recipe.mix.schedule if recipe.mix else ()
+    return _joined([*schedule] or [round(source.weight, 9) for source in recipe.sources])
+
+
+def data_fact(catalog: Catalog, with_sizes: bool) -> str:
     """Sizes that would take a request each are left out, so a state may have either form."""
     text = catalog.fingerprint.encode()
     if catalog.counts is not None:
@@ -90,12 +112,19 @@ def _joined(values: list[Any]) -> Any:
 
 def identity_of(recipe: Recipe) -> dict[str, Any]:
     """The part of a state that does not depend on the position."""
-    facts = facts_of(recipe)
-    shown = {n: v for n, v in facts.items() if not (recipe.mix and n in (*_OPTIONAL, CHANGED))}
-    if recipe.mix:
+    facts, is_mix = facts_of(recipe), bool((recipe.inner or recipe).mix)
+    shown = {n: v for n, v in facts.items() if not (is_mix and n in (*_OPTIONAL, CHANGED))}
+    if is_mix:
         shown = {"weights": None, "mix seed": None} | shown
-    more = {name: fact for name, fact in facts.items() if name in _CHANGING}
-    return {"dataset": shown, "more facts": more, "growth": [s.growth for s in recipe.sources]}
+    identity: dict[str, Any] = {
+        "dataset": shown,
+        "more facts": {name: fact for name, fact in facts.items() if name in _CHANGING},
+        "growth": [source.growth for source in recipe.leaves],
+    }
+    groupings = (s.inner.grouping for s in recipe.sources if isinstance(s, Grouped))
+    if until := max((each.released_until for each in groupings if each), default=0):
+        identity[RELEASED_ORDER] = until
+    return identity | ({"excluded": sorted(recipe.excluded)} if recipe.excluded else {})
 
 
 def dump(identity: Mapping[str, Any], position: Position, rank: int) -> dict[str, Any]:
@@ -131,11 +160,9 @@ def unpacked(state: Any) -> dict[str, Any]:
 def sized_as_saved(recipe: Recipe, saved: Mapping[str, Any]) -> Recipe:
     """The order depends on the size that was assumed for a sample, so that must stay."""
     with checked():
-        pairs = zip(recipe.sources, saved.get("growth", repeat(1)), strict=False)
-        sources = tuple(source.with_growth(count(growth) or 1) for source, growth in pairs)
-    if len(sources) != len(recipe.sources) or all(map(operator.is_, sources, recipe.sources)):
-        return recipe
-    return replace(recipe, sources=sources)
+        pairs = zip(recipe.leaves, saved.get("growth", repeat(1)), strict=False)
+        sized = {source: source.with_growth(count(growth) or 1) for source, growth in pairs}
+    return recipe.with_each_source(lambda source: sized.get(source, source))
 
 
 def check_rank(saved: Mapping[str, Any], rank: int, world_size: int) -> None:
@@ -154,11 +181,11 @@ def _is_own(layout: Layout) -> bool:
 
 
 def load(recipe: Recipe, state: Any) -> Position:
-    facts, catalog = facts_of(recipe), recipe.sources[0].catalog
+    facts, catalog = facts_of(recipe), recipe.leaves[0].catalog
     with checked():
         position = load_position(state)
-        if len(recipe.sources) == 1 and state["dataset"].get("data") != facts["data"]:
-            other_form = _data_fact(catalog, with_sizes=catalog.measure is not None)
+        if len(recipe.leaves) == 1 and state["dataset"].get("data") != facts["data"]:
+            other_form = data_fact(catalog, with_sizes=catalog.measure is not None)
             facts |= {"data": other_form} if state["dataset"].get("data") == other_form else {}
         compare(state["dataset"], facts)
         return position
@@ -171,6 +198,7 @@ def dump_position(position: Position) -> dict[str, Any]:
         "legs": [[*map(int, astuple(leg.layout)), leg.first, leg.done] for leg in legs],
         **({"start": list(position.anchor)} if position.anchor != (0, 0) else {}),
         **({"earlier steps": position.earlier_steps} if position.earlier_steps else {}),
+        **({"changes": position.changes} if position.changes else {}),
     }
 
 
@@ -178,7 +206,9 @@ def load_position(state: Mapping[str, Any]) -> Position:
     legs = tuple(_leg(*leg) for leg in state["legs"])
     since, start = state.get("start", (0, 0))
     anchor, earlier = (count(since), operator.index(start)), count(state.get("earlier steps", 0))
-    position = Position(count(state["epoch"]), legs, anchor, earlier)
+    position = Position(
+        count(state["epoch"]), legs, anchor, earlier, count(state.get("changes", 0))
+    )
     if since > position.epoch:
         raise ValueError("it starts after its epoch")
     return position

@@ -70,10 +70,12 @@ def test_a_row_has_whole_documents_with_their_positions_and_fields(documents):
         bounds = row["cu_seqlens"].tolist()
         assert row["npy"].shape == row["position_ids"].shape == (512,)
         assert row["__key__"] == [f"s{number:05d}" for number in row["cls"]]
-        for number, start, stop in zip(row["cls"], bounds[:-1], bounds[1:], strict=True):
+        assert bounds[-1] == 512 and len(bounds) - len(row["cls"]) in (1, 2)
+        for number, start, stop in zip(row["cls"], bounds, bounds[1:], strict=False):
             assert row["npy"][start:stop].tolist() == document(number)["npy"].tolist()
             assert row["position_ids"][start:stop].tolist() == list(range(stop - start))
-        assert (row["npy"][bounds[-1] :] == -1).all()
+        assert (row["npy"][stop:] == -1).all()
+        assert row["position_ids"][stop:].tolist() == list(range(512 - stop))
     assert len(rows) <= LENGTHS.sum() // 512 + 2
 
 
@@ -111,7 +113,7 @@ def test_a_sample_with_no_length_is_named_or_left_out(tmp_path):
 
 def test_documents_that_grow_are_an_error(documents):
     doubled = Dataset(documents, on_error="skip").decode().map_dict(npy=lambda a: np.tile(a, 2))
-    with pytest.raises(WdsloadError, match="more than their column"):
+    with pytest.raises(WdsloadError, match="more than the column"):
         list(doubled.packed("npy", 256))
 
 
@@ -151,11 +153,13 @@ def test_boxes_follow_the_bucket_and_an_earlier_resize_is_refused(tmp_path):
             earlier.bucketed("jpg", SIZES, 2)
 
 
-def test_a_joined_field_is_not_planned_by_anothers_lengths(documents, tmp_path):
-    tokens = write(tmp_path, 700, 160, lambda n: {"tok.npy": np.arange(5)})
+def test_a_joined_field_is_planned_by_its_own_lengths(documents, tmp_path):
+    tokens = write(tmp_path, 700, 160, lambda n: {"tok.npy": np.arange(8)})
     joined = Dataset(documents).join(Dataset(tokens, fields="tok.npy"))
-    with pytest.raises(WdsloadError, match=r"'tok.npy' is joined.*by="):
-        joined.packed("tok.npy", 256)
+    assert len(joined.packed("tok.npy", 80)) == 70
+    table = {"key": [f"s{n:05d}" for n in range(700)], "ids": [[1, 2]] * 700}
+    with pytest.raises(WdsloadError, match=r"'ids' is joined.*by="):
+        Dataset(documents).join(table).packed("ids", 256)
 
 
 def test_padding_undecoded_arrays_is_refused(documents):
@@ -175,10 +179,11 @@ REFUSED = {
     "no column 'height'": lambda d: d.bucketed("npy", SIZES, 2),
     "Use where": lambda d: by_length(d).select(bool),
     "Choose documents with where": lambda d: d.select(bool).packed("npy", 256),
-    "echo": lambda d: d.packed("npy", 256).echo(2),
-    "weighted": lambda d: by_length(d.weighted(lambda c: c["length"])),
-    "cannot be mixed": lambda d: mix([by_length(d)], [1], epoch_size=9),
-    "before mix": lambda d: mix([d, d], [1, 1], epoch_size=9).packed("npy", 256),
+    "Some of the datasets are batched": lambda d: mix([by_length(d), d], [1, 1], epoch_size=9),
+    "too long to count": lambda d: len(by_length(mix([d], [1], epoch_size=10**9))),
+    "dict of numbers": lambda d: d.packed("npy", 256, pad_value={"labels": -100}),
+    "starts at 0": lambda d: mix([d, d], {5: [1, 1]}, epoch_size=9),
+    "one schedule": lambda d: mix([mix([d], {0: [1], 5: [2]}, epoch_size=9)], [1], epoch_size=9),
     "already": lambda d: by_length(d.packed("npy", 256)),
     "before packed": lambda d: d.packed("npy", 256).decode(),
     "not a dict": lambda d: list(d.to_tuple("npy").packed("npy", 256)),

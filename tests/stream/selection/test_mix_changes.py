@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.columns.data import write
 from tests.stream.selection.running import run
 from wdsload import Dataset, Loader, WdsloadError, mix
-from wdsload.stream.selection import mix_state
+from wdsload.stream.resume import mix_state
 
 SIZE = 400
 

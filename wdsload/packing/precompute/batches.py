@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wdsload.errors import UsageError
+from wdsload.plan.group_rules import ByBucket
 from wdsload.plan.hashing import Ints
 from wdsload.plan.planner import SPARES
 from wdsload.stream import Dataset, Loader
@@ -42,17 +43,16 @@ class Samples:
 
     def __init__(self, dataset: Dataset, batch_size: int | None, device: Any, workers: int) -> None:
         _check(dataset)
-        is_batched = any(isinstance(step, Batched) for step in dataset._recipe.steps)
+        is_batched = any(isinstance(step, Batched) for step in dataset._recipe.all_steps)
         if batch_size is not None or not is_batched:
             dataset = dataset.batched(_BATCH_SIZE if batch_size is None else batch_size)
         recipe, self._device, self._workers = dataset._recipe, device, workers
-        source = replace(recipe.sources[0], shuffle=None)
+        source = replace(recipe.leaves[0], shuffle=None)
         if source.view.kept is not None:  # subset() may list a sample twice
             is_first = np.diff(source.view.kept.numbers(), prepend=-1) > 0
             source = source if is_first.all() else source.narrowed(np.flatnonzero(is_first))
-        steps = [replace(s, drop_last=False) if isinstance(s, Batched) else s for s in recipe.steps]
-        recipe = replace(recipe, rank=0, world_size=1, group=None, lanes=None)
-        self._recipe = replace(recipe, sources=(source,), steps=tuple(steps))
+        recipe = replace(_keeping_last(recipe), rank=0, world_size=1, group=None, lanes=None)
+        self._recipe = recipe.with_each_source(lambda _: source)
         self.view = source.view
         self.counts: list[int] = []
         for samples in np.diff(self.view.selection.starts).tolist():
@@ -62,7 +62,7 @@ class Samples:
 
     def steps(self, shards: list[int]) -> Generator[Step, None, None]:
         positions = [np.arange(self._starts[n], self._starts[n + 1]) for n in shards]
-        if not (self._recipe.sources[0].grouping or self._recipe.filters):
+        if not (self._recipe.inner or self._recipe.filters):
             yield from self._in_order(np.concatenate(positions))
             return
         first_place = 0
@@ -114,9 +114,9 @@ class Samples:
         yield Step(None, [], list(waiting.values()))
 
     def _loader(self, positions: Ints, workers: int, *first_stages: Stage) -> Loader:
-        source = self._recipe.sources[0].narrowed(positions)
+        source = self._recipe.leaves[0].narrowed(positions)
         source = replace(source, stages=(*first_stages, *source.stages))
-        dataset = Dataset._of(replace(self._recipe, sources=(source,)))
+        dataset = Dataset._of(self._recipe.with_each_source(lambda _: source))
         return Loader(dataset, num_workers=workers, device=self._device)
 
 
@@ -132,6 +132,17 @@ class _AsInWholeDataset(Stage):
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
         return replace(batch, items=self._positions[list(batch.items)].tolist())
+
+
+def _keeping_last(recipe: Recipe) -> Recipe:
+    """Without drop_last, since every sample needs its result."""
+    if recipe.inner:
+        return recipe.with_inner(_keeping_last(recipe.inner))
+    steps = (replace(s, drop_last=False) if isinstance(s, Batched) else s for s in recipe.steps)
+    grouping = recipe.grouping
+    if grouping and isinstance(grouping.rule, ByBucket):
+        grouping = replace(grouping, rule=replace(grouping.rule, drop_last=False))
+    return replace(recipe, steps=tuple(steps), grouping=grouping)
 
 
 def _with_padding(loader: Loader) -> Iterator[tuple[Any, list[bool] | None]]:
@@ -179,7 +190,7 @@ def _check(dataset: Dataset) -> None:
             f"precompute() stores one result for each stored sample, so the dataset cannot have "
             f"{verb}. Use that after the results are joined."
         )
-    view = recipe.sources[0].view
+    view = recipe.leaves[0].view
     if not all(view.catalog.digests):
         raise UsageError("precompute() needs the dataset's index. Add one with `wdsload index`.")
     if not len(view.selection):
@@ -187,14 +198,14 @@ def _check(dataset: Dataset) -> None:
 
 
 def _changes_the_samples(recipe: Recipe) -> str | None:
-    source = recipe.sources[0]
+    source, samples = recipe.leaves[0], recipe.inner or recipe
     verbs = {
-        "mix()": recipe.mix,
+        "mix()": samples.mix,
         "weighted() or balanced()": source.weights,
         "echo()": source.echo > 1,
-        "epoch_size": recipe.epoch_size,
-        "parts()": getattr(source, "parts", None),
-        "packed()": source.grouping and not source.grouping.makes_batches,
+        "epoch_size": recipe.epoch_size or samples.epoch_size,
+        "parts()": source.parts,
+        "packed()": recipe.inner and not recipe.makes_batches,
         "compose()": any(isinstance(step, GeneratorStage) for step in recipe.steps),
     }
     return next((verb for verb, is_used in verbs.items() if is_used), None)

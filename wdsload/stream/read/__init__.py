@@ -9,7 +9,7 @@ from wdsload.stream.recipe import Recipe
 
 def reader_for(recipe: Recipe) -> Reader:
     """The one place where the kinds of stream part ways."""
-    if any(source.grouping and source.grouping.makes_batches for source in recipe.sources):
+    if recipe.makes_batches:
         return VaryingBatchReader(recipe)
     if recipe.counted:
         return CountedReader(recipe)

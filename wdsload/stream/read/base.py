@@ -63,6 +63,7 @@ class RawBatch:
     spares: Callable[[int], Candidates]  # from a seed to samples that may be repeated as padding
     is_padding: bool = False  # a step with no records, to be filled by one repeat
     is_matched: bool = False  # its samples were chosen to go together, which spares do not
+    source: int = 0  # if the sources give whole batches: which one, whose recipe the items are of
     replayed: int = 0  # steps that were passed over to resume, in a batch that holds nothing else
     dropped: list[WdsloadError] = field(default_factory=list)  # bad samples that filters lost
     seconds: dict[str, float] = field(default_factory=dict)
@@ -125,6 +126,13 @@ class Reader(ABC):
         """The steps that a rank takes in a whole epoch."""
         schedule = Schedule(self.epoch_items, self.layout(world_size, workers))
         return len(schedule.batches_of(rank, 0))
+
+    def keys(self, position: Position, rank: int) -> list[Any]:
+        """Those of a rank's next step. `position` is in mid-epoch, or has come from `start`."""
+        raise UsageError(
+            "This stream is uncounted, so only reading it shows what a step holds. Add an index "
+            "with `wdsload index`, and use where() in place of select()."
+        )
 
     def without_replayed(self, batches: Iterator[B], part: Assignment) -> Iterator[B]:
         """Leaves out the steps before the position, for a reader that cannot start right there."""

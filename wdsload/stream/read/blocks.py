@@ -11,7 +11,7 @@ from wdsload.plan.hashing import Ints
 from wdsload.plan.lines import BLOCK_BYTES, FEWEST_BLOCKS
 from wdsload.storage import is_local
 from wdsload.stream.read.buffer import Buffer
-from wdsload.stream.recipe import Source
+from wdsload.stream.source import Source
 
 _FIRST_BLOCK_BYTES = 1 << 20  # blocks start small, so that the first batch comes soon
 _LARGEST_ON_DISK = 16 << 20
@@ -49,6 +49,7 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
     # The gaps that a filter or weights leave within a block should be.
     usual_gap = stored.bytes // max(1, len(source.view.selection))
     is_sparse = source.view.kept is not None or source.weights is not None
+    repeats = source.echo * source.population.parts  # of a row
     longest_gap = max(stored.bytes // (2 * FEWEST_BLOCKS), 4 * usual_gap * is_sparse)
     longest_gap = min(_WORTH_A_SEEK, longest_gap)
 
@@ -64,14 +65,14 @@ def blocks_of(source: Source, pieces: Iterable[Piece]) -> Iterator[Block]:
                 shard = int(shards[start])
                 size = int(stored.sample_bytes[shard])
                 target = min(largest, max(_FIRST_BLOCK_BYTES, issued // 4))
-                rows = max(1, min(target // (size * source.growth), _MOST_ITEMS // source.echo))
+                rows = max(1, min(target // (size * source.growth), _MOST_ITEMS // repeats))
                 end = stop
                 if samples[stop - 1] - samples[start] >= rows + rows // 2:  # leave no sliver
                     end = start + int(np.searchsorted(samples[start:stop], samples[start] + rows))
                 elif stop == len(samples) and not final:
                     break
                 span = int(samples[end - 1] - samples[start] + 1) * size
-                span = max(span, (end - start) // source.echo * size * source.growth)
+                span = max(span, (end - start) // repeats * size * source.growth)
                 issued += span
                 yield Block(
                     shard, samples[start:end] - stored.starts[shard], positions[start:end], span

@@ -1,9 +1,10 @@
 """The reader for streams whose length is known. It carries out the plan, and can start anywhere."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from wdsload.plan.schedule import Layout
 from wdsload.stream.bad_samples import Candidates
 from wdsload.stream.read.base import Assignment, RawBatch, Reader
 from wdsload.stream.read.buffer import Buffer
+from wdsload.stream.read.exclusion import without_excluded
+from wdsload.stream.read.keys import keys_of
 from wdsload.stream.read.prefetch import ReadAhead
 from wdsload.stream.stats import READING
 from wdsload.threads import Resources
@@ -22,7 +25,7 @@ from wdsload.threads import Resources
 class CountedReader(Reader):
     @property
     def epoch_items(self) -> int:
-        return self.recipe.epoch_size or self.recipe.planner.items_per_pass
+        return self.recipe.epoch_items
 
     def start(self, position: Position, layout: Layout, rank: int) -> tuple[Position, int | None]:
         _, total = self.recipe.planner.span(replace(position, legs=(Leg(layout),)))
@@ -37,12 +40,20 @@ class CountedReader(Reader):
         reads = resources.add(
             ReadAhead(self._cache, part.lanes_of_rank, part.threads, part.in_caller)
         )
-        spares = partial(_spares, reads, plan)
+        spares = partial(spares_from, reads, partial(_spare_items, plan))
 
         def open_lane(number: int) -> CountedLane:
             return resources.add(CountedLane(reads, plan, number, spares))
 
-        yield from self._scheduled(plan.schedule, part, open_lane, spares)
+        for raw in self._scheduled(plan.schedule, part, open_lane, spares):
+            yield without_excluded(raw, self._cache, self.recipe.excluded)
+
+    def keys(self, position: Position, rank: int) -> list[Any]:
+        plan = self.recipe.planner.plan(position)
+        lane, items = plan.next_batch(rank)
+        if not len(items):
+            items = np.array([next(_spare_items(plan, lane))])
+        return keys_of(self._cache, items)
 
 
 class CountedLane:
@@ -51,6 +62,7 @@ class CountedLane:
     def __init__(
         self, reads: ReadAhead, plan: LegPlan, lane: int, spares: Callable[[int], Candidates]
     ) -> None:
+        self._reads = reads
         self._lane = lane
         self._spares = spares
         self._departures = plan.departures(lane)
@@ -71,7 +83,7 @@ class CountedLane:
         last = int(positions.max(initial=-1))
         for prefetcher in self._prefetchers:
             prefetcher.fill(self._buffer, last)
-        records = self._buffer.take(positions)
+        records = self._reads.as_parts(self._buffer.take(positions), items)
         seconds = {READING: perf_counter() - started}
         return RawBatch(self._lane, records, items, self._spares, seconds=seconds)
 
@@ -80,12 +92,15 @@ class CountedLane:
             prefetcher.close()
 
 
-def _spares(reads: ReadAhead, plan: LegPlan, key: int) -> Candidates:
-    """Samples from seeded places in what is left of the epoch, then in all of it."""
+def spares_from(reads: ReadAhead, items: Callable[[int], Iterator[int]], key: int) -> Candidates:
+    for item in items(key):
+        yield reads.read_now(item), item
+
+
+def _spare_items(plan: LegPlan, key: int) -> Iterator[int]:
+    """From seeded places in what is left of the epoch, then in all of it."""
     leg: Line = plan
     while isinstance(leg, LegPlan):
         for position in spare_positions(leg.schedule.total, key):
-            item = leg.line.take(position, position + 1)
-            records = reads.read_now(int(item[0]) % reads.sources, item // reads.sources)
-            yield records[0], int(item[0])
+            yield int(leg.line.take(position, position + 1)[0])
         leg = leg.line

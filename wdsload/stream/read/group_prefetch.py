@@ -1,10 +1,10 @@
-"""Reads a source whose items are groups of samples: packed rows, or batches of varying size."""
+"""Reads a source whose items are groups of samples: packed rows, or whole batches."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from itertools import groupby, tee
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,84 +15,72 @@ from wdsload.plan.hashing import Ints
 from wdsload.stream.batch.batch import take_records
 from wdsload.stream.read.blocks import Prefetcher
 from wdsload.stream.read.buffer import Buffer
-from wdsload.stream.stages.token_rows import MEMBERS
+from wdsload.stream.stages.token_rows import MEMBER_ITEMS, MEMBERS
 
-NUMBERS = "__numbers__"  # of a group's samples
-_FIELDS = ("__key__", "__padding__", MEMBERS, NUMBERS)
+_FIELDS = ("__key__", "__padding__", MEMBERS, MEMBER_ITEMS)
+
+
+class SampleReads(Protocol):
+    """The `ReadAhead` of the recipe that the groups are made from."""
+
+    def prefetchers(self, arrivals: Callable[[], Iterator[Piece]]) -> list[Prefetcher]: ...
+
+    def as_parts(self, records: Sequence[Any], items: Sequence[int]) -> Sequence[Any]: ...
 
 
 class _Run(NamedTuple):
-    """Neighbouring groups of one window. Their samples are read together, in stored order."""
+    """Neighbouring groups of one window. Their samples are read together, in the line's order."""
 
     positions: list[int]
-    groups: list[Ints]
-    samples: Ints
+    groups: list[Ints]  # the rows of each among `items`
+    items: Ints
     first: int  # how many samples the runs before it had
+
+    @property
+    def piece(self) -> Piece:
+        return self.first + np.arange(len(self.items)), self.items
 
 
 class GroupPrefetcher:
     """The next window is read as fast as this one is used up, so about one is in memory."""
 
-    def __init__(
-        self,
-        groups: Groups,
-        pieces: Iterator[Piece],
-        read_samples: Callable[[Iterator[Piece]], Prefetcher],
-    ) -> None:
-        self._runs = _Shared(_runs(groups, pieces))
-        ahead = iter(self._runs.next_to_read, None)
-        self._samples = read_samples(
-            (r.first + np.arange(len(r.samples)), r.samples) for r in ahead
-        )
+    def __init__(self, groups: Groups, pieces: Iterator[Piece], reads: SampleReads) -> None:
+        (self._runs,) = tee(_runs(groups, pieces), 1)
+        self._reads = reads
+        self._samples = reads.prefetchers(lambda: (run.piece for run in copy(self._runs)))
         self._read = Buffer()
         self._run: _Run | None = None
 
     def read_ahead(self) -> None:
-        self._samples.read_ahead()
+        for prefetcher in self._samples:
+            prefetcher.read_ahead()
 
     def fill(self, buffer: Buffer, last: int) -> None:
         while not self._run or self._run.positions[-1] < last:
-            if (run := self._runs.next_to_deliver(last)) is None:
+            run = next(copy(self._runs), None)
+            if run is None or run.positions[0] > last:
                 break
-            self._run = run
-            self._samples.fill(self._read, run.first + len(run.samples) - 1)
-            records = self._read.take(run.first + np.arange(len(run.samples)))
+            self._run = next(self._runs)
+            self._read_to(run.first + len(run.items) - 1)
+            records = self._reads.as_parts(self._read.take(run.piece[0]), run.items.tolist())
             groups = []
-            for numbers in run.groups:
-                members = take_records(records, run.samples.searchsorted(numbers).tolist())
-                keys = [members[0].get("__key__")] if members and type(members[0]) is Record else []
-                groups.append(Record(_FIELDS, (keys, False, members, numbers)))
+            for rows in run.groups:
+                members = take_records(records, rows.tolist())
+                keys = [members[0].get("__key__")] if type(members[0]) is Record else []
+                groups.append(Record(_FIELDS, (keys, False, members, run.items[rows].tolist())))
             buffer.put(np.array(run.positions), groups)
         if run := self._run:
             used = 1 - buffer.count_held(run.positions) / len(run.positions)
-            self._samples.fill(self._read, run.first + int(len(run.samples) * (1 + used)) - 1)
+            self._read_to(run.first + int(len(run.items) * (1 + used)) - 1)
 
     def close(self) -> None:
-        self._samples.close()
+        for prefetcher in self._samples:
+            prefetcher.close()
 
-
-class _Shared:
-    """The runs, for two readers: one fetches their samples, and the other follows it."""
-
-    def __init__(self, runs: Iterator[_Run]) -> None:
-        self._runs = runs
-        self._to_read: deque[_Run] = deque()
-        self._to_deliver: deque[_Run] = deque()
-
-    def next_to_read(self) -> _Run | None:
-        return self._to_read.popleft() if self._to_read or self._advance() else None
-
-    def next_to_deliver(self, last: int) -> _Run | None:
-        """The next run, if it starts by position `last`."""
-        if (self._to_deliver or self._advance()) and self._to_deliver[0].positions[0] <= last:
-            return self._to_deliver.popleft()
-        return None
-
-    def _advance(self) -> bool:
-        if run := next(self._runs, None):
-            self._to_read.append(run)
-            self._to_deliver.append(run)
-        return run is not None
+    def _read_to(self, last: int) -> None:
+        self.read_ahead()
+        for prefetcher in self._samples:
+            prefetcher.fill(self._read, last)
 
 
 def _runs(groups: Groups, pieces: Iterator[Piece]) -> Iterator[_Run]:
@@ -106,7 +94,8 @@ def _runs(groups: Groups, pieces: Iterator[Piece]) -> Iterator[_Run]:
     first = 0
     for _, run in groupby(entries, itemgetter(0)):
         _, positions, items = zip(*run, strict=True)
-        members = list(map(groups.samples_of, items))
-        samples = np.unique(np.concatenate(members))
-        yield _Run(list(positions), members, samples, first)
-        first += len(samples)
+        members = list(map(groups.places_of, items))
+        places = np.unique(np.concatenate(members))
+        rows = list(map(places.searchsorted, members))
+        yield _Run(list(positions), rows, groups.items_at(places), first)
+        first += len(places)

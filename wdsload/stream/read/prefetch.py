@@ -1,5 +1,6 @@
 """Reads the blocks that a lane will need, ahead of the need, on threads."""
 
+import copy
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from wdsload.errors import DamageError
 from wdsload.format import Record, ShardReader
 from wdsload.plan.buffer import Piece
 from wdsload.plan.hashing import Ints
-from wdsload.plan.lines import BLOCK_BYTES
+from wdsload.plan.lines import BLOCK_BYTES, by_source
 from wdsload.storage import is_local
 from wdsload.stream.batch.batch import take_records
 from wdsload.stream.read.blocks import Block, Prefetcher, blocks_of
@@ -24,7 +25,8 @@ from wdsload.stream.read.disk_turns import DiskTurns
 from wdsload.stream.read.group_prefetch import GroupPrefetcher
 from wdsload.stream.read.scanning import RowScanner
 from wdsload.stream.read.windows import WindowPrefetcher
-from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.recipe import Grouped, Recipe
+from wdsload.stream.source import Source
 from wdsload.stream.work.caller import Caller
 from wdsload.threads import Pool
 
@@ -42,20 +44,35 @@ _RESIDENT_BYTES = 1 << 30  # over all the sources of a mix
 class ReadCache:
     """What a process keeps from one epoch to the next. Another process starts with nothing."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, share: float = 1.0) -> None:
         self.recipe = recipe
+        self._share = share  # in an outer mix
         self._callers: dict[int, Caller] = {}
         self._kept: dict[tuple[int, str], dict[Any, Any]] = {}
 
     def kept(self, kind: str) -> dict[Any, Any]:
         return self._kept.setdefault((os.getpid(), kind), {})
 
+    def source(self, number: int) -> Source:
+        source = self.recipe.sources[number]
+        assert isinstance(source, Source)
+        return source
+
+    def inner(self, number: int) -> "ReadCache":
+        """That of the samples of a source that gives groups."""
+        caches: dict[int, ReadCache] = self.kept("inner")
+        if number not in caches:
+            source = self.recipe.sources[number]
+            assert isinstance(source, Grouped)
+            caches[number] = ReadCache(source.inner, self._share * source.weight)
+        return caches[number]
+
     def shard_reader(self, number: int) -> ShardReader:
         """The reader of a source, which holds its sidecar pages."""
         readers: dict[int, ShardReader] = self.kept("readers")
         if number not in readers:
-            source = self.recipe.sources[number]
-            share = min(1.0, _OWN_PREFETCHERS * source.weight)
+            source = self.source(number)
+            share = min(1.0, _OWN_PREFETCHERS * source.weight * self._share)
             readers[number] = source.shard_reader((*source.stages, *self.recipe.steps), share)
         return readers[number]
 
@@ -79,13 +96,12 @@ class ReadAhead:
     def __init__(self, cache: ReadCache, lanes: int, threads: int, in_caller: bool) -> None:
         """`lanes` read at once on this rank, for so many stage `threads`."""
         self._cache = cache
-        self._recipe = recipe = cache.recipe
-        self.sources = len(recipe.sources)
+        recipe = cache.recipe
         self._turns: DiskTurns | None = None
-        if all(is_local(shard.url) for s in recipe.sources for shard in s.catalog.shards[:1]):
+        if all(is_local(shard.url) for s in recipe.leaves for shard in s.catalog.shards[:1]):
             # One reader keeps up with a few threads, unless most of each sample goes unused.
-            indexed = (source for source in recipe.sources if source.catalog.seekable)
-            are_large = any(s.population.mean_bytes >= BLOCK_BYTES for s in indexed)
+            indexed = (source for source in recipe.leaves if source.catalog.seekable)
+            are_large = any(s.stored.mean_bytes * s.growth >= BLOCK_BYTES for s in indexed)
             readers = max(1 + are_large, 1 + threads // _THREADS_A_READER)
             self._turns = DiskTurns() if readers > 1 else None
             self._pool = Pool(0 if in_caller else readers, "read")
@@ -94,15 +110,26 @@ class ReadAhead:
             self._pool = Pool(_REMOTE_THREADS, "read")
             self._ahead = _REMOTE_AHEAD // lanes
 
+    @property
+    def _recipe(self) -> Recipe:
+        return self._cache.recipe
+
+    @property
+    def sources(self) -> int:
+        return len(self._recipe.sources)
+
+    def inner(self, number: int) -> "ReadAhead":
+        """For the samples of a source that gives groups. It shares the threads."""
+        inner = copy.copy(self)
+        inner._cache = self._cache.inner(number)
+        inner._ahead = int(self._ahead * self._recipe.planner.shares[number])
+        vars(inner).pop("_residents", None)
+        return inner
+
     def prefetchers(self, arrivals: Callable[[], Iterator[Piece]]) -> list[Prefetcher]:
         """For all the sources of one lane."""
-        sources, shares = self._recipe.sources, self._recipe.planner.shares
-        own = [
-            number
-            for number, source in enumerate(sources)  # a scan must keep its place
-            if shares[number] * (_OWN_GROUP_PREFETCHERS if source.groups else _OWN_PREFETCHERS) >= 1
-            or not source.catalog.seekable
-        ]
+        sources = self._recipe.sources
+        own = [number for number in range(self.sources) if self._has_own_prefetcher(number)]
         found = [self.prefetcher(n, _of_source(n, self.sources, arrivals())) for n in own]
         if others := self.sources - len(own):
             sizes = np.array([source.spec.population.mean_bytes for source in sources])
@@ -113,13 +140,11 @@ class ReadAhead:
 
     def prefetcher(self, number: int, pieces: Iterator[Piece]) -> Prefetcher:
         """For the `number`th source, whose items arrive as `pieces` say."""
-        planner, source = self._recipe.planner, self._recipe.sources[number]
-        ahead = int(self._ahead * planner.shares[number])
-        if source.groups:
-            return GroupPrefetcher(
-                source.groups, pieces, lambda p: self._of_blocks(number, p, ahead)
-            )
+        source = self._recipe.sources[number]
+        if isinstance(source, Grouped):
+            return GroupPrefetcher(source.inner.groups, pieces, self.inner(number))
         if number not in self._residents:
+            ahead = int(self._ahead * self._recipe.planner.shares[number])
             return self._of_blocks(number, pieces, ahead)
         residents = self._cache.kept("residents")
         if number not in residents:
@@ -135,26 +160,43 @@ class ReadAhead:
         sizes = sorted(
             (len(_drawn(source)) * source.spec.population.mean_bytes, number)
             for number, source in enumerate(self._recipe.sources)
-            if self._recipe.planner.is_resident(number) and not source.groups
+            if isinstance(source, Source) and self._recipe.planner.is_resident(number)
         )
         room = max([_RESIDENT_BYTES, *(size for size, _ in sizes)])
         totals = accumulate(size for size, _ in sizes)
         return {number for (_, number), total in zip(sizes, totals, strict=True) if total <= room}
 
-    def read_now(self, number: int, items: Ints) -> Sequence[Any]:
-        positions = np.arange(len(items))
-        return _drain(self.prefetcher(number, iter([(positions, items)])), positions)
+    def read_now(self, item: int) -> Any:
+        positions, (own_item, number) = np.arange(1), divmod(item, self.sources)
+        prefetcher = self.prefetcher(number, iter([(positions, np.array([own_item]))]))
+        return self.as_parts(_drain(prefetcher, positions), [item])[0]
 
-    def read_samples_now(self, number: int, samples: Ints) -> Sequence[Any]:
-        """Single samples, even of a source whose items are groups."""
-        positions = np.arange(len(samples))
-        return _drain(self._of_blocks(number, iter([(positions, samples)]), 0), positions)
+    def as_parts(self, records: Sequence[Any], items: Sequence[int]) -> Sequence[Any]:
+        """What these items stand for. Until now, the parts of a sample have shared its record."""
+        if not self._recipe.has_parts:
+            return records
+        records = list(records)
+        for number, places, own_items in by_source(np.array(items, np.int64), self.sources):
+            source, rows = self._recipe.sources[number], places.tolist()
+            if isinstance(source, Source) and source.parts:
+                whole = [records[row] for row in rows]
+                parts = source.parts.cut(whole, source.population.sample_of(own_items))
+                for row, part in zip(rows, parts, strict=True):
+                    records[row] = part
+        return records
 
     def close(self) -> None:
         self._pool.close()
 
+    def _has_own_prefetcher(self, number: int) -> bool:
+        source, planner = self._recipe.sources[number], self._recipe.planner
+        if isinstance(source, Grouped):
+            return planner.shares[number] * _OWN_GROUP_PREFETCHERS >= 1
+        must_keep_place = not source.catalog.seekable
+        return must_keep_place or planner.least_shares[number] * _OWN_PREFETCHERS >= 1
+
     def _of_blocks(self, number: int, pieces: Iterator[Piece], ahead: int) -> "BlockPrefetcher":
-        source, reader = self._recipe.sources[number], self._cache.shard_reader(number)
+        source, reader = self._cache.source(number), self._cache.shard_reader(number)
         return BlockPrefetcher(source, reader, pieces, self._pool, ahead, self._turns)
 
 

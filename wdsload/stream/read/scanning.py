@@ -12,7 +12,7 @@ from wdsload.plan.hashing import Ints, derive
 from wdsload.plan.unindexed import ShardPart, shard_parts, through_buffer
 from wdsload.storage import basename
 from wdsload.stream.read.spill import SpillFile, warn_of_spilling
-from wdsload.stream.recipe import Source
+from wdsload.stream.source import Source
 from wdsload.threads import close_generator
 
 _LEEWAY, _SMALL = 1.5, 1 << 18  # before a block counts as larger than planned

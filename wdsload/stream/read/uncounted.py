@@ -156,7 +156,11 @@ class UncountedLane:
         recipe = self._recipe = cache.recipe
         self._lane, self._lanes = lane, part.layout.lanes
         self._reads = ReadAhead(cache, part.lanes_of_rank, part.threads, part.in_caller)
-        self._scanner = PassScanner(recipe.sources[0], cache.shard_reader(0), lane, self._lanes)
+        self._scanner = (
+            None
+            if recipe.has_counts
+            else PassScanner(cache.source(0), cache.shard_reader(0), lane, self._lanes)
+        )
         self._filters = Filters(recipe, part, cache.caller)
         self._spares = partial(_spares, recipe)
         self._first_item = derive("uncounted", recipe.seed, epoch or 0, lane) >> 2
@@ -195,7 +199,7 @@ class UncountedLane:
     def _endless(self) -> Generator[Any, None, None]:
         empty_passes = 0
         for number in count():
-            if self._to_pass_over and not self._recipe.filters:
+            if self._to_pass_over and self._scanner and not self._recipe.filters:
                 length = self._scanner.known_length(number)
                 if length and length < self._to_pass_over:
                     self._to_pass_over -= length
@@ -217,7 +221,7 @@ class UncountedLane:
 
     def _one_pass(self, number: int) -> Generator[Any, None, None]:
         recipe, filters = self._recipe, self._filters
-        read = self._planned if recipe.has_counts else self._scanner.records
+        read = self._scanner.records if self._scanner else self._planned
         with closing(read(number)) as stream:
             values: Iterator[Any] = filters.timed(stream) if recipe.filters else stream
             if recipe.has_counts:
@@ -237,12 +241,12 @@ class UncountedLane:
 
 def _spares(recipe: Recipe, key: int) -> Candidates:
     """Values from seeded places: the data is cut into many lanes, and a few of them are tried."""
-    unshuffled = replace(recipe, sources=tuple(replace(s, shuffle=None) for s in recipe.sources))
+    unshuffled = recipe.with_each_source(lambda source: replace(source, shuffle=None))
     cache = ReadCache(unshuffled)
     if recipe.has_counts:
         lanes = min(_SPARE_LANES, max(1, recipe.planner.items_per_pass))
     else:  # a scan starts at the top of its shard, so the places lie near the tops
-        lanes = len(recipe.sources[0].catalog.shards) * _SPARE_LANES_IN_SHARD
+        lanes = len(recipe.leaves[0].catalog.shards) * _SPARE_LANES_IN_SHARD
     places = [(lane, lanes, 1) for lane in spare_positions(lanes, key)[:_SPARE_LANES_TRIED]]
     for lane, among, tries in [*places, (0, 1, SPARES)]:  # a filter may empty all the small lanes
         part = Assignment(Position(0, (Leg(Layout(among, among, 1)),)), 0, in_caller=True)

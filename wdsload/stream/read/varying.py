@@ -1,77 +1,89 @@
-"""The reader for batches of varying size. An item of its plan is a whole batch."""
+"""The reader whose items are whole batches: of like samples, or from a mix of batched sources."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from wdsload.plan.epoch import Position, continue_on
-from wdsload.plan.groups import Groups
+from wdsload.plan.epoch import LegPlan, Position, continue_on
 from wdsload.plan.planner import spare_positions
 from wdsload.plan.schedule import Layout
 from wdsload.plan.varying_batches import BatchEpoch, with_equal_steps
-from wdsload.stream.bad_samples import Candidates
-from wdsload.stream.read.base import Assignment, RawBatch, Reader
-from wdsload.stream.read.counted import CountedLane
-from wdsload.stream.read.group_prefetch import NUMBERS
+from wdsload.stream.read.base import Assignment, RawBatch
+from wdsload.stream.read.counted import CountedLane, CountedReader, spares_from
+from wdsload.stream.read.exclusion import without_excluded
+from wdsload.stream.read.keys import keys_of
 from wdsload.stream.read.prefetch import ReadAhead
-from wdsload.stream.stages.token_rows import MEMBERS
+from wdsload.stream.recipe import Recipe
+from wdsload.stream.stages.token_rows import MEMBER_ITEMS, MEMBERS
 from wdsload.threads import Resources
 
 
-class VaryingBatchReader(Reader):
-    @cached_property
-    def epoch_items(self) -> int:
-        """Batches. `epoch_size` gives as many as hold that many samples on average."""
-        groups, samples = self._groups, self.recipe.epoch_size
-        return -(-samples * groups.total // groups.blocks.samples) if samples else groups.total
+class VaryingBatchReader(CountedReader):
+    """The batches of a mix are planned as its samples would be. All others by `BatchEpoch`."""
 
     def layout(self, world_size: int, workers: int) -> Layout:
         return replace(super().layout(world_size, workers), batch_size=1)
 
-    def start(self, position: Position, layout: Layout, rank: int) -> tuple[Position, int]:
-        position, schedule = continue_on(layout, position, self.epoch_items, with_equal_steps)
+    def start(self, position: Position, layout: Layout, rank: int) -> tuple[Position, int | None]:
+        if self.recipe.mix:
+            return super().start(position, layout, rank)
+        _, total = self.recipe.planner.span(position, self.epoch_items)
+        position, schedule = continue_on(layout, position, total, with_equal_steps)
         return position, len(schedule.batches_of(rank, position.legs[-1].done))
 
     def length(self, rank: int, world_size: int, workers: int) -> int:
-        return self.start(Position(), self.layout(world_size, workers), rank)[1]
+        return self.start(Position(), self.layout(world_size, workers), rank)[1] or 0
 
     def batches(self, part: Assignment, resources: Resources) -> Generator[RawBatch, None, None]:
-        epoch = BatchEpoch(self._groups, self.epoch_items, part.position)
+        plan, epoch = self._plan(part.position)
         reads = resources.add(
             ReadAhead(self._cache, part.lanes_of_rank, part.threads, part.in_caller)
         )
-        spares = partial(_spares, reads, self._groups.blocks.samples)
+        spares = [
+            partial(spares_from, reads.inner(n), partial(_spare_items, self._cache.inner(n).recipe))
+            for n in range(reads.sources)
+        ]
 
-        def open_lane(number: int) -> _BatchLane:
-            return _BatchLane(resources.add(CountedLane(reads, epoch.plan, number, spares)), epoch)
+        def open_lane(number: int) -> CountedLane:
+            return resources.add(CountedLane(reads, plan, number, spares[0]))
 
-        yield from self._scheduled(epoch.plan.schedule, part, open_lane, spares)
+        for raw in self._scheduled(plan.schedule, part, open_lane, spares[0]):
+            if raw.items:
+                (group,), (item, chosen) = raw.records, _whole(epoch, raw.items[0])
+                source, items = item % reads.sources, group.get(MEMBER_ITEMS)[chosen]
+                raw = replace(raw, records=group.get(MEMBERS)[chosen], items=items, source=source)
+                raw = replace(raw, spares=spares[source], is_padding=not items, is_matched=True)
+            yield without_excluded(raw, self._cache.inner(raw.source), self.recipe.excluded)
 
-    @property
-    def _groups(self) -> Groups:
-        groups = self.recipe.sources[0].groups
-        assert groups
-        return groups
+    def keys(self, position: Position, rank: int) -> list[Any]:
+        plan, epoch = self._plan(position)
+        lane, items = plan.next_batch(rank)
+        for item, chosen in (_whole(epoch, item) for item in items.tolist()):
+            if keys := keys_of(self._cache, np.array([item]))[0][chosen]:
+                return list(keys)
+        first = self._cache.inner(0)
+        return keys_of(first, np.array([next(_spare_items(first.recipe, lane))]))
+
+    def _plan(self, position: Position) -> tuple[LegPlan, BatchEpoch | None]:
+        planner, inner = self.recipe.planner, self.recipe.inner
+        if inner is None:
+            return planner.plan(position), None
+        epoch = BatchEpoch(inner.groups, *planner.span(position, self.epoch_items), position)
+        return epoch.plan, epoch
 
 
-class _BatchLane:
-    """Takes one item from a lane, and opens it into its samples."""
-
-    def __init__(self, lane: CountedLane, epoch: BatchEpoch) -> None:
-        self._lane = lane
-        self._epoch = epoch
-
-    def take(self, count: int) -> RawBatch:
-        raw, groups = self._lane.take(count), self._epoch.groups
-        (group,), (item,) = raw.records, raw.items
-        item, start, stop = self._epoch.part_of(item) if item < 0 else (item, 0, None)
-        numbers = group.get(NUMBERS)[start:stop] + item // groups.total * groups.blocks.samples
-        records, items = group.get(MEMBERS)[start:stop], numbers.tolist()
-        return replace(raw, records=records, items=items, is_padding=not items, is_matched=True)
+def _whole(epoch: BatchEpoch | None, item: int) -> tuple[int, slice]:
+    """The batch that an item is, or is part of, and which of its samples it has."""
+    if epoch and item < 0:
+        item, start, stop = epoch.part_of(item)
+        return item, slice(start, stop)
+    return item, slice(None)
 
 
-def _spares(reads: ReadAhead, samples: int, key: int) -> Candidates:
-    for number in spare_positions(samples, key):
-        yield reads.read_samples_now(0, np.array([number]))[0], number
+def _spare_items(recipe: Recipe, key: int) -> Iterator[int]:
+    line = recipe.planner.line()
+    for position in spare_positions(recipe.epoch_items, key):
+        yield int(line.take(position, position + 1)[0])

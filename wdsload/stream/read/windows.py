@@ -45,7 +45,7 @@ class WindowPrefetcher:
             return
         if self._walked_to < last:
             self._open_window(last)
-        while self._filled_to < last:
+        while self._filled_to < last and self._windows:
             end, prefetchers = self._windows[0]
             for prefetcher in prefetchers:
                 prefetcher.fill(buffer, end)

@@ -37,7 +37,6 @@ def build_batches(
             cleanup.enter_context(stage_pool(part.threads)),
             reader.caller if part.threads else None,
             allocate,
-            stacks=bool(recipe.batched and not recipe.batched.collate_fn),
             functions_on_threads=part.functions_on_threads,
         )
         builder, raws = (

@@ -1,4 +1,7 @@
-"""Checks the arguments and columns of batched(max_total=), bucketed() and packed()."""
+"""Checks the arguments and columns of batched(by=), bucketed() and packed().
+
+Each function gives the recipe with a `Measure` on every source, and the `Grouping` for it.
+"""
 
 import logging
 import math
@@ -10,57 +13,122 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsload.columns.arrow import Values, nulls_of
+from wdsload.columns.evaluation import evaluate
 from wdsload.columns.joining import one_of
 from wdsload.errors import UsageError
 from wdsload.plan.group_rules import BestFit, ByBucket, ByLength
 from wdsload.stream.grouping import Grouping
-from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.recipe import Recipe
+from wdsload.stream.selection.parts import within_length
+from wdsload.stream.source import Measure, Source
 from wdsload.stream.stages.base import alternatives
 from wdsload.stream.stages.transform import Transform
 
+_MOST_VALUES = 20_000  # of `by`; the plan counts each of them in every block
 
-def by_length(source: Source, max_total: Any, by: Any, too_long: str) -> Source:
+
+def by_length(recipe: Recipe, max_total: Any, by: Any, too_long: str) -> tuple[Recipe, Grouping]:
     one_of("too_long", too_long, "error", "drop", "alone")
     if isinstance(max_total, bool) or not isinstance(max_total, Real) or not float(max_total) > 0:
         raise UsageError(f"max_total must be a number above 0, not {max_total!r}.")
-    if not isinstance(by, str) or not math.isfinite(budget := float(max_total)):
+    if not (isinstance(by, str) or callable(by)) or not math.isfinite(budget := float(max_total)):
         raise UsageError(
-            "max_total needs a finite number and a column of lengths, as in batched(max_total=200, "
-            'by="duration"). `wdsload columns DATA` lists the columns.'
+            "max_total needs a finite number, and a column of lengths or a function of the "
+            'columns, as in batched(max_total=200, by="duration"). `wdsload columns DATA` lists '
+            "the columns."
         )
-    alone = ", too_long='alone'" * (too_long == "alone")
-    call = f"batched(max_total={budget!r}, by={by!r}{alone})"
+    _check_groupable(recipe)
+    alone = ", too_long='alone'" if too_long == "alone" else ""
+    grouping = Grouping(f"batched(max_total={budget!r}, by={_shown(by)}{alone})", ByLength(budget))
     remedy = 'too_long="alone" to give each a batch of its own'
-    return _grouped(source, [Grouping(call, ByLength(budget), (by,))], too_long, remedy)
+    measured = recipe.with_each_source(
+        lambda source: _with_lengths(source, grouping, by, budget, too_long, remedy)
+    )
+    return measured, grouping
+
+
+def into_rows(
+    recipe: Recipe, field: str, length: int, by: Any, too_long: str
+) -> tuple[Recipe, Grouping]:
+    one_of("too_long", too_long, "error", "drop", "cut", "split")
+    _check_groupable(recipe)
+    more = f", too_long={too_long!r}" if too_long in ("cut", "split") else ""
+    remedy = 'too_long="split" to put each into several rows, or "cut" to keep its start'
+
+    def grouping_by(name: Any) -> Grouping:
+        return Grouping(f"packed({length}, by={_shown(name)}{more})", BestFit(length))
+
+    def column_of(source: Source) -> Any:
+        if by is not None:
+            return by
+        _refuse_joined(source, field, "Join its lengths too, and name them in by=.")
+        names = f"{field}.length", "length"
+        stored = (name for name in names if grouping_by(name).is_stored_in(source))
+        return next(stored, None) or names[names[0] not in source.columns]
+
+    def measured(source: Source) -> Source:
+        name = column_of(source)
+        return _with_lengths(source, grouping_by(name), name, length, too_long, remedy)
+
+    return recipe.with_each_source(measured), grouping_by(column_of(recipe.leaves[0]))
 
 
 def by_shape(
-    source: Source, field: str, sizes: tuple[tuple[int, ...], ...], size: int, drop_last: bool
-) -> Source:
-    _refuse_joined(source, field, "Open its own dataset, and join the other to that.")
-    rule = ByBucket(len(sizes), size, drop_last)
-    choices = [
-        Grouping(
-            f"bucketed({prefix}width, {list(sizes)}, {size}{', drop_last=True' * drop_last})",
-            rule,
-            (f"{prefix}height", f"{prefix}width"),
-            sizes,
-        )
-        for prefix in (f"{field}.", "")
-    ]
-    return _grouped(source, choices, "error", "")
+    recipe: Recipe, field: str, sizes: tuple[tuple[int, ...], ...], size: int, drop_last: bool
+) -> tuple[Recipe, Grouping]:
+    _check_groupable(recipe)
+    more = ", drop_last=True" if drop_last else ""
+
+    def grouping_by(prefix: str) -> Grouping:
+        call = f"bucketed({prefix}width, {list(sizes)}, {size}{more})"
+        return Grouping(call, ByBucket(len(sizes), size, drop_last))
+
+    def prefix_of(source: Source) -> str:
+        for prefix in (f"{field}.", ""):
+            if grouping_by(prefix).is_stored_in(source):
+                return prefix
+        return f"{field}." if f"{field}.width" in source.columns else ""
+
+    def measured(source: Source) -> Source:
+        _refuse_joined(source, field, "Open its own dataset, and join the other to that.")
+        prefix = prefix_of(source)
+        columns = f"{prefix}height", f"{prefix}width"
+        if not grouping_by(prefix).is_stored_in(source):  # or it was checked before it was saved
+            for name in columns:
+                source, _ = _with_usable(source, name)
+        return replace(source, measure=Measure(columns, sizes))
+
+    return recipe.with_each_source(measured), grouping_by(prefix_of(recipe.leaves[0]))
 
 
-def into_rows(source: Source, field: str, length: int, by: str | None, too_long: str) -> Source:
-    one_of("too_long", too_long, "error", "drop", "cut")
-    if by is None:
-        _refuse_joined(source, field, "Add its lengths with `wdsload columns --add`, and pass by=.")
-    cut = ", too_long='cut'" * (too_long == "cut")
-    choices = [
-        Grouping(f"packed({length}, by={name!r}{cut})", BestFit(length), (name,))
-        for name in ([by] if by else [f"{field}.length", "length"])
-    ]
-    return _grouped(source, choices, too_long, 'too_long="cut" to keep the start of each')
+def by_values(recipe: Recipe, size: int, by: Any, drop_last: bool) -> tuple[Recipe, Grouping]:
+    _check_groupable(recipe)
+    keys = list(by) if isinstance(by, list | tuple) else [by]
+    if not keys or not all(isinstance(key, str) or callable(key) for key in keys):
+        raise UsageError(f"by= takes a column's name, several, or a function, not {by!r}.")
+    buckets: dict[tuple[Any, ...], int] = {}
+
+    def measured(source: Source) -> Source:
+        for key in keys:
+            missing = nulls_of(_values(source, key))
+            source = _without(source, missing, f"have no value in {_shown(key)}", source.skips, key)
+        rows = zip(*(_values(source, key).tolist() for key in keys), strict=True)
+        try:
+            numbers = np.array([buckets.setdefault(row, len(buckets)) for row in rows], np.int64)
+        except TypeError:
+            raise UsageError("by= needs one number or text for each sample.") from None
+        if len(buckets) > _MOST_VALUES:
+            raise UsageError(
+                f"by= gives {len(buckets):,} different values, and the limit is {_MOST_VALUES:,}. "
+                "Round them with a function, or use max_total= for samples of like length."
+            )
+        return replace(source, measure=Measure(values=numbers))
+
+    recipe = recipe.with_each_source(measured)
+    more = ", drop_last=True" if drop_last else ""
+    call = f"batched({size}, by=[{', '.join(map(_shown, keys))}]{more})"
+    return recipe, Grouping(call, ByBucket(max(1, len(buckets)), size, drop_last))
 
 
 def check_not_resized(steps: Sequence[object], field: str) -> None:
@@ -75,91 +143,87 @@ def check_not_resized(steps: Sequence[object], field: str) -> None:
             )
 
 
-def _refuse_joined(source: Source, field: str, remedy: str) -> None:
-    if any(name in join.fields for join in source.view.joins for name in alternatives(field)):
+def _check_groupable(recipe: Recipe) -> None:
+    if not all(isinstance(source, Source) for source in recipe.sources):
         raise UsageError(
-            f"The field {field!r} is joined, so the columns do not describe it. {remedy}"
+            "The dataset has rows or batches already. Rows can be batched by a fixed number, with "
+            "batched(n)."
         )
-
-
-def check_combination(recipe: Recipe) -> None:
-    """Refuses what could not keep a true length, whichever of the two verbs came first."""
-    for source in recipe.sources:
-        if grouping := source.grouping:
-            verb = grouping.call.partition("(")[0] + "()"
-            if source.weights or source.echo > 1:
-                raise UsageError(
-                    f"{verb} counts its steps from samples that come once in each pass, so it "
-                    "cannot be used with weighted(), balanced() or echo(). Choose samples with "
-                    "where(); rows from packed() can also be weighted with mix()."
-                )
-            if grouping.makes_batches and recipe.mix:
-                raise UsageError(
-                    f"This {verb} cannot be used on a mix. Use it on the dataset itself."
-                )
-            if grouping.makes_batches and recipe.filters:
-                raise UsageError(
-                    f"This {verb} plans its batches from columns, so it cannot be used with "
-                    "select() or compose(), which may change the samples. Use where() instead."
-                )
-
-
-def _grouped(source: Source, choices: Sequence[Grouping], too_long: str, remedy: str) -> Source:
-    """`choices` differ in the names of their columns. The first whose columns exist is used."""
-    if source.grouping:
+    if recipe.filters:
         raise UsageError(
-            f"The dataset has {source.grouping.call} already. Its rows can be batched by a fixed "
-            "number, with batched(n)."
+            "Rows and batches of like samples are planned from columns, so they cannot follow "
+            "select() or compose(), which may change the samples. Use where() instead."
         )
-    if not source.catalog.seekable:
+    if not all(source.catalog.seekable for source in recipe.leaves):
         raise UsageError(
             "Batches by length or shape, and packed rows, need uncompressed shards with an index. "
             "Run `wdsload index`, or pack the shards again with wds-pack."
         )
-    for grouping in choices:
-        if grouping.is_stored_in(source.view):  # it was checked before it was saved
-            return replace(source, grouping=grouping)
-    grouping, columns = _first_present(source, choices)
-    keep = np.ones(len(source.view.selection), bool)
 
-    def leave_out(bad: NDArray[np.bool_], problem: str, allowed: bool, advice: str) -> None:
-        if (bad := bad & keep).any():
-            first = source.narrowed(np.flatnonzero(bad)[:1]).view.keys()
-            found = (
-                f"{int(bad.sum()):,} of {len(bad):,} samples {problem}, such as {next(first)!r}."
-            )
-            if not allowed:
-                raise UsageError(f"{found} {advice}")
-            logging.getLogger("wdsload").warning("%s They are left out.", found)
-            keep[bad] = False
 
-    for name, values in zip(grouping.columns, columns, strict=True):
-        leave_out(
-            ~(np.isfinite(values) & (values >= 0)),
-            f"have no usable value in the column {name!r}",
-            source.skips,
-            "Their files may be missing or damaged. Leave them out with "
-            f'where(lambda c: c["{name}"] >= 0), or with Dataset(..., on_error="skip").',
+def _refuse_joined(source: Source, field: str, remedy: str) -> None:
+    if any(name in source.view.table_fields for name in alternatives(field)):
+        raise UsageError(
+            f"The field {field!r} is joined from a table, so no column describes it. {remedy}"
         )
-    if not isinstance(grouping.rule, ByBucket) and too_long in ("error", "drop"):
-        budget, longest = grouping.rule.budget, columns[0].max(initial=0, where=keep)
-        leave_out(
-            columns[0] > budget,
-            f"are over the budget of {budget:.10g} (the longest {name} is {longest:.10g})",
-            too_long == "drop",
-            f'Raise the budget, or pass too_long="drop" to leave them out, or {remedy}.',
+
+
+def _with_lengths(
+    source: Source, grouping: Grouping, by: Any, budget: float, too_long: str, remedy: str
+) -> Source:
+    if isinstance(by, str) and too_long != "split" and grouping.is_stored_in(source):
+        return replace(source, measure=Measure((by,)))  # it was checked before it was saved
+    source, lengths = _with_usable(source, by)
+    if too_long == "split":
+        source = within_length(source, lengths, int(budget))
+        return replace(source, measure=Measure(("length",)))
+    measure = Measure((by,)) if isinstance(by, str) else Measure(values=lengths.astype(np.float64))
+    source, over = replace(source, measure=measure), lengths > budget
+    if too_long == "cut" and over.any():
+        cut, total = (lengths[over] - budget).sum(), lengths.sum()
+        logging.getLogger("wdsload").warning(
+            f'too_long="cut" leaves out {cut:,.0f} of {total:,.0f} tokens ({cut / total:.1%}), '
+            f'from {int(over.sum()):,} documents. too_long="split" would keep them.'
         )
-    kept = source if keep.all() else source.narrowed(np.flatnonzero(keep))
-    return replace(kept, grouping=grouping)
+    if too_long in ("cut", "alone") or not over.any():
+        return source
+    name = by if isinstance(by, str) else "value"
+    problem = f"are over the budget of {budget:.10g} (the longest {name} is {lengths.max():.10g})"
+    advice = f'Raise the budget, or pass too_long="drop" to leave them out, or {remedy}.'
+    return _without(source, over, problem, too_long == "drop", by, advice)
 
 
-def _first_present(source: Source, choices: Sequence[Grouping]) -> tuple[Grouping, list[Any]]:
-    present = (each for each in choices[:-1] if all(n in source.columns for n in each.columns))
-    grouping = next(present, choices[-1])
-    return grouping, [_numbers(name, source.columns[name]) for name in grouping.columns]
-
-
-def _numbers(name: str, values: Any) -> Any:
+def _with_usable(source: Source, by: Any) -> tuple[Source, Values]:
+    """Without the samples whose length is not known, and the lengths of the others."""
+    values = _values(source, by)
     if values.dtype.kind not in "iuf":
-        raise UsageError(f"The column {name!r} must hold numbers, and holds {values[0]!r}.")
-    return values
+        raise UsageError(f"The column {_shown(by)} must hold numbers, and holds {values[0]!r}.")
+    bad = ~(np.isfinite(values) & (values >= 0))
+    problem = f"have no usable value in the column {_shown(by)}"
+    return _without(source, bad, problem, source.skips, by), values[~bad]
+
+
+def _values(source: Source, by: Any) -> Values:
+    return evaluate("batched", by, source.columns, source.count, hide_nulls=False).values
+
+
+def _without(
+    source: Source, bad: NDArray[np.bool_], problem: str, allowed: bool, by: Any, advice: str = ""
+) -> Source:
+    if not bad.any():
+        return source
+    key = next(replace(source, weights=None).narrowed(np.flatnonzero(bad)[:1]).keys())
+    found = f"{int(bad.sum()):,} of {len(bad):,} samples {problem}, such as {key!r}."
+    if not allowed:
+        test = f'lambda c: c["{by}"] >= 0, nulls="drop"' if isinstance(by, str) else ""
+        advice = advice or (
+            f"Their files may be missing or damaged. Leave them out with where({test}), or with "
+            'Dataset(..., on_error="skip").'
+        )
+        raise UsageError(f"{found} {advice}")
+    logging.getLogger("wdsload").warning("%s They are left out.", found)
+    return source.narrowed(np.flatnonzero(~bad))
+
+
+def _shown(by: Any) -> str:
+    return repr(by) if isinstance(by, str) else "function"

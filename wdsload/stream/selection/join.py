@@ -11,7 +11,8 @@ from wdsload.columns.views import View
 from wdsload.errors import UsageError
 from wdsload.format import INDEX_NAME
 from wdsload.storage import Storage, basename
-from wdsload.stream.recipe import Recipe, Source
+from wdsload.stream.recipe import Recipe
+from wdsload.stream.source import Source
 from wdsload.tables import holds_table
 
 
@@ -28,7 +29,7 @@ def join(source: Source, other: Any, on: str | None, rules: JoinRules) -> Source
         partner = _view_of(other) if isinstance(other, Recipe) else open_view(other, source.storage)
         view, found = join_dataset(source.view, partner, limit, rules)
     joined = replace(source, view=view)
-    return joined if rules.missing == "keep" or found.all() else joined.narrowed(found.nonzero()[0])
+    return joined if rules.missing == "keep" or found.all() else joined.narrowed_to_stored(found)
 
 
 def _is_dataset(other: Any, storage: Storage) -> bool:
@@ -39,10 +40,10 @@ def _is_dataset(other: Any, storage: Storage) -> bool:
 
 
 def _view_of(recipe: Recipe) -> View:
-    source = recipe.sources[0]
-    if recipe.mix or recipe.steps or source.weights or source.echo > 1:
+    source = recipe.leaves[0]
+    if recipe.mix or recipe.all_steps or source.weights or source.echo > 1 or source.parts:
         raise UsageError(
-            "join() takes the stored fields of a plain Dataset, with no stages, weights or mix. "
-            "Put those after the join."
+            "join() takes the stored fields of a plain Dataset, with no stages, weights, parts "
+            "or mix. Put those after the join."
         )
     return source.view

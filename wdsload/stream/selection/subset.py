@@ -8,13 +8,13 @@ import numpy as np
 
 from wdsload.errors import UsageError
 from wdsload.storage import is_local
-from wdsload.stream.recipe import Source
+from wdsload.stream.source import Source
 
 _MANY_SHARDS = 100
 
 
 def by_indices(source: Source, indices: Any) -> Source:
-    samples = len(source.view.selection)
+    samples = source.count
     if isinstance(indices, Iterable) and not hasattr(indices, "shape"):
         indices = list(indices)
     chosen = np.asarray(indices)
@@ -38,7 +38,7 @@ def by_keys(source: Source, keys: Iterable[str]) -> Source:
             "once, store the result with save(path), and open it with Dataset(path).",
             len(shards),
         )
-    found = {position: key for position, key in enumerate(source.view.keys()) if key in wanted}
+    found = {position: key for position, key in enumerate(source.keys()) if key in wanted}
     if missing := wanted - set(found.values()):
         raise UsageError(
             f"{len(missing):,} of the keys are not in the dataset, such as "

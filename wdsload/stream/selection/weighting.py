@@ -12,7 +12,7 @@ from wdsload.columns.joining import one_of
 from wdsload.errors import UsageError
 from wdsload.plan.hashing import Ints
 from wdsload.plan.weighted import Weights
-from wdsload.stream.recipe import Source
+from wdsload.stream.source import Source
 
 
 def weighted(source: Source, given: Any, nulls: str) -> Source:
@@ -51,7 +51,7 @@ def _values_of(
             f"{verb}() comes back to samples, so it needs uncompressed shards with an index. Add "
             "one with `wdsload index`, or pack the shards again with wds-pack."
         )
-    samples = len(source.view.selection)
+    samples = source.count
     found = evaluate(verb, given, source.columns, samples, hide_nulls=nulls == "drop")
     missing = nulls_of(found.values)
     if missing.any() and nulls == "error":

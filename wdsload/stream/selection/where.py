@@ -8,12 +8,12 @@ import numpy as np
 from wdsload.columns.evaluation import evaluate
 from wdsload.columns.joining import one_of
 from wdsload.errors import UsageError
-from wdsload.stream.recipe import Source
+from wdsload.stream.source import Source
 
 
 def where(source: Source, test: Any, nulls: str) -> Source:
     one_of("nulls", nulls, "error", "drop", "keep")
-    samples = len(source.view.selection)
+    samples = source.count
     found = evaluate("where", test, source.columns, samples, hide_nulls=nulls != "error")
     if found.values.dtype != bool and not set(map(type, found.values)) <= {bool, type(None)}:
         raise UsageError(

@@ -49,11 +49,17 @@ class Chain(ABC):
         each: bool = False,
         exact: bool = True,
     ) -> Self:
-        """Decodes `fields`, and applies one random draw of `ops` to them all.
+        """Decodes fields and augments them in one step, with one random draw for them all.
 
-        `masks`, `boxes` and `points` follow the geometry. On arrays, the ops act on the last axes,
-        or on `axes`. With `each`, every field that matches a pattern gets a draw of its own.
-        `exact` changes nothing: every JPEG is decoded at its full size.
+        fields     A name or a list. "jpg;png" means whichever the sample has.
+        ops        wdsload's ops, torchvision's or timm's transforms, or functions.
+        masks      Fields of labels for each pixel. They follow the geometry, and keep their values.
+        boxes      Fields of N x 4: left, top, right and bottom, in pixels.
+        points     Fields of ... x 2, or ... x 3 with a visibility.
+        mask_fill  What the masks get where the image is padded.
+        axes       The spatial axes of an array, if they are not the last ones.
+        each       Gives every field that matches a pattern a draw of its own.
+        exact      Changes nothing: every JPEG is decoded at its full size.
         """
         names, mask_names = field_names("fields", fields), field_names("masks", masks)
         if self._on_batches():
@@ -90,7 +96,8 @@ class Chain(ABC):
     ) -> Self:
         """Replaces `field` by several crops of it, from one decode: `views("jpg", big=(2, ops))`.
 
-        Each name becomes a list of `count` images, each with its own random draw of `ops`.
+        Each of the `views` becomes a list of that many images, each with its own random draw of the
+        ops. `axes` and `exact` are as in transform().
         """
         if self._on_batches():
             raise UsageError("views() works on samples. Put it before batched().")
@@ -120,8 +127,9 @@ class Chain(ABC):
     ) -> Self:
         """Decodes each field that is still bytes, by its extension.
 
-        Images become uint8 C x H x W tensors, unless one of webdataset's specs or handlers
-        says otherwise.
+        specs  webdataset's, such as "pil", or its handlers; "stored", "audio" or "video". Without
+               one, images become uint8 C x H x W tensors.
+        only   The fields to decode, if not all.
         """
         _refuse_handler(handler)
         if self._on_batches():
@@ -136,7 +144,7 @@ class Chain(ABC):
         return self._then(Map(function, self._stage_index(), self._on_batches()))
 
     def map_dict(self: Self, *, handler: None = None, **functions: Function) -> Self:
-        """Calls each function on the field that it is named for."""
+        """Calls each of the `functions` on the field that it is named for: `map_dict(jpg=f)`."""
         _refuse_handler(handler)
         chain = self
         for field, function in functions.items():
@@ -144,7 +152,7 @@ class Chain(ABC):
         return chain
 
     def map_tuple(self: Self, *functions: Function | None, handler: None = None) -> Self:
-        """Calls each function on the value at its place. None leaves a value as it is."""
+        """Calls each of the `functions` on the value at its place. None leaves a value alone."""
         _refuse_handler(handler)
         chain = self
         for index, function in enumerate(functions):
@@ -155,14 +163,17 @@ class Chain(ABC):
     def rename(
         self: Self, *, keep: bool = True, handler: None = None, **sources: str | Sequence[str]
     ) -> Self:
-        """`rename(image="jpg;png")`. Other fields stay, unless `keep` is false."""
+        """Gives new names to the `sources`: `rename(image="jpg;png")`.
+
+        Other fields stay, unless `keep` is false.
+        """
         _refuse_handler(handler)
         return self._then(Rename(sources, keep))
 
     def to_tuple(
         self: Self, *fields: str, handler: None = None, missing_is_error: bool = True
     ) -> Self:
-        """`to_tuple("jpg;png", "cls")`. A pattern such as "*.jpg" gives a list of its matches.
+        """Picks `fields`: `to_tuple("jpg;png", "cls")`. A pattern such as "*.jpg" gives a list.
 
         Unless `missing_is_error`, a field that a sample lacks is None.
         """

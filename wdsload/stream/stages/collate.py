@@ -166,6 +166,8 @@ class _Collator:
                     "transform() before batched()."
                 )
             return Column([list(values)])
+        if name == "__span__" and isinstance(first, tuple) and len(set(map(np.shape, values))) == 1:
+            return Column([torch.from_numpy(np.array(values))])
         kinds = set(map(type, values))
         if kinds == {Unstacked}:
             return Column([[torch.from_numpy(np.asarray(value)) for value in values]])
@@ -187,6 +189,7 @@ class _Collator:
             return Column([list(values)])
         tensors = list(map(_tensor_of, values))
         self._check_depth(tensors)
+        self._check_rates(tensors)
         if self.pad and first.ndim:
             padded = self._padded(values, tensors, name)
             return Fields.of(type(padded), [Column([part]) for part in padded], 1)
@@ -204,6 +207,17 @@ class _Collator:
                 f"{place_of(self.records[row])} has {tensors[row].dtype} values, but another "
                 "sample of its batch has 8 bits, so one tensor would mix two scales. Bring them to "
                 'one, as with decode("torchrgb8") or a map(), or use batched(n, lists=True).'
+            )
+
+    def _check_rates(self, tensors: list[torch.Tensor]) -> None:
+        rates = [getattr(tensor, "sample_rate", None) for tensor in tensors]
+        known = [rate for rate in rates if rate]
+        if len(set(known)) > 1 and not self.lists:
+            row = next(row for row, rate in enumerate(rates) if rate and rate != known[0])
+            raise UsageError(
+                f"{place_of(self.records[row])} has {rates[row]:,} samples a second, but another "
+                f"sound of its batch has {known[0]:,}. Give them one rate, as with "
+                "transform(field, T.Resample(16000))."
             )
 
     def _padded(

@@ -1,0 +1,1 @@
+"""The methods of a Dataset, by topic. Each returns a dataset with a new Recipe."""

@@ -1,0 +1,1 @@
+"""Parts of samples: windows, segments, slices and tiles, each counted as a sample."""

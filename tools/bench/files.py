@@ -1,4 +1,8 @@
-"""`wds-pack` on 100,000 and on 1,000,000 small files: time, and peak memory over its processes."""
+"""Packing files of 400 bytes.
+
+20,000 are packed beside webdataset's ShardWriter. For 100,000 and 1,000,000 it gives the time of
+`wds-pack`, and the peak memory over its processes.
+"""
 
 import random
 import shutil
@@ -8,7 +12,8 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
-from tools.bench.harness import Row, Setup, at_most
+from tools.bench.harness import Row, Setup, at_least, at_most, compare
+from tools.bench.packing import rates_of
 from tools.bench.usage import MB, PeakMemory
 from wdsload.format import open_catalog
 from wdsload.storage import Storage
@@ -20,13 +25,20 @@ _PER_CLASS = 1000
 def run(setup: Setup) -> list[Row]:
     few = setup.sized(100_000, 2000)
     sources = {count: small_files(setup, count) for count in (few, 10 * few)}
-    rows, seconds = [], []
+    rows, seconds = [_against_webdataset(setup)], []
     for count, source in sources.items():
         elapsed, peak = _pack(source, setup.scratch / "packed", count)
         seconds.append(elapsed)
         rows.append(Row(f"Packing {count:,} files: time", [elapsed], "s"))
         rows.append(Row(f"Packing {count:,} files: peak memory", [peak / MB], "MB", at_most(500)))
     return [*rows, Row("Time for ten times the files", [seconds[1] / seconds[0]], "x", at_most(13))]
+
+
+def _against_webdataset(setup: Setup) -> Row:
+    source = small_files(setup, setup.sized(20_000, 2000))
+    rates = rates_of(["with", "theirs"], source, setup.scratch / "packed", setup.rounds)
+    name = "Packing files of 400 bytes, against webdataset's ShardWriter"
+    return compare(name, rates["with"], rates["theirs"], "files/s", at_least(2))
 
 
 def small_files(setup: Setup, count: int) -> Path:

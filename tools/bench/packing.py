@@ -3,7 +3,7 @@
 import os
 import random
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -15,16 +15,21 @@ from wdsload import pack
 
 
 def run(setup: Setup) -> list[Row]:
-    source, dest = data.photo_files(setup), setup.scratch / "packed"
-    factory = "tools.bench.packing:packer"
-    packers = {name: Contender(factory, name=name, source=source, dest=dest) for name in _PACKERS}
-    with started(packers):
-        rates = interleave(packers, setup.rounds * setup.sized(2, 1))  # short, and so noisy
+    rounds = setup.rounds * setup.sized(2, 1)  # short, and so noisy
+    rates = rates_of(_PACKERS, data.photo_files(setup), setup.scratch / "packed", rounds)
     name = "Packing photos {} entry points, against webdataset's ShardWriter"
     return [
-        compare(name.format("without"), rates["without"], rates["theirs"], "files/s", at_least(3)),
-        compare(name.format("with"), rates["with"], rates["theirs"], "files/s"),
+        compare(name.format(kind), rates[kind], rates["theirs"], "files/s", at_least(target))
+        for kind, target in {"without": 3, "with": 1.2}.items()
     ]
+
+
+def rates_of(names: Iterable[str], source: Path, dest: Path, rounds: int) -> dict[str, list[float]]:
+    """Files a second, for each of these packers in each round."""
+    factory = "tools.bench.packing:packer"
+    packers = {name: Contender(factory, name=name, source=source, dest=dest) for name in names}
+    with started(packers):
+        return interleave(packers, rounds)
 
 
 def packer(name: str, source: str, dest: str) -> Callable[[], float]:
@@ -55,10 +60,9 @@ def _shard_writer(source: str, dest: str) -> None:
     pattern = f"file:{Path(dest).as_posix()}/%06d.tar"  # or it takes a drive letter for a scheme
     with ShardWriter(pattern, maxsize=256e6, verbose=0) as writer:
         for name, label in files:
+            key, _, extension = name.rpartition(".")
             with open(f"{source}/{name}", "rb") as file:
-                writer.write(
-                    {"__key__": name.removesuffix(".jpg"), "jpg": file.read(), "cls": label}
-                )
+                writer.write({"__key__": key, extension: file.read(), "cls": label})
 
 
 _PACKERS: dict[str, Callable[[str, str], object]] = {

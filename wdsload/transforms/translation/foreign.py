@@ -8,15 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 from wdsload.errors import SampleError, UsageError
+from wdsload.kernel import MOST_CHANNELS
 from wdsload.transforms.callables import mentions, name_of, takes_rng
 from wdsload.transforms.op import ForeignOp, Scene, SeededCall
 from wdsload.transforms.translation.kinds import (
     CONVERSIONS,
     FROM_PIL,
+    TO_PIL,
     both,
+    conversions_in,
     is_v2,
     kind_of,
     leaves,
@@ -53,6 +57,8 @@ class Foreign(ForeignOp):
         self._takes_all = is_v2(function) and all(
             is_v2(op) and kind_of(op) not in _REFUSE_ANNOTATIONS for op in inside
         )
+        self._needs_tensors = all(map(_needs_tensors, inside))
+        self._converts = bool(conversions_in(inside))
         moves_pixels = any(kind_of(op) not in _MOVE_NOTHING for op in inside)
         self.breaks_annotations = moves_pixels and not self._takes_all
         if any(kind_of(op) == "v2.SanitizeBoundingBoxes" for op in inside):
@@ -80,13 +86,28 @@ class Foreign(ForeignOp):
             self.form = other
 
     def _run(self, scene: Scene, seeded: Callable[[Any], Any], form: Form | None) -> None:
-        images = [_as(form, image) for image in scene.images]
+        arrays = [self._needs_tensors and isinstance(i, np.ndarray) for i in scene.images]
+        images = [
+            self._from_array(image) if is_array else _as(form, image)
+            for image, is_array in zip(scene.images, arrays, strict=True)
+        ]
         if self._takes_all and (scene.masks or scene.boxes or scene.points):
             self._run_on_all(scene, images, seeded)
-            return
-        if self.wraps_tensors and is_v2(self.function):
-            images = list(map(_as_tv_image, images))
-        scene.images[:] = [_plain(seeded(image)) for image in images]  # each gets the same draws
+        else:
+            if self.wraps_tensors and is_v2(self.function):
+                images = list(map(_as_tv_image, images))
+            scene.images[:] = [_plain(seeded(image)) for image in images]  # with the same draws
+        for number, image in enumerate(scene.images):
+            if arrays[number] and not self._converts and isinstance(image, torch.Tensor):
+                scene.images[number] = image.numpy()
+
+    def _from_array(self, array: NDArray[Any]) -> torch.Tensor:
+        if array.ndim >= 3 and array.shape[-1] <= MOST_CHANNELS < array.shape[-3]:
+            raise SampleError(
+                f"{self.name} takes channels first, and this array has the shape {array.shape}. "
+                "Put v2.ToImage() before it."
+            )
+        return torch.from_numpy(array.copy())
 
     def _call(self, call: SeededCall, seed: int, value: Any) -> Any:
         options = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
@@ -127,6 +148,13 @@ class Foreign(ForeignOp):
             torch.cat([_plain(new), old[..., 2:]], -1)
             for old, new in zip(scene.points, points, strict=True)
         ]
+
+
+def _needs_tensors(transform: Any) -> bool:
+    """Most of torchvision's transforms fail on a NumPy array, or hand it back unchanged."""
+    kind = kind_of(transform)
+    takes_arrays = kind in FROM_PIL | TO_PIL | both("Lambda") or inspect.isfunction(transform)
+    return kind.startswith(("v1.", "v2.")) and not takes_arrays
 
 
 def _is_picture(value: Any) -> bool:

@@ -69,8 +69,8 @@ class _Translator:
         last = done[-1] if done else None
         if kind_of(transform) in (*kinds.FROM_PIL, "v2.ToPureTensor"):
             self._is_tv_image = kind_of(transform) == "v2.ToImage"
-        if getattr(getattr(op, "filter", None), "name", "") == "nearest" and self._form == "tensor":
-            op = op if is_ours else None  # ours is Pillow's, and torch rounds another way
+        if op and not is_ours and self._differs_on_this_type(transform, op, after):
+            op = None
         if self._only_changes_the_form(transform):
             self._form = "pil" if kind_of(transform) in kinds.TO_PIL else "tensor"
             if self._form == "tensor" and self._values == "bytes":
@@ -92,6 +92,15 @@ class _Translator:
             done.append(op)
             if isinstance(op, Normalize):
                 self._form, self._values = "tensor", "floats"
+
+    def _differs_on_this_type(self, transform: Any, op: Op, after: Sequence[Any]) -> bool:
+        """Whether `op` equals the transform only on another type than it would get here."""
+        coming = next(iter(conversions_in(after)), "")
+        is_pil = self._form == "pil" or (self._form is None and coming in kinds.FROM_PIL)
+        if getattr(getattr(op, "filter", None), "name", "") == "nearest":
+            return not (is_pil and self._are_ordinary)  # ours rounds as Pillow does on 8 bits
+        has_fills = isinstance(getattr(transform, "fill", None), dict)
+        return has_fills and (is_pil or not self._is_tv_image)  # ours has a tv_tensors.Image's
 
     def _only_changes_the_form(self, transform: Any) -> bool:
         kind = kind_of(transform)

@@ -34,12 +34,14 @@ def test_filters_and_views(data, tmp_path):
         "where": filtered.decode(),
         "saved": Dataset(tmp_path / "view").decode(),
         "twice": Dataset(data).subset(indices=chosen * 2).decode(),
+        "by value": filtered.decode().batched(4, by=lambda c: c["cls"] % 2),
+        "by length": filtered.decode().batched(max_total=300, by="cls", pad=True),
         "select": Dataset(data).decode().select(lambda sample: sample["cls"] in chosen),
     }
     for name, dataset in datasets.items():
-        precompute(dataset, model := Model(), tmp_path / name, 4)
+        precompute(dataset, model := Model(), tmp_path / name)
         check(tmp_path / name, chosen)
-        assert model.seen == chosen
+        assert sorted(model.seen) == chosen
         assert filtered.join(tmp_path / name).columns["score"].tolist() == [n / 4 for n in chosen]
 
 
@@ -60,12 +62,16 @@ def test_latents_of_bucketed_images_are_batched_by_their_shape(tmp_path):
 
     data = write(tmp_path / "source", 30, 15, image)
     flip_bit(data, "s00007.jpg")
-    dataset = Dataset(data, on_error="skip").decode().bucketed("jpg", [(16, 32), (32, 16)], 4)
-    precompute(dataset, encode, tmp_path / "result")
+    dataset = Dataset(data, on_error="skip").decode()
+    dataset = dataset.bucketed("jpg", [(16, 32), (32, 16)], 4, drop_last=True)
+    precompute(dataset, encode, tmp_path / "result", num_workers=2)
     kept = [n for n in range(30) if n != 7]
     check(tmp_path / "result", kept)
     joined = Dataset(data).join(tmp_path / "result", missing="drop")
-    assert joined.columns["latent.npy.length"].tolist() == [[2, 4, 4][n % 3] for n in kept]
+    latents = joined.shuffle().decode(only=["cls", "latent.npy"]).to_tuple("latent.npy", "cls")
+    batches = latents.batched(4, by="latent.npy.shape")
+    shapes = {n: stacked.shape[1:] for stacked, numbers in batches for n in numbers.tolist()}
+    assert shapes == {n: (4, 2) if n % 3 else (2, 4) for n in kept}
     with pytest.raises(WdsloadError, match="Keep the batch a dict"):
         precompute(dataset.to_tuple("cls"), Model(), tmp_path / "tuples")
 
@@ -147,6 +153,7 @@ def test_datasets_with_no_one_result_for_a_sample_are_refused(data, tmp_path):
         "echo": plain.echo(2),
         "epoch_size": Dataset(data, epoch_size=10),
         "packed": Dataset(tokens).decode().packed("npy", 8),
+        "parts": Dataset(tokens).parts("npy", 1),
         "compose": plain.compose(lambda samples: samples),
         "index": Dataset(without_index(data, tmp_path / "bare")),
         "no samples": plain.subset(indices=[]),

@@ -20,7 +20,7 @@ _LATENT = (4, 64, 64)
 
 def run(setup: Setup) -> list[Row]:
     photos = wdsload.Dataset(data.warmed(data.packed_photos(setup, "1000", shard_samples=1000)))
-    photos = photos.subset(indices=range(setup.sized(3500, _BATCH)))
+    photos = photos.subset(indices=range(setup.sized(3250, _BATCH)))
     photos = photos.transform("jpg", T.Resize(224), T.CenterCrop(224))
     step = partial(_step, torch.rand(_BATCH, *_LATENT))
     with tempfile.TemporaryDirectory(dir=setup.scratch) as scratch:

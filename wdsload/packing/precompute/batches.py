@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Container, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import chain, islice, repeat
@@ -82,17 +82,16 @@ class Samples:
             for number in range(loaders):
                 own = positions[owners == number]
                 loader = self._loader(own, min(1, self._workers), _AsInWholeDataset(own))
-                loop = _with_padding(stack.enter_context(loader))
+                loop = _with_bad_rows(stack.enter_context(loader), self._recipe.leaves[0].skips)
                 loops.append(chain([next(loop)], loop))  # workers fork before the writer starts
             keys = stack.enter_context(closing(self.view.narrowed(positions).keys()))
             planned = map(Row, range(len(positions)), keys)
             for number in range(batches):
                 rows = list(islice(planned, size))
-                batch, padding = next(loops[number % loaders])
-                pairs = list(zip(rows, padding or [True] * len(rows), strict=True))
-                good = [None if is_bad else row for row, is_bad in pairs]
+                batch, bad = next(loops[number % loaders])
+                good = [None if n in bad else row for n, row in enumerate(rows)]
                 _check_order(batch, good)
-                yield Step(batch, good, [row for row, is_bad in pairs if is_bad])
+                yield Step(batch, good, [row for n, row in enumerate(rows) if n in bad])
 
     def _by_key(self, shard: int, positions: Ints, first_place: int) -> Iterator[Step]:
         """For batches by length or shape, and behind select(), where only keys tell the rows."""
@@ -145,13 +144,14 @@ def _keeping_last(recipe: Recipe) -> Recipe:
     return replace(recipe, steps=tuple(steps), grouping=grouping)
 
 
-def _with_padding(loader: Loader) -> Iterator[tuple[Any, list[bool] | None]]:
-    """Each batch, and which rows are repeats; None if there is no good sample to repeat."""
+def _with_bad_rows(loader: Loader, skips: bool) -> Iterator[tuple[Any, Container[int]]]:
+    """Each batch, and the rows in which a repeat stands in for a bad sample."""
     with _unless_all_are_bad(loader):
         for batch in loader:
-            assert loader.padding is not None
-            yield batch, loader.padding.tolist()
-    yield from repeat((None, None))
+            padding = loader.padding if skips else None
+            yield batch, () if padding is None else set(np.flatnonzero(padding.tolist()))
+        return
+    yield from repeat((None, range(SPARES)))
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def by_size(
     groups = _stored_fields(source, fields)
     extents = _extents(source, groups[0], axes)
     for names in groups[1:]:
-        if _is_timed(groups[0]) and (_is_timed(names) or codec_of(groups[0][0]).raster == "audio"):
+        if _is_timed(names) or codec_of(groups[0][0]).raster == "audio":
             continue  # they are matched by time, when they are decoded
         if (differs := (_extents(source, names, axes) != extents).any(axis=1)).any():
             raise UsageError(
@@ -213,8 +213,8 @@ def _extents(source: Source, names: list[str], axes: tuple[int, ...]) -> Ints:
 
 def _extents_of(source: Source, name: str, axes: tuple[int, ...]) -> Floats:
     kind = str(codec_of(name).raster)
-    if kind == "video" and "frames" not in source.columns and "samples" in source.columns:
-        kind = "audio"  # in a video's container
+    if kind == "video" and not _has_column(source, f"{name}.frames"):
+        kind = "audio" if _has_column(source, f"{name}.samples") else kind  # it has no pictures
     if axes == (0,) and kind in _COUNT_OF:
         return np.asarray(_column(source, name, _COUNT_OF[kind]), np.float64)[:, None]
     if kind in ("audio", "video"):
@@ -245,6 +245,11 @@ def _durations(source: Source, groups: list[list[str]]) -> Ints:
             durations = np.fmin(durations, _column(source, name, "duration"))
     known = _known(source, groups[0][0], durations[:, None])
     return np.rint(known * NANOSECONDS).astype(np.int64)
+
+
+def _has_column(source: Source, name: str) -> bool:
+    """`in` does not know a column by its field's name, where the plain name is enough."""
+    return source.columns.get(name) is not None
 
 
 def _column(source: Source, name: str, fact: str) -> Any:

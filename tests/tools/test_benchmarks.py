@@ -8,10 +8,13 @@ import pytest
 import torch
 from PIL import Image
 
+import wdsload
 from tools.bench import __main__ as command
 from tools.bench.harness import BENCHMARKS
 from tools.bench.labels import distinct_labels
 from tools.bench.loaders import by_hand
+from tools.bench.loaders.cutting import Tiles
+from tools.bench.mixing import worst_drift
 from tools.photos import photo
 
 
@@ -52,3 +55,20 @@ def test_a_small_run(tmp_path, monkeypatch, capsys):
     results = json.loads((tmp_path / "results-small.json").read_text(encoding="utf-8"))
     assert list(results) == ["packing", "resume"]
     assert "| Bytes read to resume at 90%" in capsys.readouterr().out
+
+
+def test_a_drift_in_one_tenth_is_not_averaged_away():
+    counts = np.tile([3, 1], (100, 1))
+    assert worst_drift(counts, [0.75, 0.25]) == 0
+    counts[40:50], counts[50:60] = [2, 2], [4, 0]
+    assert worst_drift(counts, [0.75, 0.25]) == 25
+
+
+def test_the_plain_dataset_cuts_the_same_tiles(tmp_path):
+    volume = np.random.default_rng(0).integers(0, 3000, (64, 128, 100), np.int16)
+    np.save(tmp_path / "a.npy", volume)
+    wdsload.pack([{"npy": volume}], tmp_path / "shards", jobs=1)
+    ours = wdsload.Dataset(tmp_path / "shards").parts("npy", [64] * 3).decode()
+    plain = Tiles([tmp_path / "a.npy"], None)
+    assert len(plain) == 4
+    assert all(np.array_equal(part["npy"], tile) for part, tile in zip(ours, plain, strict=True))

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from wdsload.plan.epoch import Position
 from wdsload.plan.hashing import Hashes, Ints, derive, scramble
 
 WINDOW_BYTES = 256 * 10**6  # unless shuffle(buffer=) says otherwise
@@ -65,8 +66,8 @@ class Groups(ABC):
     def _groups_in(self, number: int, window: int, key: int | None) -> list[Ints]:
         """The places of each group, with like groups next to each other."""
 
-    def cuts(self, start: int, stop: int) -> list[int]:
-        """The items, near this range, at which the shares of a mix change."""
+    def cuts(self, position: Position, start: int, stop: int) -> list[int]:
+        """The items at which an epoch of a mix's groups is cut, as in `Planner.cuts`."""
         return []
 
     def windows_of(self, items: Ints) -> Ints:

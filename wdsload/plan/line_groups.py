@@ -17,11 +17,12 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.errors import UsageError
+from wdsload.plan.epoch import Position
 from wdsload.plan.group_rules import BestFit, ByBucket, ByLength, Lengths, Rule, split_to
 from wdsload.plan.groups import GOLDEN, Groups, even_cuts
 from wdsload.plan.hashing import Hashes, Ints, below, scramble
 from wdsload.plan.lines import Line, SampleNumbers, items_at
-from wdsload.plan.planner import Planner
+from wdsload.plan.planner import CHANGES_BEFORE_CUTS, Planner
 
 MOST_SAMPLES = 10**8  # in a pass, since each process goes through them all to count their groups
 
@@ -100,8 +101,11 @@ class LineGroups(Groups):
     def items_at(self, places: Ints) -> Ints:
         return items_at(self._kept_line, places)
 
-    def cuts(self, start: int, stop: int) -> list[int]:
+    def cuts(self, position: Position, start: int, stop: int) -> list[int]:
         cuts = []
+        if position.changes >= CHANGES_BEFORE_CUTS:
+            firsts = self._firsts(0).tolist()
+            cuts = [firsts[1 << power] for power in range((len(firsts) - 1).bit_length())]
         for begin, _ in self._planner.phases[1:]:
             number = begin // self.samples
             if start // self.total <= number <= (stop - 1) // self.total:

@@ -64,8 +64,7 @@ class SourceSpec:
     weights: Weights | None = None  # of its samples
     cursor: SourceCursor | None = None  # where it goes on, in a mix that has changed
     draws: int | None = None  # of a weighted pass, if each epoch is one
-    # Of the only source, if it is the groups of a mix: where in a range the mix's shares change.
-    cuts: Callable[[int, int], list[int]] | None = None
+    cuts: Callable[[Position, int, int], list[int]] | None = None  # if its items are groups
 
     @property
     def items_per_pass(self) -> int:
@@ -125,8 +124,8 @@ class Planner:
         can list. The pieces double, so that reading is soon as sequential as ever.
         """
         cuts = [begin - start for begin, _ in self.phases]
-        if own := self.sources[0].cuts:
-            cuts += [cut - start for cut in own(start, start + total)]
+        if (own := self.sources[0].cuts) and not self.epoch_size:
+            cuts += [cut - start for cut in own(position, start, start + total)]
         if position.changes >= CHANGES_BEFORE_CUTS:
             cuts += [_FIRST_CUT << power for power in range(total.bit_length())]
         return [cut for cut in cuts if 0 < cut < total]

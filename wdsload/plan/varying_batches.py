@@ -66,7 +66,7 @@ class BatchEpoch:
         self.groups = groups
         self._parts: list[BatchPart] = []
         line: Line = _Counting(start)
-        cuts = [cut - start for cut in groups.cuts(start, start + total)]
+        cuts = [cut - start for cut in groups.cuts(position, start, start + total)]
         for number, leg in enumerate(position.legs):
             key = 0 if groups.seed is None else derive("steps", groups.seed, position.epoch, number)
             wanted = with_equal_steps(total, leg.layout)

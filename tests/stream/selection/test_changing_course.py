@@ -9,7 +9,7 @@ import pytest
 
 import wdsload
 from tests.stream.data import flip_bit, saved, write
-from tests.stream.selection.running import on_rank, run
+from tests.stream.selection.running import on_rank
 from wdsload import Dataset, Loader, WdsloadError, mix
 
 SIZE = 300
@@ -225,14 +225,18 @@ def test_the_epoch_of_a_state_ends_before_an_append_counts(tmp_path, kind):
     assert steps_of(grown, 1, state)[0] == following
 
 
-def test_a_mix_takes_in_an_append_in_the_next_epoch(tmp_path, pair):
+@pytest.mark.parametrize("kind", ["fixed", "by length"])
+def test_a_mix_takes_in_an_append_in_the_next_epoch(tmp_path, pair, kind):
     def blend():
-        return mix([Dataset(tmp_path), pair[1]], [1, 1], epoch_size=100).shuffle()
+        return KINDS[kind](mix([Dataset(tmp_path), pair[1]], [1, 1], epoch_size=100).shuffle())
 
     pack(tmp_path, range(50))
-    first, state = run(blend(), 2, steps=3)
+    first, state = steps_of(blend(), 2, steps=3)
     pack(tmp_path, range(50, 100), append=True)
-    rest, _ = run(blend(), 3, state=state, epochs=3)
-    counts = Counter(sample["__key__"] for sample in first + rest)
+    loader, seen = Loader(blend()), flat(first)
+    loader.load_state_dict(state)
+    for _ in range(2):
+        seen += [key for batch in loader for key in batch["__key__"]]
+    counts = Counter(seen + flat(steps_of(blend(), 3, saved(loader))[0]))
     assert [counts[f"s{n:05d}"] for n in range(100)] == [2] * 50 + [1] * 50
     assert [counts[key] for key in counts if is_second(key)] == [1] * 150

@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from wdsload.codecs.parts import Part
 from wdsload.errors import UsageError, WdsloadError
 from wdsload.format import Record
 from wdsload.plan.epoch import Position, continue_on
@@ -180,7 +181,9 @@ class Reader(ABC):
 
 
 def size_of(record: Any) -> int:
-    return _SAMPLE_OVERHEAD + (record.stored_bytes() if isinstance(record, Record) else 0)
+    values = record.values if isinstance(record, Record) else ()
+    stored = (value.data if type(value) is Part else value for value in values)
+    return _SAMPLE_OVERHEAD + sum([len(value) for value in stored if type(value) is bytes])
 
 
 def chunk_length(record: Any) -> int:

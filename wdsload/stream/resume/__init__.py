@@ -12,7 +12,7 @@ from wdsload.plan.epoch import Position
 from wdsload.plan.schedule import Layout
 from wdsload.stream import state as states
 from wdsload.stream.recipe import Grouped, Recipe
-from wdsload.stream.resume.appends import before_append
+from wdsload.stream.resume.appends import before_append, with_old_sources
 from wdsload.stream.resume.mix_change import resume_mix
 from wdsload.stream.resume.mix_state import changeable_mix, describe_mix
 from wdsload.stream.source import Source
@@ -35,21 +35,21 @@ def resume(
         excluded = recipe.excluded.union(map(str, saved.get("excluded", ())))
         recipe = replace(recipe, excluded=excluded) if excluded != recipe.excluded else recipe
         old = before_append(recipe, saved)
-    resumed, position = _resumed(old, saved, layout, has_grown=False)
+    resumed, position = _resumed(old, saved, layout)
     if old is recipe or position.steps:
         return resumed, position, old is not recipe
     if layout and changeable_mix(recipe):
-        return *_resumed(recipe, saved, layout, has_grown=True), False
+        return *_resumed(with_old_sources(recipe, old), saved, layout), False
     return recipe, Position(position.epoch), False
 
 
 def _resumed(
-    recipe: Recipe, saved: Mapping[str, Any], layout: Layout | None, has_grown: bool
+    recipe: Recipe, saved: Mapping[str, Any], layout: Layout | None
 ) -> tuple[Recipe, Position]:
     with states.checked():
         recipe = _in_saved_order(recipe, saved)
     if layout and changeable_mix(recipe) and "mix" in saved:  # a version 1 state has no cursors
-        return resume_mix(recipe, saved, layout, has_grown)
+        return resume_mix(recipe, saved, layout)
     recipe = states.sized_as_saved(recipe, saved)
     return recipe, states.load(recipe, saved)
 

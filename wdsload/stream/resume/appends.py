@@ -41,6 +41,17 @@ def before_append(recipe: Recipe, saved: Mapping[str, Any]) -> Recipe:
     return recipe.with_each_source(cut_back)
 
 
+def with_old_sources(recipe: Recipe, old: Recipe) -> Recipe:
+    """A mix in which each grown source is a new one, beside its old form with a weight of 0."""
+    mix = recipe.inner or recipe
+    assert mix.mix
+    pairs = zip((old.inner or old).sources, mix.sources, strict=True)
+    replaced = [replace(before, weight=0.0) for before, now in pairs if before is not now]
+    unused = (*mix.mix.unused, *enumerate(replaced, len(mix.sources) + len(mix.mix.unused)))
+    mix = replace(mix, mix=replace(mix.mix, unused=unused))
+    return recipe.with_inner(mix) if recipe.inner else mix
+
+
 def _first_shards(catalog: Catalog, count: int, shuffled: bool) -> Catalog:
     assert catalog.counts is not None
     return replace(

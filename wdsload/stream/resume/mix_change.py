@@ -30,13 +30,8 @@ class _Progress(NamedTuple):
     epoch_groups: int
 
 
-def resume_mix(
-    recipe: Recipe, state: Any, layout: Layout, has_grown: bool
-) -> tuple[Recipe, Position]:
-    """The recipe with each source at its saved place, and the position in it.
-
-    If it `has_grown`, sources that were appended to count as new ones.
-    """
+def resume_mix(recipe: Recipe, state: Any, layout: Layout) -> tuple[Recipe, Position]:
+    """The recipe with each source at its saved place, and the position in it."""
     with states.checked():
         saved, mix = state["mix"], recipe.inner or recipe
         mix = _sized_as_saved(mix, saved["sources"])
@@ -50,7 +45,7 @@ def resume_mix(
             "batching": mix.grouping and mix.grouping.call,
         }
         states.compare(was, now)
-        return _resumed(recipe, mix, state, layout, has_grown)
+        return _resumed(recipe, mix, state, layout)
 
 
 def _sized_as_saved(recipe: Recipe, records: list[Any]) -> Recipe:
@@ -65,9 +60,7 @@ def _sized_as_saved(recipe: Recipe, records: list[Any]) -> Recipe:
     return recipe.with_each_source(sized)
 
 
-def _resumed(
-    recipe: Recipe, mix: Recipe, state: Any, layout: Layout, has_grown: bool
-) -> tuple[Recipe, Position]:
+def _resumed(recipe: Recipe, mix: Recipe, state: Any, layout: Layout) -> tuple[Recipe, Position]:
     assert mix.mix
     saved, position = state["mix"], states.load_position(state)
     records = {record["id"]: record for record in saved["sources"]}
@@ -75,7 +68,7 @@ def _resumed(
     for place, source in mix.mix.unused:
         listed.insert(place, source)
     was_active = [cursor[0] for cursor in saved["cursors"]]
-    numbers = _matched(listed, records, set(was_active), has_grown)
+    numbers = _matched(listed, records, set(was_active))
     present = {n: source for n, source in zip(numbers, listed, strict=True) if n in records}
     active = [n for n, source in zip(numbers, listed, strict=True) if source.weight]
 
@@ -165,7 +158,7 @@ def _check_groups(mix: Recipe, state: Any) -> None:
 
 
 def _matched(
-    listed: list[Source | Grouped], records: Mapping[int, Any], active: set[int], has_grown: bool
+    listed: list[Source | Grouped], records: Mapping[int, Any], active: set[int]
 ) -> list[int]:
     """Each source's number: the one that it had, or a new one."""
     waiting = defaultdict(list)
@@ -179,7 +172,7 @@ def _matched(
         if found[place] is None and listed[place].weight and now["data"] in by_data:
             remedy = "To put it in place of the old source, keep that one with a weight of 0."
             states.compare(by_data[now["data"]], now, f" in source {place} of the mix", remedy)
-    if all(number is None for number in found) and not has_grown:
+    if all(number is None for number in found):
         states.compare(gone[0], facts[0], ", and no source of the mix is the same")
     new = iter(range(max(records) + 1, max(records) + 1 + len(listed)))
     return [next(new) if number is None else number for number in found]

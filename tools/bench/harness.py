@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / ".bench"
 BENCHMARKS = (
     *("photos", "recipes", "small_photos", "frames", "speech", "undecoded", "bucket"),
-    *("gil", "step", "cores_model", "memory", "resume", "labels", "batching"),
+    *("gil", "step", "cores_model", "memory", "resume", "labels", "mixing", "parts"),
     *("packing", "files", "precompute", "gpu"),
 )
 

@@ -1,8 +1,7 @@
 """Bytes at a URL: local files, HTTP, S3, fsspec and pipes."""
 
-from wdsload.storage.backend import RejectedError
+from wdsload.storage.backend import Entry, RejectedError
 from wdsload.storage.expansion import expand
-from wdsload.storage.objects import Entry, Writer
 from wdsload.storage.retry import UnreachableError
 from wdsload.storage.storage import FOLDER, Storage
 from wdsload.storage.urls import (
@@ -22,7 +21,6 @@ __all__ = [
     "RejectedError",
     "Storage",
     "UnreachableError",
-    "Writer",
     "basename",
     "expand",
     "is_local",

@@ -5,8 +5,8 @@ import io
 from typing import Any
 
 from wdsload.storage import backend
+from wdsload.storage.backend import Version
 from wdsload.storage.filesystems import Filesystems
-from wdsload.storage.objects import Version
 
 
 class Azure(Filesystems):

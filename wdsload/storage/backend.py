@@ -1,4 +1,4 @@
-"""What a kind of remote store must offer."""
+"""What a kind of store must offer, and what is known of the objects in it."""
 
 import base64
 import hashlib
@@ -8,8 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple, Protocol
 
-from wdsload.errors import StorageError, UsageError
-from wdsload.storage.objects import Entry, Version
+from wdsload.errors import DamageError, StorageError, UsageError
 from wdsload.storage.retry import RetryPolicy
 from wdsload.storage.settings import family
 from wdsload.storage.urls import redact, scheme
@@ -17,6 +16,56 @@ from wdsload.storage.urls import redact, scheme
 _PACKAGES_OF = {"gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub fsspec"}
 CONNECTIONS = 32
 CHECK_ADDRESS = "Check the address, the endpoint and the network."
+
+
+class Entry(NamedTuple):
+    url: str
+    size: int
+
+
+class Version(NamedTuple):
+    size: int | None  # None where a web server does not tell
+    tag: str  # an ETag, a generation or a time of change; empty where there is none
+    gzipped: bool = False  # sent with Content-Encoding: gzip; `size` is then the compressed one
+
+
+class Pins:
+    """The first version seen of each object, which every later read must match."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, Version] = {}
+
+    def get(self, url: str) -> Version | None:
+        return self._versions.get(url)
+
+    def forget(self, url: str) -> None:
+        self._versions.pop(url, None)
+
+    def check(self, url: str, version: Version, stated_size: int | None) -> None:
+        pinned = self._versions.setdefault(url, version)
+        resized = None not in (pinned.size, version.size) and pinned.size != version.size
+        if resized or (pinned.tag and version.tag and pinned.tag != version.tag):
+            raise StorageError(
+                f"{redact(url)} changed while it was being read. Start the run again, and write "
+                "new data to a new place rather than over data in use."
+            )
+        if version.tag and not pinned.tag:
+            self._versions[url] = version
+        if stated_size is not None and version.size is not None and version.size != stated_size:
+            cause = "It was replaced or extended"
+            if version.size < stated_size:
+                cause = f"It is cut short at byte {version.size}"
+            raise DamageError(
+                f"{redact(url)} has {version.size} bytes, but its index says {stated_size}. "
+                f"{cause}: copy it again, or index it again."
+            )
+
+
+def ends_early(url: str, actual: int, stop: int) -> DamageError:
+    return DamageError(
+        f"{redact(url)} ends at byte {actual}, but bytes up to {stop} are needed. "
+        "It is cut short: copy it again."
+    )
 
 
 class RejectedError(StorageError):

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wdsload.errors import DamageError
-from wdsload.storage.backend import Reply
-from wdsload.storage.objects import Version
+from wdsload.storage.backend import Reply, Version
 from wdsload.storage.urls import basename, redact
 
 MAX_SMALL_OBJECT = 200 * 10**6  # once inflated; an index of a million shards is smaller

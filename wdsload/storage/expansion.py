@@ -1,5 +1,6 @@
 """From what a user names as a source to a list of URLs."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -78,7 +79,7 @@ def _expand_glob(pattern: str, storage: Storage) -> list[str]:
         pattern = os.path.expanduser(urls.local_path(pattern))
         folder, name = os.path.split(pattern)
         if os.path.isdir(folder):
-            pattern = os.path.join(re.sub(r"([*?[])", r"[\1]", folder), name)
+            pattern = os.path.join(glob.escape(folder), name)
     if matches := storage.glob(pattern):
         return [_absolute(match) for match in matches]
     if urls.is_local(pattern) or re.search(r"[*?]", urls.split_query(pattern)[0]):

@@ -1,8 +1,13 @@
-"""Any scheme that fsspec knows. The back ends for gs://, az:// and hf:// build on this one."""
+"""Any scheme that fsspec knows. The back ends for gs://, az:// and hf:// build on this one.
+
+Each call into a driver has a time limit, and raises our errors in place of the driver's.
+"""
 
 import contextlib
 import io
+import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import TimeoutError as FutureTimeout
 from typing import Any, ClassVar
@@ -10,19 +15,29 @@ from typing import Any, ClassVar
 import fsspec
 import fsspec.asyn
 
-from wdsload.errors import NotFoundError, StorageError, UsageError
-from wdsload.storage import backend
-from wdsload.storage.backend import Reply, Upload
+from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError, WdsloadError
+from wdsload.storage.backend import (
+    CHECK_ADDRESS,
+    Entry,
+    RejectedError,
+    Reply,
+    Upload,
+    Version,
+    empty_reply,
+)
 from wdsload.storage.content_encoding import is_gzip
-from wdsload.storage.fsspec_clients import explained, shared_client, within
-from wdsload.storage.objects import Entry, Version
-from wdsload.storage.retry import RetryPolicy, TransientError, UnreachableError
+from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError, UnreachableError
 from wdsload.storage.settings import RETRY_OPTIONS, family
-from wdsload.storage.urls import origin, redact, scheme
+from wdsload.storage.urls import origin, redact, scheme, scrub
+from wdsload.threads import Pool
 
 _VERSION_KEYS = ("generation", "etag", "ETag", "mtime", "last_modified", "modify", "created")
 _BYTES_PER_TIMEOUT = 2e6  # a driver shows no progress, so a larger call gets more time
 _TIMEOUTS_FOR_LISTING = 20
+_RETRYABLE_ERRORS = {  # by name: their libraries may not be installed
+    *("ClientError", "TransportError", "IncompleteReadError", "ServiceResponseError"),
+    *("ServiceRequestError", "ProxyError", "ConnectionError", "EOFError"),
+}
 
 
 class Filesystems:
@@ -40,12 +55,12 @@ class Filesystems:
         at_once = before.gzipped and (start, stop) == (0, None)  # it is inflated from one reply
         stop = size if at_once else min(size if stop is None else stop, size, start + self.PIECE)
         if start >= stop:
-            return backend.empty_reply(before)
+            return empty_reply(before)
         try:
             data, after = self.read_piece(url, start, stop, before)
         except StorageError:
             if pinned and (now := self.stat(url)) != pinned:
-                return backend.empty_reply(now)
+                return empty_reply(now)
             raise
         if not pinned and after != before:
             raise TransientError("it is being rewritten")
@@ -115,7 +130,7 @@ class Filesystems:
             if client.async_impl:
                 return fsspec.asyn.sync(client.loop, method, *arguments, timeout=timeout, **named)
             self.forget_listings(client)
-            return within(timeout, method, *arguments, **named)
+            return _within(timeout, method, *arguments, **named)
 
     def timeout_for(self, size: int) -> float:
         return self.policy.timeout * (1 + size / _BYTES_PER_TIMEOUT)
@@ -151,11 +166,12 @@ class Filesystems:
                     client = kind(skip_instance_cache=True, **uncached)
                 else:  # these connect at once, and may never get an answer
                     timeout = _TIMEOUTS_FOR_LISTING * self.policy.timeout
-                    client = within(timeout, kind, skip_instance_cache=True, **options)
+                    client = _within(timeout, kind, skip_instance_cache=True, **options)
                 self.prepare(client)
                 return client
 
-            with shared_client(kind, options).borrow(connect) as client:
+            key = os.getpid(), fsspec.utils.tokenize(kind, options)
+            with _clients.setdefault(key, SharedClient()).borrow(connect) as client:
                 yield client, kind._strip_protocol(url)
 
     def send(self, url: str, source: Any) -> None:
@@ -164,23 +180,23 @@ class Filesystems:
         with self._client(url) as (client, path):
             name = path if self.atomic_writes else f"{path}.wdsload-partial"
             if not self.atomic_writes:
-                within(timeout, client.makedirs, client._parent(path), exist_ok=True)
-            file = within(
+                _within(timeout, client.makedirs, client._parent(path), exist_ok=True)
+            file = _within(
                 timeout, client.open, name, "wb", block_size=self.PIECE, **self.upload_options
             )
             try:
                 while piece := source.read(self.PIECE):
-                    within(timeout, file.write, piece)
-                within(timeout, file.close)
+                    _within(timeout, file.write, piece)
+                _within(timeout, file.close)
             except BaseException as error:
                 if client.async_impl or not isinstance(error, FutureTimeout | KeyboardInterrupt):
                     with contextlib.suppress(Exception):
-                        within(min(self.policy.timeout, 5), file.discard)
+                        _within(min(self.policy.timeout, 5), file.discard)
                 with contextlib.suppress(AttributeError):
                     file.closed = True  # or the garbage collector would publish the part
                 raise
             if not self.atomic_writes:
-                within(timeout, client.mv, name, path)
+                _within(timeout, client.mv, name, path)
 
 
 class StagedUpload:
@@ -207,3 +223,78 @@ class StagedUpload:
     def abort(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+
+
+class SharedClient:
+    """A process's one client for a driver and its options, made on first use."""
+
+    def __init__(self) -> None:
+        self.filesystem: Any = None
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def borrow(self, connect: Callable[[], Any]) -> Iterator[Any]:
+        """An asynchronous client serves many threads at once, and a blocking one only one."""
+        with self._lock:
+            if self.filesystem is None:
+                self.filesystem = connect()
+            if not self.filesystem.async_impl:
+                try:
+                    yield self.filesystem
+                except (FutureTimeout, KeyboardInterrupt):
+                    self.filesystem = None  # the abandoned call may still be using it
+                    raise
+                return
+        yield self.filesystem
+
+
+# Never freed: a forked child that finalised its parent's client would wait on a dead event loop.
+_clients: dict[tuple[int, str], SharedClient] = {}
+
+
+def _within(seconds: float, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A blocking call cannot be stopped, so after `seconds` it is left to its thread."""
+    with Pool(1, "fsspec", join_timeout=0.1) as pool:
+        return pool.submit(lambda: function(*args, **kwargs)).result(seconds)
+
+
+@contextlib.contextmanager
+def explained(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (WdsloadError, TransientError):
+        raise
+    except Exception as error:
+        raise _explain(url, error) from None
+
+
+def _explain(url: str, error: BaseException) -> Exception:
+    cause = scrub(str(error)) or type(error).__name__
+    failure = StorageError
+    link: BaseException | None = error
+    while link is not None:  # these libraries wrap one another's errors
+        status = status_of(link)
+        kinds = {kind.__name__ for kind in type(link).__mro__}
+        if isinstance(link, FileNotFoundError) or status == 404:
+            return NotFoundError(f"{redact(url)} does not exist. Check the URL.")
+        if isinstance(link, PermissionError) or status in (401, 403):
+            return DeniedError(f"Access to {redact(url)} was refused: {cause}. Check the login.")
+        if status in RETRYABLE_STATUSES:
+            headers = getattr(getattr(link, "response", None), "headers", None)
+            return TransientError(f"HTTP {status}", headers=headers)
+        if isinstance(link, TimeoutError | FutureTimeout | fsspec.FSTimeoutError):
+            return TransientError("no answer in time", advice=CHECK_ADDRESS)
+        if kinds & _RETRYABLE_ERRORS:
+            return TransientError(cause, advice=CHECK_ADDRESS)
+        if status in range(400, 500):
+            failure = RejectedError
+        link = link.__cause__
+    return failure(f"Cannot use {redact(url)}: {cause}. Check the URL and storage options.")
+
+
+def status_of(error: BaseException) -> Any:
+    if str(error).startswith("Forbidden"):  # gcsfs
+        return 403
+    holders = (error, getattr(error, "response", None))
+    codes = (getattr(holder, name, None) for holder in holders for name in ("status_code", "code"))
+    return next((code for code in codes if isinstance(code, int)), None)

@@ -7,11 +7,9 @@ from typing import Any, ClassVar
 
 from wdsload.errors import NotFoundError, StorageError
 from wdsload.storage import backend
-from wdsload.storage.backend import Reply
+from wdsload.storage.backend import Reply, Version
 from wdsload.storage.content_encoding import is_gzip
-from wdsload.storage.filesystems import Filesystems
-from wdsload.storage.fsspec_clients import explained, status_of
-from wdsload.storage.objects import Version
+from wdsload.storage.filesystems import Filesystems, explained, status_of
 from wdsload.storage.retry import TransientError
 from wdsload.storage.urls import redact
 

@@ -12,9 +12,8 @@ import urllib3
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError
 from wdsload.storage import backend
-from wdsload.storage.backend import RejectedError, Reply, Upload
+from wdsload.storage.backend import Entry, RejectedError, Reply, Upload, Version
 from wdsload.storage.content_encoding import is_gzip
-from wdsload.storage.objects import Entry, Version
 from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
 from wdsload.storage.urls import is_http, origin, redact, scrub
 
@@ -199,12 +198,11 @@ class Http:
 
     def _new_manager(self, proxy: str | None) -> urllib3.PoolManager:
         verify = self._options.get("verify", os.environ.get("REQUESTS_CA_BUNDLE") or True)
+        timeout = urllib3.Timeout(connect=self.policy.connect_timeout, read=self.policy.timeout)
         settings: dict[str, Any] = {
             "maxsize": backend.CONNECTIONS,
             "retries": False,
-            "timeout": urllib3.Timeout(
-                connect=self.policy.connect_timeout(), read=self.policy.timeout
-            ),
+            "timeout": timeout,
             "cert_reqs": "CERT_REQUIRED" if verify else "CERT_NONE",
             "ca_certs": verify if isinstance(verify, str) else None,
         }

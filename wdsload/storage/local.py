@@ -1,9 +1,7 @@
 """Local files. No descriptor outlives a call, so forks and early exits need no care."""
 
-import builtins
 import contextlib
 import errno
-import glob as globbing
 import hashlib
 import os
 import sys
@@ -11,7 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO
 
 from wdsload.errors import DeniedError, NotFoundError, StorageError
-from wdsload.storage.objects import Entry, Pins, Version, ends_early
+from wdsload.storage.backend import Entry, Pins, Version, ends_early
 from wdsload.storage.urls import join, local_path
 
 STREAM_CHUNK = 1 << 20
@@ -26,12 +24,9 @@ class LocalFiles:
     def __init__(self, pins: Pins) -> None:
         self._pins = pins
 
-    def read(self, url: str, start: int, stop: int, size: int | None) -> bytes:
-        return self.read_ranges(url, [(start, stop)], size)[0]
-
     def read_ranges(
         self, url: str, ranges: Sequence[tuple[int, int]], size: int | None
-    ) -> builtins.list[bytes]:
+    ) -> list[bytes]:
         with self.opened(url, ranges, size) as file:
             return [_read_range(url, file, start, stop) for start, stop in ranges]
 
@@ -54,31 +49,31 @@ class LocalFiles:
             raise _explain("read", url, error) from None
 
     def stream(self, url: str, size: int | None) -> Generator[bytes, None, None]:
-        try:
-            with open(local_path(url), "rb", buffering=0) as file:
-                regular = file.seekable()  # a named pipe has no version
-                while True:
-                    chunk = file.read(STREAM_CHUNK)
-                    if regular:
-                        self._check(url, os.fstat(file.fileno()), size)
-                    if not chunk:
-                        return
-                    yield chunk
-        except OSError as error:
-            raise _explain("read", url, error) from None
+        with _explained("read", url), open(local_path(url), "rb", buffering=0) as file:
+            regular = file.seekable()  # a named pipe has no version
+            while True:
+                chunk = file.read(STREAM_CHUNK)
+                if regular:
+                    self._check(url, os.fstat(file.fileno()), size)
+                if not chunk:
+                    return
+                yield chunk
 
     def read_all(self, url: str) -> bytes:
-        try:
-            with open(_file_path(url), "rb") as file:
-                return file.read()
-        except OSError as error:
-            raise _explain("read", url, error) from None
+        with _explained("read", url), open(_file_path(url), "rb") as file:
+            return file.read()
 
     def size(self, url: str) -> int:
-        try:
+        with _explained("read", url):
             return os.stat(_file_path(url)).st_size
+
+    def names(self, prefix: str) -> list[str]:
+        try:
+            return os.listdir(local_path(prefix))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
         except OSError as error:
-            raise _explain("read", url, error) from None
+            raise _explain("list", prefix, error) from None
 
     def list(self, prefix: str) -> list[Entry]:
         entries = []
@@ -88,14 +83,6 @@ class LocalFiles:
                 if not name.endswith(_PARTIAL):
                     entries.append(Entry(url := join(prefix, name), self.size(url)))
         return sorted(entries)
-
-    def names(self, prefix: str) -> builtins.list[str]:
-        try:
-            return os.listdir(local_path(prefix))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        except OSError as error:
-            raise _explain("list", prefix, error) from None
 
     def swap(self, url: str, old: bytes | None, new: bytes, lock_path: str) -> bool:
         import filelock
@@ -125,30 +112,20 @@ class LocalFiles:
             raise _explain("write", url, error) from None
 
     def pin(self, url: str, size: int | None) -> Version:
-        try:
+        with _explained("read", url):
             return self._check(url, os.stat(local_path(url)), size)
-        except OSError as error:
-            raise _explain("read", url, error) from None
-
-    def glob(self, pattern: str) -> Iterator[str]:
-        return globbing.iglob(local_path(pattern), recursive=True)
 
     def sync(self, paths: Sequence[str]) -> None:
+        mode = "r+b" if sys.platform == "win32" else "rb"
         for path in paths:
-            try:
-                with open(path, "r+b" if sys.platform == "win32" else "rb") as file:
-                    _fsync(file.fileno())
-            except OSError as error:
-                raise _explain("write", path, error) from None
+            with _explained("write", path), open(path, mode) as file:
+                _fsync(file.fileno())
         for folder in {os.path.dirname(os.path.abspath(path)) for path in paths}:
             _sync_folder(folder)
 
     def delete(self, url: str) -> None:
-        try:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                os.remove(local_path(url))
-        except OSError as error:
-            raise _explain("delete", url, error) from None
+        with _explained("delete", url), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.remove(local_path(url))
 
     def _check(self, url: str, status: os.stat_result, size: int | None) -> Version:
         version = Version(status.st_size, str(status.st_mtime_ns))
@@ -165,7 +142,7 @@ class FileWriter:
         if len(os.fsencode(f".{name}{_PARTIAL}")) > _LONGEST_NAME:
             name = hashlib.sha256(os.fsencode(name)).hexdigest()
         self._partial = os.path.join(folder, f".{name}{_PARTIAL}")
-        with self._explained():
+        with _explained("write", self._path):
             os.makedirs(folder, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self._partial)  # another live writer keeps its own, now nameless, file
@@ -179,7 +156,7 @@ class FileWriter:
             raise _explain("write", self._path, error) from None
 
     def finish(self) -> None:
-        with self._explained():
+        with _explained("write", self._path):
             self._file.flush()
             # After a power cut, a name that was given before the data was written is an empty file.
             if replacing := os.path.exists(self._path):
@@ -213,13 +190,6 @@ class FileWriter:
             return os.path.samestat(os.stat(self._partial), self._identity)
         except FileNotFoundError:
             return False
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise _explain("write", self._path, error) from None
 
 
 def _read_range(url: str, file: BinaryIO, start: int, stop: int) -> bytes:
@@ -259,6 +229,14 @@ def _file_path(url: str) -> str:
     if os.path.isdir(path):
         raise NotFoundError(f"{url} is a folder, not a file. Check the path.")
     return path
+
+
+@contextlib.contextmanager
+def _explained(action: str, url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _explain(action, url, error) from None
 
 
 def _explain(action: str, url: str, error: OSError) -> StorageError:

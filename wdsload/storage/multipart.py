@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from wdsload.arguments import format_size
@@ -62,15 +63,13 @@ class MultipartUpload:
         self._pool.close()
         if self._id is None:
             return
+        abort = partial(self._call, "abort_multipart_upload", self._url, UploadId=self._id)
         brief = RetryPolicy({"retries": 3, "backoff": self._policy.backoff})
         try:
             with contextlib.suppress(NotFoundError):
-                brief.run(self._url, self._abort_once)
+                brief.run(self._url, abort)
         except StorageError as error:
             _log.warning("The parts of an unfinished upload remain in the bucket. %s", error)
-
-    def _abort_once(self) -> None:
-        self._call("abort_multipart_upload", self._url, UploadId=self._id)
 
     def _send_buffer(self) -> None:
         if self._id is None:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from wdsload.errors import DeniedError, NotFoundError, StorageError
 from wdsload.storage.backend import RejectedError
-from wdsload.storage.chunks import ChunkFolder, hashed
+from wdsload.storage.cache import ChunkFolder, hashed
 from wdsload.storage.retry import Servers, UnreachableError
 from wdsload.storage.settings import Options
 from wdsload.storage.urls import origin, scheme

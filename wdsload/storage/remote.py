@@ -2,27 +2,30 @@
 
 import contextlib
 import json
+import re
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
+from fnmatch import fnmatchcase
 from functools import partial
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
-from wdsload.errors import DeniedError, NotFoundError, StorageError
-from wdsload.storage.backend import Backend, require
+from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
+from wdsload.storage.backend import Backend, Entry, Pins, Version, require
 from wdsload.storage.content_encoding import inflated, must_inflate
-from wdsload.storage.objects import Entry, Pins, Version
-from wdsload.storage.retry import Attempts, RetryPolicy, Servers, TransientError
+from wdsload.storage.retry import Attempts, RetryPolicy, Servers, TransientError, check_cancelled
 from wdsload.storage.settings import Options, family
 from wdsload.storage.spool import Spool
-from wdsload.storage.urls import redact, scheme
+from wdsload.storage.urls import is_http, redact, scheme
 from wdsload.threads import Pool
 
 if TYPE_CHECKING:
-    from wdsload.storage.chunks import ChunkFolder
+    from wdsload.storage.cache import ChunkFolder
 
 FIRST_PIECE = 2 << 20
 PIECE = 4 << 20
 PIECES_AHEAD = 4
+_HIDDEN = ("._", ".wdsload")  # what macOS leaves beside a copied file, and our own folder
 
 
 class _RangeIgnored(Exception):
@@ -60,6 +63,19 @@ class Remote:
             return json.dumps(backend.policy.run(url, lambda: backend.stat(url), cancel)).encode()
 
         return Version(*json.loads(self._answer("version", url, ask)))
+
+    def glob(self, pattern: str) -> list[str]:
+        """One listing, narrowed by the text before the first wildcard."""
+        fixed = re.split(r"[*?[]", pattern, maxsplit=1)[0]
+        if is_http(pattern) or fixed.count("/") < 3:
+            raise UsageError(
+                f"Cannot expand {redact(pattern)}: web servers and bucket names cannot be listed. "
+                "Name the shards with braces, as in shard-{000..099}.tar."
+            )
+        folder = fixed[: fixed.rindex("/") + 1]
+        parts = pattern[len(folder) :].split("/")
+        entries = self.list(folder, fixed[len(folder) :], len(parts) > 1 or "**" in parts)
+        return sorted(url for url, _ in entries if _matches(parts, url[len(folder) :].split("/")))
 
     def list(self, folder: str, starts_with: str, recursive: bool) -> list[Entry]:
         def ask() -> bytes:
@@ -113,8 +129,11 @@ class Remote:
         self.pin(url, size, cancel)
         return data
 
-    def read_unpinned(self, url: str) -> Generator[bytes, None, None]:
-        return self._fetch(url, 0, None, None, Pins(), None)
+    def size(self, url: str) -> int:
+        size = self.stat(url).size
+        if size is None:
+            return sum(map(len, self._fetch(url, 0, None, None, Pins(), None)))
+        return size
 
     def stream(self, url: str, size: int | None) -> Generator[bytes, None, None]:
         try:
@@ -147,7 +166,7 @@ class Remote:
         attempts = Attempts(backend.policy, url, cancel)
         position = start
         while True:
-            attempts.check_cancelled()
+            check_cancelled(url, cancel)
             asked_from = position
             try:
                 with contextlib.ExitStack() as replies:
@@ -169,7 +188,7 @@ class Remote:
                             raise _RangeIgnored
                         _skip(reply.read, position)
                     while end is None or position < end:
-                        attempts.check_cancelled()
+                        check_cancelled(url, cancel)
                         # A range is read in one call, which fills its bytes object in place.
                         wanted = PIECE if end is None else end - position
                         chunk = reply.read(wanted if stop is not None else min(wanted, PIECE))
@@ -186,7 +205,11 @@ class Remote:
                     raise TransientError(f"the reply ended at byte {position}")
             except TransientError as error:
                 attempts.failed(error)
-                _check_resumable(url, pins.get(url), position - start)
+                if position > start and pins.get(url) == Version(None, ""):
+                    raise StorageError(
+                        f"The download of {redact(url)} broke off, and its server gives no size or "
+                        "version to continue from safely. Try again, or copy the data elsewhere."
+                    ) from None
 
 
 def read_ahead(
@@ -198,12 +221,20 @@ def read_ahead(
         def piece(start: int) -> bytes:
             return read(start, min(start + PIECE, total), pool.closing) if start else first
 
-        def starts() -> Iterator[int]:
-            yield 0
-            yield from range(len(first), total, PIECE)
-
         if first:
-            yield from pool.map(piece, starts(), PIECES_AHEAD)
+            starts = chain([0], range(len(first), total, PIECE))
+            yield from pool.map(piece, starts, PIECES_AHEAD)
+
+
+def _matches(patterns: list[str], names: list[str]) -> bool:
+    if not patterns or not names:
+        return not patterns and not names
+    if names[0].startswith(_HIDDEN) and patterns[0] != "**" and not patterns[0].startswith("."):
+        return False
+    if patterns[0] == "**":
+        visible = len(list(takewhile(lambda name: not name.startswith(_HIDDEN), names)))
+        return any(_matches(patterns[1:], names[skip:]) for skip in range(visible + 1))
+    return fnmatchcase(names[0], patterns[0]) and _matches(patterns[1:], names[1:])
 
 
 def _skip(read: Callable[[int], bytes], count: int) -> None:
@@ -211,14 +242,6 @@ def _skip(read: Callable[[int], bytes], count: int) -> None:
         if not (chunk := read(min(count, PIECE))):
             raise TransientError("the reply ended early")
         count -= len(chunk)
-
-
-def _check_resumable(url: str, version: Version | None, done: int) -> None:
-    if done and version == Version(None, ""):
-        raise StorageError(
-            f"The download of {redact(url)} broke off, and its server gives no size or version to "
-            "continue from safely. Try again, or copy the data elsewhere."
-        ) from None
 
 
 def _backend_class(name: str, url: str) -> Callable[..., Backend]:

@@ -56,18 +56,16 @@ class Servers:
 class RetryPolicy:
     def __init__(self, options: Mapping[str, Any], servers: Servers | None = None) -> None:
         self.timeout: float = options.get("timeout", 30.0)
+        self.connect_timeout = min(self.timeout, 3.5)
         self.retries: int = options.get("retries", 12)
         self.backoff: float = options.get("backoff", 0.1)
         self.servers = servers or Servers()
         self.announced_until = 0.0  # so that many threads log one pause once
 
-    def connect_timeout(self) -> float:
-        return min(self.timeout, 3.5)
-
     def run(self, url: str, attempt: Callable[[], T], cancel: threading.Event | None = None) -> T:
         attempts = Attempts(self, url, cancel)
         while True:
-            attempts.check_cancelled()
+            check_cancelled(url, cancel)
             try:
                 result = attempt()
             except TransientError as error:
@@ -112,9 +110,6 @@ class Attempts:
             )
         pause = min(policy.backoff * 2 ** min(self._failures - 1, 30), _LONGEST_PAUSE)
         self._cancel.wait(max(pause * _jitter.uniform(0.5, 1), error.pause))
-
-    def check_cancelled(self) -> None:
-        check_cancelled(self._url, self._cancel)
 
 
 def check_cancelled(url: str, cancel: threading.Event | None) -> None:

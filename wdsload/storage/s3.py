@@ -15,14 +15,12 @@ from botocore.parsers import ResponseParserError
 
 from wdsload.errors import DeniedError, NotFoundError, StorageError, UsageError
 from wdsload.storage import backend
-from wdsload.storage.backend import RejectedError, Reply, Upload
+from wdsload.storage.backend import Entry, RejectedError, Reply, Upload, Version
 from wdsload.storage.content_encoding import is_gzip
 from wdsload.storage.http import Http
 from wdsload.storage.multipart import MultipartUpload
-from wdsload.storage.objects import Entry, Version
-from wdsload.storage.presigned import PresignedReads
 from wdsload.storage.retry import RETRYABLE_STATUSES, RetryPolicy, TransientError
-from wdsload.storage.urls import redact, scrub
+from wdsload.storage.urls import origin, redact, scrub
 
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "RequestExpired"}
 _RETRYABLE_CODES = {
@@ -32,6 +30,7 @@ _RETRYABLE_CODES = {
     "IncompleteBody",
     "OperationAborted",
 }
+_SIGNED_URLS_KEPT = 4096
 _DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")
 _NO_CREDENTIALS = (
     exceptions.NoCredentialsError,
@@ -60,12 +59,14 @@ class S3:
         self._client: Any = None
         self._lock = threading.Lock()
         bundle = {"verify": path} if (path := os.environ.get("AWS_CA_BUNDLE")) else {}
-        self._presigned = PresignedReads(Http(bundle | dict(options), policy), self._sign)
+        self._http = Http(bundle | dict(options), policy)
+        self._signed_urls: dict[str, str] = {}
+        self._accepts_signed: dict[str, bool] = {}  # for each bucket, as its first answer showed
 
     def get(self, url: str, start: int, stop: int | None, pinned: Version | None = None) -> Reply:
         # The first read of an object goes through botocore, which explains its errors best.
         is_plain = pinned and not self._options.get("requester_pays")
-        if is_plain and (reply := self._presigned.get(url, start, stop)):
+        if is_plain and (reply := self._get_presigned(url, start, stop)):
             return reply
         wanted = backend.range_header(start, stop)
         try:
@@ -101,7 +102,7 @@ class S3:
         request = {"Prefix": prefix + starts_with} | ({} if recursive else {"Delimiter": "/"})
         entries: list[Entry] = []
         while True:
-            page = self.retried("list_objects_v2", folder, **request)
+            page = self.policy.run(folder, lambda: self.call("list_objects_v2", folder, **request))
             entries += (
                 Entry(folder + item["Key"][len(prefix) :], item["Size"])
                 for item in page.get("Contents", [])
@@ -134,9 +135,6 @@ class S3:
     def delete(self, url: str) -> None:
         self.call("delete_object", url)
 
-    def retried(self, operation: str, url: str, **request: Any) -> Any:
-        return self.policy.run(url, lambda: self.call(operation, url, **request))
-
     def call(self, operation: str, url: str, **request: Any) -> Any:
         request["Bucket"], key = _split(url)
         if operation != "list_objects_v2":
@@ -148,10 +146,32 @@ class S3:
         with self._connection(url) as client:
             return getattr(client, operation)(**request)
 
-    def _sign(self, url: str) -> str:
-        bucket, key = _split(url)
-        with self._connection(url) as client:
-            return str(client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": key}))
+    def _get_presigned(self, url: str, start: int, stop: int | None) -> Reply | None:
+        """By plain HTTP, with one signature for all the ranges of an object.
+
+        A request through botocore holds the GIL for about 3 ms, several times as long as a plain
+        one. None if it was refused: the signature may have expired, or a policy may forbid them.
+        """
+        bucket = origin(url)
+        if not self._accepts_signed.get(bucket, True):
+            return None
+        if not (address := self._signed_urls.get(url)):
+            if len(self._signed_urls) >= _SIGNED_URLS_KEPT:
+                self._signed_urls.clear()
+            name, key = _split(url)
+            with self._connection(url) as client:
+                address = client.generate_presigned_url("get_object", {"Bucket": name, "Key": key})
+            self._signed_urls[url] = address
+        try:
+            reply = self._http.get(address, start, stop)
+        except (StorageError, TransientError) as error:
+            if isinstance(error, TransientError) and self._accepts_signed.get(bucket):
+                raise
+            self._signed_urls.pop(url, None)
+            self._accepts_signed.setdefault(bucket, False)
+            return None
+        self._accepts_signed[bucket] = True
+        return reply
 
     def _head(self, url: str) -> Version:
         answer = self.call("head_object", url)
@@ -196,7 +216,7 @@ class S3:
         session.register_component("data_loader", _service_models())
         config = Config(
             retries={"mode": "standard", "total_max_attempts": 1},
-            connect_timeout=self.policy.connect_timeout(),
+            connect_timeout=self.policy.connect_timeout,
             read_timeout=self.policy.timeout,
             max_pool_connections=backend.CONNECTIONS,
             # Samples have checksums of their own, and many S3 look-alikes lack these.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from typing import IO
 
 from wdsload.errors import StorageError
-from wdsload.storage.objects import ends_early
+from wdsload.storage.backend import ends_early
 from wdsload.storage.urls import origin, redact
 
 MAX_BYTES = 4 * 10**9

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import functools
+import glob
 import logging
 import os
 import threading
@@ -11,10 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from wdsload.arguments import parse_size
 from wdsload.errors import NotFoundError, UsageError
-from wdsload.storage import globs, pipe, urls
-from wdsload.storage.backend import Upload
+from wdsload.storage import pipe, urls
+from wdsload.storage.backend import Entry, Pins, Upload, ends_early
 from wdsload.storage.local import FileWriter, LocalFiles
-from wdsload.storage.objects import Entry, Pins, Writer, ends_early
 from wdsload.storage.remote import FIRST_PIECE, Remote, read_ahead
 from wdsload.storage.retry import RetryPolicy, Servers
 from wdsload.storage.settings import Options
@@ -81,7 +81,7 @@ class Storage:
         """Exactly the bytes from `start` to `stop`. Setting `cancel` ends the retries."""
         start, stop = _checked_range(url, start, stop)
         if self.reads_directly(url):
-            return self._local.read(url, start, stop, size)
+            return self._local.read_ranges(url, [(start, stop)], size)[0]
         if start == stop:
             return b""
         if cached := self._cached(url, size, digest, cancel):
@@ -147,9 +147,7 @@ class Storage:
     def size(self, url: str) -> int:
         if urls.is_local(url):
             return self._local.size(url)
-        remote = self._remote(url)
-        size = remote.stat(url).size
-        return sum(map(len, remote.read_unpinned(url))) if size is None else size
+        return self._remote(url).size(url)
 
     def list(self, prefix: str) -> list[Entry]:
         """The files directly under a folder or prefix, sorted. A web server lists none."""
@@ -166,11 +164,11 @@ class Storage:
 
     def glob(self, pattern: str) -> builtins.list[str]:
         if urls.is_local(pattern):
-            return sorted(self._local.glob(pattern))
-        return globs.match(pattern, self._remote(pattern))
+            return sorted(glob.iglob(urls.local_path(pattern), recursive=True))
+        return self._remote(pattern).glob(pattern)
 
     @contextlib.contextmanager
-    def create(self, url: str) -> Iterator[Writer]:
+    def create(self, url: str) -> Iterator[Upload]:
         """The object gets its name only on a clean exit."""
         upload: Upload = (
             FileWriter(url) if urls.is_local(url) else self._remote(url).backend(url).upload(url)
@@ -204,7 +202,7 @@ class Storage:
         """Writes within it may be held back until its end, where the store limits their number."""
         if urls.scheme(url) != "hf":
             return contextlib.nullcontext()
-        return cast("Hub", self._remote(url).backend(url)).commits.gathered()
+        return cast("Hub", self._remote(url).backend(url)).gathered()
 
     def sync(self, urls_to_keep: Iterable[str]) -> None:
         """Makes local files and their names survive a power cut. A bucket does that by itself."""
@@ -232,7 +230,7 @@ class Storage:
         if (pid := os.getpid()) not in self._remotes:
             cache = None
             if self._cache_dir is not None:
-                from wdsload.storage.chunks import ChunkFolder
+                from wdsload.storage.cache import ChunkFolder
 
                 cache = ChunkFolder(self._cache_dir, self._cache_size)
             self._remotes.setdefault(pid, Remote(self._options, self._pins, self._servers, cache))
@@ -242,7 +240,7 @@ class Storage:
         self, url: str, size: int | None, start: int, stop: int, cancel: threading.Event | None
     ) -> bytes:
         if urls.is_local(url):
-            return self._local.read(url, start, stop, size)
+            return self._local.read_ranges(url, [(start, stop)], size)[0]
         remote = self._remote(url)
         data = remote.read(url, start, stop, size, cancel)
         if len(data) < stop - start:

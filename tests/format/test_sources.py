@@ -2,8 +2,10 @@ import json
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 
+import wdsload
 from tests.format.shards import make_samples, scan, write_dataset, write_tar
 from wdsload.errors import DamageError, NotFoundError, UsageError
 from wdsload.format import open_catalog
@@ -165,11 +167,12 @@ def test_the_index_may_be_reformatted_but_not_edited(data):
         catalog(data)
 
 
-def test_a_folder_of_datasets_names_them(tmp_path):
-    write_dataset(tmp_path / "train", A)
-    write_dataset(tmp_path / "val", B)
+@pytest.mark.parametrize("name", ["photos", "photos [2024]", "photos {a,b}"])
+def test_a_folder_of_datasets_names_them(tmp_path, name):
+    write_dataset(tmp_path / name / "train", A)
+    write_dataset(tmp_path / name / "val", B)
     with pytest.raises(UsageError, match="several datasets: train, val"):
-        catalog(tmp_path)
+        catalog(tmp_path / name)
 
 
 @pytest.mark.parametrize("form", ["", "*.tar", "part-0.tar"])
@@ -193,3 +196,17 @@ def test_missing_and_empty_sources(tmp_path, data):
             catalog(source)
     with pytest.raises(UsageError, match="empty"):
         catalog([])
+
+
+def test_damaged_labels_are_reported_as_damage_where_classes_are_renumbered(tmp_path):
+    for folder, names in (("a", ["cat", "dog"]), ("b", ["bird", "cat"])):
+        samples = [{"__key__": f"{folder}{n}", "labels.npy": np.array([n])} for n in range(2)]
+        wdsload.pack(samples, tmp_path / folder, classes=names, shuffle=False)
+    (shard,) = (tmp_path / "b").glob("*.tar")
+    shard.write_bytes(shard.read_bytes().replace(b"NUMPY", b"NUMPX", 1))
+    both = [tmp_path / "a", tmp_path / "b"]
+    with pytest.raises(wdsload.WdsloadError, match="fails its checksum"):
+        list(wdsload.Dataset(both))
+    skipping = wdsload.Dataset(both, on_error="skip").decode()
+    found = {sample["__key__"]: sample["labels.npy"].tolist() for sample in skipping}
+    assert found == {"a0": [0], "a1": [1], "b1": [0]}

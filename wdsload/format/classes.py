@@ -35,8 +35,8 @@ def merged(lists: Sequence[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in lists for name in names))
 
 
-def renumber(sample: Sample, numbers: Sequence[int]) -> None:
-    """A label that is no position in the list, such as -1 for "none", stays."""
+def renumber(sample: Sample, numbers: Sequence[int]) -> Sample:
+    """In place. A label that is no position in the list, such as -1 for "none", stays."""
     if (label := sample.get("cls", b"").strip()).isdigit() and int(label) < len(numbers):
         sample["cls"] = b"%d" % numbers[int(label)]
     if SPANS_FIELD in sample:
@@ -50,6 +50,7 @@ def renumber(sample: Sample, numbers: Sequence[int]) -> None:
         if labels.dtype.kind in "iu":
             np.save(file := io.BytesIO(), renumbered(labels.astype(np.int64), numbers))
             sample["labels.npy"] = file.getvalue()
+    return sample
 
 
 def renumbered(labels: np.ndarray, numbers: Sequence[int]) -> np.ndarray:

@@ -1,8 +1,10 @@
 """What one folder or bucket prefix says about its shards, found with few requests."""
 
 import codecs
+import glob
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from wdsload.errors import DeniedError, NotFoundError, UsageError, WdsloadError
@@ -19,7 +21,6 @@ from wdsload.storage import (
     Storage,
     UnreachableError,
     basename,
-    expand,
     is_local,
     join,
     parent,
@@ -199,13 +200,11 @@ class Folder:
 
     def sub_datasets(self) -> list[str]:
         """The names of the subfolders that hold shards."""
+        folder = glob.escape(self.url) if is_local(self.url) else self.url
         for pattern in (INDEX_NAME, "*.tar"):
-            try:
-                urls = expand(join(join(self.url, "*"), pattern), self._storage)
-            except WdsloadError:
-                continue
-            if names := sorted({basename(parent(url)) for url in urls} - {"*"}):
-                return names
+            with suppress(WdsloadError):
+                if urls := self._storage.glob(join(join(folder, "*"), pattern)):
+                    return sorted({basename(parent(url)) for url in urls})
         return []
 
     def _read(self, url: str) -> bytes | None:

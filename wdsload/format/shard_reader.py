@@ -94,14 +94,13 @@ class ShardReader:
 
         url, points = redact(shard.url), self._entry_points_of(shard, rows, cancel)
         records: Any = _records_of(chosen, found, url, points)
-        if shard.class_numbers:
-            samples = _renumbered([record.value() for record in records], shard)
-            records = list(map(Record.changed_to, records, samples))
         bad_header = sums != chosen.header_sums
         bad_members = np.flatnonzero(bad_header | (checksums != chosen.checksums)).tolist()
         records = list(records) if bad_members else records
         for member in bad_members:
             records[chosen.owners[member]] = self._damage(url, chosen, member, bad_header[member])
+        if shard.class_numbers:  # only now, since damaged labels cannot be parsed
+            return [_renumbered(record, shard.class_numbers) for record in records]
         return records  # type: ignore[no-any-return]
 
     def scan(self, shard: Shard) -> Generator[list[Sample], None, None]:
@@ -110,7 +109,9 @@ class ShardReader:
             for group in groups:
                 if self._fields is not None:
                     group = [{f: v for f, v in s.items() if self._is_wanted(f)} for s in group]
-                yield _renumbered(group, shard)
+                if shard.class_numbers:
+                    group = [renumber(sample, shard.class_numbers) for sample in group]
+                yield group
 
     def scan_records(self, shard: Shard) -> Generator[list[Record], None, None]:
         row = 0
@@ -243,11 +244,10 @@ def _records_of(
     ]
 
 
-def _renumbered(samples: list[Sample], shard: Shard) -> list[Sample]:
-    if shard.class_numbers:
-        for sample in samples:
-            renumber(sample, shard.class_numbers)
-    return samples
+def _renumbered(record: Record | DamageError, numbers: Sequence[int]) -> Record | DamageError:
+    if isinstance(record, DamageError):
+        return record
+    return record.changed_to(renumber(record.value(), numbers))
 
 
 def _counted(samples: Iterator[Sample], stated: int, tar: TarReader) -> Iterator[Sample]:

@@ -93,7 +93,7 @@ def _attachment_lines(found: Survey) -> Iterator[str]:
             text = (
                 f"{clean(name.rpartition('.')[0].replace('_', ' '))}, {format_size(attached.bytes)}"
             )
-            if attached.shards is not None and attached.shards < found.shards:
+            if attached.shards < found.shards:
                 text += f", for {attached.shards:,} of the shards; {_RUN_INDEX} the rest"
             yield text
     has_jpegs = any(field.endswith(("jpg", "jpeg")) for field in found.fields)

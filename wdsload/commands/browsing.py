@@ -48,7 +48,7 @@ class Browser:
         count = int(self.catalog.counts[number])
         first = position - (int(ends[number]) - count)
         rows = np.arange(first, min(first + length, count))
-        return _sound(self.reader.read(self.catalog.shards[number], rows))
+        return _or_raise(self.reader.read(self.catalog.shards[number], rows))
 
     def listing(self) -> Iterator[tuple[str, dict[str, int]]]:
         """Each key with its fields' sizes. An indexed shard is not read."""
@@ -63,7 +63,7 @@ class Browser:
         for shard in self.catalog.shards:
             if shard.seekable:
                 for row in (row for row, key in enumerate(self.reader.keys(shard)) if key in keys):
-                    yield from _sound(self.reader.read(shard, np.array([row])))
+                    yield from _or_raise(self.reader.read(shard, np.array([row])))
             else:
                 yield from (sample for sample in self.scan([shard]) if sample["__key__"] in keys)
 
@@ -98,7 +98,7 @@ class ViewBrowser(Browser):
 
     def run(self, position: int, length: int) -> Iterator[Sample]:
         stop = min(position + length, len(self._view.selection))
-        for sample in _sound(self._view.samples(position, stop, self.reader.max_member_size)):
+        for sample in _or_raise(self._view.samples(position, stop, self.reader.max_member_size)):
             joined = {f: v for f, v in fields_of(sample).items() if not isinstance(v, bytes)}
             sample |= {field: _as_text(value) for field, value in joined.items()}
             yield sample
@@ -162,7 +162,7 @@ class SampledRuns:
                 yield sample
 
 
-def _sound(records: Iterable[Sample | DamageError]) -> Iterator[Sample]:
+def _or_raise(records: Iterable[Sample | DamageError]) -> Iterator[Sample]:
     for record in records:
         if isinstance(record, DamageError):
             raise record

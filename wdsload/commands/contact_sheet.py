@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 _GAP = 8
 _LINE = 16
-_PAPER, _TILE, _INK, _FAINT, _ALARM = "white", "#eeeeee", "black", "#666666", "#bb0000"
+_EMPTY_TILE, _GREY, _RED = "#eeeeee", "#666666", "#bb0000"
 _MAX_MASK_VALUE = 32  # an image this dark is taken for a mask, and stretched to show
 _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}
 
@@ -59,10 +59,11 @@ def thumbnail(pixels: Array, size: int, marks: Marks) -> Image.Image:
         left, top, right, bottom = _scaled(box, scale, size)
         corners = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
         draw.rectangle(corners, outline=colour_of(number + 1), width=2)
-        draw.text((left + 3, top + 1), _printable(label), "white", stroke_width=1, stroke_fill=_INK)
+        text = _printable(label)
+        draw.text((left + 3, top + 1), text, "white", stroke_width=1, stroke_fill="black")
     for point in marks.points:
         x, y = _scaled(point, scale, size)
-        draw.ellipse((x - 2, y - 2, x + 2, y + 2), "yellow", _INK)
+        draw.ellipse((x - 2, y - 2, x + 2, y + 2), "yellow", "black")
     return image
 
 
@@ -79,22 +80,22 @@ def contact_sheet(groups: Sequence[Sequence[Tile]], size: int) -> Image.Image:
     columns = min(len(tiles), per_sample * math.ceil(math.sqrt(1.5 * len(tiles)) / per_sample))
     width, height = size + _GAP, size + 2 * _LINE + _GAP + 2
     rows = math.ceil(len(tiles) / columns)
-    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), _PAPER)
+    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), "white")
     draw = ImageDraw.Draw(sheet)
     draw.font = ImageFont.load_default(12)
     for number, tile in enumerate(tiles):
         x, y = _GAP + number % columns * width, _GAP + number // columns * height
-        draw.rectangle((x, y, x + size - 1, y + size - 1), _TILE)
+        draw.rectangle((x, y, x + size - 1, y + size - 1), _EMPTY_TILE)
         if picture := tile.picture:
             sheet.paste(
                 picture, (x + (size - picture.width) // 2, y + (size - picture.height) // 2)
             )
         else:
-            draw.text((x + 4, y + size // 2 - 6), _fit(draw, "does not decode", size - 4), _ALARM)
+            draw.text((x + 4, y + size // 2 - 6), _fit(draw, "does not decode", size - 4), _RED)
         y += size + 2
-        draw.text((x, y), _fit(draw, tile.title, size), _INK)
+        draw.text((x, y), _fit(draw, tile.title, size), "black")
         name = _fit(draw, tile.name, size, keep_end=True)
-        draw.text((x, y + _LINE * bool(tile.title)), name, _FAINT)
+        draw.text((x, y + _LINE * bool(tile.title)), name, _GREY)
     return sheet
 
 

@@ -26,7 +26,7 @@ class FieldSizes:
 
 @dataclass
 class Attached:
-    shards: int | None  # that have one; None for a file of the whole dataset
+    shards: int  # that have one
     bytes: int
 
 

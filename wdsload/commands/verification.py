@@ -1,6 +1,5 @@
 """Reads every byte of a dataset and reports all that is wrong with it."""
 
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,10 +10,10 @@ from wdsload.commands.split_keys import SplitKeys
 from wdsload.errors import DamageError, StorageError
 from wdsload.format.attachments import check_attachment
 from wdsload.format.catalog import Catalog
-from wdsload.format.shard import Attachment, Shard
+from wdsload.format.shard import Shard
 from wdsload.format.shard_reader import ShardReader
 from wdsload.processes import Tick, backend_for_parsing, run_tasks, usable_cores
-from wdsload.storage import Storage, redact
+from wdsload.storage import redact
 
 _MAX_PROBLEMS = 100  # a shard
 _BLOCK = 8 << 20
@@ -55,23 +54,15 @@ def _verify_shard(reader: ShardReader, shard: Shard, tick: Tick) -> Verdict:
                 _check_the_rest(reader, shard, verdict)
     except StorageError as error:
         verdict.problems.append(str(error))
-    verdict.problems += check_attachments(reader.storage, shard.attachments, shard)
+    for attachment in shard.attachments:
+        try:
+            check_attachment(reader.storage, attachment, shard)
+        except (DamageError, StorageError) as error:
+            verdict.problems.append(str(error))
     verdict.problems += split.complaints(verdict.url)
     verdict.split_keys = list(split.keys)
     tick(1)
     return verdict
-
-
-def check_attachments(
-    storage: Storage, attachments: Iterable[Attachment], shard: Shard
-) -> list[str]:
-    problems = []
-    for attachment in attachments:
-        try:
-            check_attachment(storage, attachment, shard)
-        except (DamageError, StorageError) as error:
-            problems.append(str(error))
-    return problems
 
 
 def _check_the_rest(reader: ShardReader, shard: Shard, verdict: Verdict) -> None:

@@ -6,12 +6,11 @@ from wdsload.format.discovery import open_catalog
 from wdsload.format.folder import JOURNAL_NAME
 from wdsload.format.naming import escape_key, is_shard_name, split_name, unescape_key
 from wdsload.format.records import Record, Table
-from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Member, Sample, Shard, SidecarRef
+from wdsload.format.shard import MAX_MEMBER_SIZE, Attachment, Sample, Shard, SidecarRef
 from wdsload.format.shard_index import (
     INDEX_NAME,
     SIZES_NAME,
     ViewFound,
-    read_index,
     shard_from_entry,
     shard_to_entry,
 )
@@ -28,7 +27,6 @@ __all__ = [
     "Attachment",
     "Builder",
     "Catalog",
-    "Member",
     "Record",
     "Sample",
     "Shard",
@@ -41,7 +39,6 @@ __all__ = [
     "is_shard_name",
     "open_catalog",
     "read_attachment",
-    "read_index",
     "sample_size",
     "shard_from_entry",
     "shard_to_entry",

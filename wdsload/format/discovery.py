@@ -149,10 +149,7 @@ def _describe(folder: Folder, urls: list[str]) -> Catalog:
             "`wdsload index` adds them.",
             *(len(shards) - indexed, len(shards), redact(folder.url)),
         )
-    catalog = Catalog.of(
-        shards,
-        counted_by=", ".join(sorted(folder.counted_by)) or None,
-    )
+    catalog = Catalog.of(shards, counted_by=", ".join(sorted(folder.counted_by)) or None)
     if index and indexed == len(shards):
         shuffled = index.were_shuffled_together(set(map(basename, urls)))
         return replace(catalog, shuffled=shuffled, classes=index.classes, fields=index.fields)

@@ -8,7 +8,7 @@ from wdsload.errors import UsageError
 
 _SHARD = re.compile(r"(?!\._).*\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)", re.I | re.S)
 _METADATA = re.compile(r"__[^/]*__(?:$|/)")
-_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+_SYSTEM_FILES = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 # Most names are like these, which need no escapes and no closer look.
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9][\w-]*(?:/[A-Za-z0-9][\w-]*)*", re.ASCII)
 _PLAIN_FIELD = re.compile(r"[a-z0-9]+(?:\.[a-z0-9]+)*")
@@ -25,7 +25,7 @@ def split_name(name: str) -> tuple[str, str] | None:
     """The key and field by webdataset's rule, or None for a member that is part of no sample."""
     start = name.rfind("/") + 1
     dot = name.find(".", start)
-    if dot < 0 or name[start:] in _LITTER:
+    if dot < 0 or name[start:] in _SYSTEM_FILES:
         return None
     if "__" in name and (_METADATA.match(name) or "/__MACOSX/" in f"/{name}"):
         return None
@@ -40,7 +40,7 @@ def split_name(name: str) -> tuple[str, str] | None:
 @lru_cache(maxsize=256)
 def _is_plain_field(field: str) -> bool:
     return bool(_PLAIN_FIELD.fullmatch(field)) and not any(
-        name.lower().endswith(f".{field}") for name in _LITTER
+        name.lower().endswith(f".{field}") for name in _SYSTEM_FILES
     )
 
 

@@ -9,9 +9,8 @@ from wdsload.errors import DamageError
 from wdsload.format.naming import split_name
 from wdsload.format.shard import MAX_MEMBER_SIZE, REMEDY, Sample, too_large
 from wdsload.format.tar import sparse
-from wdsload.format.tar.compression import inflate
-from wdsload.format.tar.cursor import Cursor
 from wdsload.format.tar.header import BLOCK, ONLY_TIMES, checksum_matches, number, pax_records
+from wdsload.format.tar.input import Cursor, inflate
 
 MAX_EXTENDED_HEADER = 1 << 20
 GNU_MAGIC = b"ustar  \0"

@@ -1,7 +1,8 @@
-"""Compressed shards, recognised by content and inflated a bounded piece at a time."""
+"""The bytes of a tar as they arrive. A compressed one is recognised by content, and inflated."""
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zlib
@@ -10,7 +11,7 @@ from itertools import chain
 from typing import Any
 
 from wdsload.errors import DamageError, UsageError
-from wdsload.format.tar.cursor import ChunkFile
+from wdsload.format.shard import REMEDY
 from wdsload.format.tar.header import BLOCK, checksum_matches
 
 _PIECE = 1 << 20
@@ -20,6 +21,48 @@ _MAGIC = {
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # or a skippable frame
 }
+
+
+class Cursor:
+    """Exact reads from a stream that arrives in chunks of any size."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._chunk = b""
+        self._start = 0
+        self.end = 0  # of what has arrived
+
+    def take(self, offset: int, size: int) -> bytes:
+        """Fewer than `size` bytes only where the stream ends. Offsets never go back."""
+        stop = offset + size
+        if stop <= self.end:
+            return self._chunk[offset - self._start : stop - self._start]
+        pieces = [memoryview(self._chunk)[offset - self._start :]]
+        for chunk in self._chunks:
+            self._chunk, self._start = chunk, self.end
+            self.end += len(chunk)
+            if self.end > offset:
+                pieces.append(memoryview(chunk)[max(0, offset - self._start) : stop - self._start])
+            if self.end >= stop:
+                break
+        return b"".join(pieces)
+
+
+class _ChunkFile(io.RawIOBase):
+    """The chunks as a file, for the decompressors."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._cursor = Cursor(chunks)
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._cursor.take(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def inflate(chunks: Iterator[bytes], where: str) -> tuple[str | None, Iterator[bytes]]:
@@ -32,11 +75,12 @@ def inflate(chunks: Iterator[bytes], where: str) -> tuple[str | None, Iterator[b
     chunks = chain(iter([first]), chunks)
     for kind, magic in _MAGIC.items():
         if magic.match(first) and not checksum_matches(first[:BLOCK]):  # a name can start "BZh9"
-            return kind, _pieces(kind, ChunkFile(chunks), where)
+            return kind, _pieces(kind, _ChunkFile(chunks), where)
     return None, chunks
 
 
 def _pieces(kind: str, file: Any, where: str) -> Iterator[bytes]:
+    """A bounded piece at a time."""
     errors: tuple[type[Exception], ...] = (EOFError, OSError, zlib.error, lzma.LZMAError)
     reader: Any
     if kind == "zstd":
@@ -59,5 +103,5 @@ def _pieces(kind: str, file: Any, where: str) -> Iterator[bytes]:
     except errors as error:
         raise DamageError(
             f"{where}, byte {offset:,} of the inflated tar: the {kind} data is damaged or cut "
-            f"short ({error}). Copy or pack the shard again."
+            f"short ({error}). {REMEDY}"
         ) from None

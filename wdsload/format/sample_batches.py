@@ -6,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T")
 Samples = Sequence[tuple[str, Mapping[str, bytes]]]  # each a key and its fields
 
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 2 << 20  # more would leave the CPU's cache between one step and the next
 BATCH_SAMPLES = 512
 
 

@@ -91,7 +91,8 @@ static void fill_skips(Skip *skips, int width, const CodeBook *book) {
                     at[rest] = (Skip)(skip + skips[rests + rest]);
         }
     }
-    memset(at, 0, (size_t)(skips + (2 << width) - at) * sizeof(Skip));
+    while (at < skips + (2 << width))
+        *at++ = width == SKIP_BITS ? NO_SKIP : 0;
 }
 
 Huffman *new_huffman(Memory *memory) {

@@ -87,7 +87,8 @@ typedef struct {
 // For passing over several AC codes at once: their bits, and above those their coefficients.
 // The end of a block counts as one coefficient, plus SKIP_ENDS_BLOCK.
 typedef uint16_t Skip;
-enum { SKIP_SHIFT = 6, SKIP_ENDS_BLOCK = 512 };
+enum { SKIP_SHIFT = 6, SKIP_ENDS_BLOCK = 256 };
+enum { NO_SKIP = 65 << SKIP_SHIFT }; // for a code that is too long; it overfills any block
 
 typedef struct {
     Code codes[TABLES << CODE_BITS];
@@ -169,7 +170,7 @@ typedef struct {
     int tables[LAST_PART + 1]; // this and the next two are by part
     const Skip *skips[LAST_PART + 1];
     size_t starts[LAST_PART + 1]; // in bits; only those of the DC parts count
-    Skip dc_skips[MAX_COMPONENTS][1 << SKIP_BITS];
+    Skip dc_skips[MAX_COMPONENTS][1 << SKIP_BITS], no_skips[1 << SKIP_BITS];
 } Walker;
 
 void start_walker(Walker *walker, const Scan *scan);

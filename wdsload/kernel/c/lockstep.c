@@ -5,7 +5,14 @@
 // of a few MCUs. The DC coefficients are added up afterwards.
 #include "kernel.h"
 
-static const Skip NO_SKIPS[1 << SKIP_BITS] = {0};
+static void fill_dc_skips(Skip *restrict skips, const Code *codes) {
+    enum { COPIES = 1 << (SKIP_BITS - CODE_BITS) };
+    for (int index = 0; index < 1 << CODE_BITS; index++) {
+        Skip length = codes[index].length;
+        for (int copy = 0; copy < COPIES; copy++)
+            skips[index * COPIES + copy] = length ? 1 << SKIP_SHIFT | length : NO_SKIP;
+    }
+}
 
 static void set_part(Walker *walker, int part, int table, const Skip *skips) {
     walker->tables[part] = table;
@@ -21,10 +28,7 @@ void start_walker(Walker *walker, const Scan *scan) {
     walker->mcu_blocks = 0;
     for (int number = 0; number < header->components; number++) {
         const Code *codes = huffman->codes + (huffman->table[number][DC] << CODE_BITS);
-        for (int index = 0; index < 1 << SKIP_BITS; index++) {
-            int length = codes[index >> (SKIP_BITS - CODE_BITS)].length;
-            walker->dc_skips[number][index] = (Skip)(length ? 1 << SKIP_SHIFT | length : 0);
-        }
+        fill_dc_skips(walker->dc_skips[number], codes);
         const Component *component = &header->component[number];
         for (int block = 0; block < component->across * component->down; block++)
             walker->components[walker->mcu_blocks++] = number;
@@ -36,7 +40,9 @@ void start_walker(Walker *walker, const Scan *scan) {
         set_part(walker, part + DC, huffman->table[number][DC], walker->dc_skips[number]);
         set_part(walker, part + AC, ac_table, huffman->skips[ac_table / 2] + (1 << SKIP_BITS));
     }
-    set_part(walker, LAST_PART, EMPTY_TABLE, NO_SKIPS);
+    for (int index = 0; index < 1 << SKIP_BITS; index++)
+        walker->no_skips[index] = NO_SKIP;
+    set_part(walker, LAST_PART, EMPTY_TABLE, walker->no_skips);
 }
 
 static size_t first_part(const Walker *walker) {
@@ -54,7 +60,7 @@ void aim_walker(Walker *walker, int mcu) {
 INLINE bool step(Walker *walker, Place *place, uint64_t *bits) {
     size_t skip = walker->skips[place->part][*bits >> (64 - SKIP_BITS)];
     size_t reached = place->done + (skip >> SKIP_SHIFT);
-    if (UNLIKELY(!skip || reached % SKIP_ENDS_BLOCK > 64)) {
+    if (UNLIKELY(reached % SKIP_ENDS_BLOCK > 64)) {
         // A long code, or the block is full before the last of these codes.
         Code code = find_code(walker->scan->huffman, walker->tables[place->part],
                               peek_bits(walker->bytes, place->bit));

@@ -20,8 +20,8 @@ INLINE size_t skip_block(const Scan *scan, int component, size_t bit, uint16_t *
         // What is fetched now is needed a turn later, so the table never waits for it.
         bits = peek_bits(scan->bytes, bit);
         unsigned length = skip & 63, reached = done + (skip >> SKIP_SHIFT);
-        if (UNLIKELY(reached >= 64 || !skip)) {
-            if (skip && reached % SKIP_ENDS_BLOCK <= 64)
+        if (UNLIKELY(reached >= 64)) {
+            if (reached % SKIP_ENDS_BLOCK <= 64)
                 return bit + length;
             // A long code, or the block is full before the last of these codes.
             code = find_code(huffman, ac_table, bits);

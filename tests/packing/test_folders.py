@@ -211,6 +211,10 @@ def by_split(out):
             "train/a.jpg train/a-matte.png val/b.jpg",
             {"train": {"a": ["jpg", "matte.png"]}, "val": {"b": ["jpg"]}},
         ),
+        ("A/1.png B/1.png", {"1": ["a.png", "b.png"]}),
+        ("clean_set/1.wav noisy_set/1.wav", {"1": ["clean_set.wav", "noisy_set.wav"]}),
+        ("day/x_day.png night/x_night.png", {"x": ["day.png", "night.png"]}),
+        ("1_left.jpg 1_right.jpg", {"1": ["left.jpg", "right.jpg"]}),
         ("1_sat.jpg 1_mask.png", {"1": ["mask.png", "sat.jpg"]}),
         ("image_1.png mask_1.png", {"1": ["image.png", "mask.png"]}),
         ("cam_rgb_0.png cam_depth_0.png", {"cam/0": ["depth.png", "rgb.png"]}),
@@ -245,12 +249,8 @@ def by_split(out):
             {"ulm/u_1": ["gtfine.labelids.png", "leftimg8bit.png"]},
         ),
         (
-            "s/rgb.png s/depth.png t/rgb.png t/depth.png",
-            {k: ["depth.png", "rgb.png"] for k in "st"},
-        ),
-        (
-            "s/s_t1.nii.gz s/s_seg.nii.gz t/t_t1.nii.gz t/t_seg.nii.gz",
-            {key: ["seg.nii.gz", "t1.nii.gz"] for key in "st"},
+            "s/rgb.png s/depth.png t/rgb.png t/mask.png",
+            {"s": ["depth.png", "rgb.png"], "t": ["mask.png", "rgb.png"]},
         ),
         (
             "ill/images/a.png ill/masks/a.png well/images/b.png well/masks/b.png",
@@ -274,6 +274,7 @@ def test_a_refusal_names_a_command_that_works(src, out, names, expected):
         "train/a/1.jpg val/a/1.jpg extra/1.jpg",
         "ill/a.png ill/a_mask.png well/b.png",
         "a.png a_mask.png",
+        "x/a.png x/b.png y/a.png",
         "cat.0.jpg cat.1.jpg dog.0.jpg",
         "x/jo.smith.jpg x/jo.doe.jpg y/1.jpg",
     ],
@@ -281,6 +282,15 @@ def test_a_refusal_names_a_command_that_works(src, out, names, expected):
 def test_the_last_command_of_a_refusal_makes_each_file_a_sample(src, out, names):
     follow(suggestions(tree(src, dict.fromkeys(names.split(), "x")), out)[-1])
     assert len(samples(out)) == len(names.split())
+
+
+@pytest.mark.parametrize("path", ["{0}/{1}", "{0}/{0}_{1}", "train/{0}/{1}"])
+@pytest.mark.parametrize("parts", [("t1", "t2"), ("back", "front"), ("seg", "t1")])
+def test_a_folder_for_each_sample_is_no_class(src, out, path, parts):
+    tree(src, {path.format(key, part) + ".nii": "x" for key in ("p1", "p2") for part in parts})
+    follow(suggestions(src, out, "the same names")[1])
+    found = fields(out / "train" if "train" in path else out)
+    assert found == {key: [f"{part}.nii" for part in parts] for key in ("p1", "p2")}
 
 
 def test_a_mask_with_its_photos_name_is_no_second_photo(src, out):
@@ -323,6 +333,10 @@ def test_splits_may_have_longer_names(src, out, names):
     ("names", "expected"),
     [
         ("with_mask/1.jpg without_mask/1.jpg", ["with_mask", "without_mask"]),
+        ("A/1.jpg B/1.jpg C/1.jpg", ["A", "B", "C"]),
+        ("ant/image_01.jpg ant/IMG(2).jpg bee/image_01.jpg bee/IMG(2).jpg", ["ant", "bee"]),
+        ("ant/ant.jpg ant/ant.1.jpg bee/bee.jpg bee/bee.1.jpg", ["ant", "bee"]),
+        ("no/al_0_x.wav no/bo_0_x.wav yes/al_0_x.wav yes/cy_0_x.wav", ["no", "yes"]),
         ("photo/1.jpg sketch/1.png", ["photo", "sketch"]),
         ("test_tube/1.jpg train_station/1.jpg", ["test_tube", "train_station"]),
         ("mask/a.jpg wig/b.jpg labels.csv", ["mask", "wig"]),

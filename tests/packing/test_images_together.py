@@ -53,6 +53,25 @@ def test_one_doubtful_image_among_many_stops_the_job_before_it_writes(src, out):
     suggestions(tree(src, {"099.png": png(LABELS)}), out, r"099\.png", shorter_side=4)
 
 
+@pytest.mark.parametrize("options", [{}, {"shorter_side": 16}, {"to_npy": True}])
+def test_a_mask_of_another_size_is_refused(src, out, options):
+    tree(src, {"a.jpg": jpeg(), "a.mask.png": png(LABELS.T)})
+    follow(suggestions(src, out, r"'mask\.png' has the size \(32, 48\)", **options)[0])
+
+
+def test_a_mask_may_fit_any_picture_and_depth_need_not(convert):
+    small = png(LABELS[:8, :12])
+    assert convert({"top.jpg": jpeg(0, 12, 8), "top.mask.png": small, "depth.png": png(LABELS.T)})
+
+
+@pytest.mark.parametrize("options", [{}, {"shorter_side": 16}])
+def test_a_late_annotation_is_checked_before_anything_is_written(src, out, options):
+    for n in range(70):
+        tree(src, {f"{n:02}.jpg": jpeg(), f"{n:02}.xml": "<annotation/>"})
+    tree(src, {"69.xml": "<width>96</width><height>64</height><bndbox></bndbox>"})
+    suggestions(src, out, r"69\.jpg.*size \(96, 64\)", **options)
+
+
 def test_a_field_that_is_named_must_exist(pets, out):
     suggestions(pets, out, "no field 'seg'. There are: jpg", shorter_side=4, masks="seg")
 

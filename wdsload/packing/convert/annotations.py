@@ -33,8 +33,16 @@ _STATED_SIZE = re.compile(
 _HEAD = 4096
 
 
-def holds_coordinates(name: str, data: bytes, size: Size) -> bool:
-    """Whether a field that is no image holds places in one of this size, or a value a pixel."""
+def may_annotate(name: str) -> bool:
+    """Whether `holds_coordinates` can be true of a field of this name."""
+    return name.endswith(("txt", "csv", "json", "xml", "npy", "npz")) or bool(_NAME.search(name))
+
+
+def holds_coordinates(name: str, data: bytes, size: Size | None) -> bool:
+    """Whether a field that is no image holds places in one of this size, or a value a pixel.
+
+    With no size, in an image of any size.
+    """
     if _NAME.search(name):
         return True
     if name.endswith(("txt", "csv")):
@@ -74,6 +82,7 @@ def check_fit(fields: Fields, how: ImageOptions) -> set[str]:
     size = size_of(photo, fields[photo]) if photo else None
     if not photo or not size:
         return set()
+    _check_masks(fields, photo, how)
     turn = orientation(fields[photo])
     upright = size[::-1] if turn >= 5 else size
     drawn = _coordinates(fields, size, how)
@@ -113,6 +122,25 @@ def check_fit(fields: Fields, how: ImageOptions) -> set[str]:
     return on_stored if how.upright else set()
 
 
+def _check_masks(fields: Fields, photo: str, how: ImageOptions) -> None:
+    """Each must have the size of a picture. A depth sensor has a size of its own."""
+    images = list(filter(is_image, fields))
+    masks = [name for name in images if how.is_mask(name) and "depth" not in name]
+    if not masks or how.is_mask(photo):
+        return
+    sizes = {name: size_of(name, fields[name]) for name in images}
+    fitting: set[Size | None] = {None}  # the loader reports an image that cannot be read
+    for name, size in sizes.items():
+        if size and not how.is_mask(name):
+            fitting |= {size, size[::-1]} if orientation(fields[name]) >= 5 else {size}
+    for name in masks:
+        if (size := sizes[name]) not in fitting:
+            raise SampleError(
+                f"the mask {name!r} has the size {size}, but {photo!r} has {sizes[photo]}. "
+                f"If that field is no mask of it (plain=):{suggest('--plain', name)}"
+            )
+
+
 def _coordinates(fields: Fields, size: Size, how: ImageOptions) -> dict[str, Size | None]:
     """Each field that holds some, with the size of image that it says it is for."""
     found: dict[str, Size | None] = {}
@@ -149,8 +177,8 @@ def _stated_size(name: str, data: bytes) -> Size | None:
     return (int(widths[0]), int(heights[0])) if len(widths) == len(heights) == 1 else None
 
 
-def _array_size(name: str, data: bytes, size: Size) -> Size | None:
-    """`size`, or that on its side, if an array in the field has it."""
+def _array_size(name: str, data: bytes, size: Size | None) -> Size | None:
+    """The width and height of an array in the field, if they are `size` or that on its side."""
     shapes = []
     with suppress(Exception):  # what cannot be read is copied, and the loader reports it
         if name.endswith("npy"):
@@ -159,8 +187,8 @@ def _array_size(name: str, data: bytes, size: Size) -> Size | None:
             archive = zipfile.ZipFile(io.BytesIO(data))
             members = map(archive.open, archive.namelist())
             shapes = [npy_header(member.read(_HEAD)).shape for member in members]
-    planes = {tuple(plane) for shape in shapes for plane in (shape[:2], shape[-2:])}
-    return next((each for each in (size, size[::-1]) if each[::-1] in planes), None)
+    found = [(s[at + 1], s[at]) for s in shapes if len(s) > 1 for at in (0, -2)]
+    return next((each for each in ((size, size[::-1]) if size else found) if each in found), None)
 
 
 def _listed(names: list[str]) -> str:

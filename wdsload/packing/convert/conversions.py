@@ -9,6 +9,7 @@ from typing import Any
 from wdsload.codecs.failures import in_field
 from wdsload.codecs.images import check_image
 from wdsload.errors import SampleError, UsageError
+from wdsload.packing.convert.annotations import Fields, check_fit
 from wdsload.packing.convert.image_conversion import convert_images
 from wdsload.packing.convert.image_options import ImageOptions
 from wdsload.packing.convert.to_npy import convert_to_npy
@@ -16,7 +17,6 @@ from wdsload.packing.samples import encode_sample, legal_key
 from wdsload.packing.sources.names import is_image
 from wdsload.packing.user_code import describe, load_function
 
-Fields = dict[str, bytes]
 _load_once = cache(load_function)
 
 
@@ -89,6 +89,8 @@ def _convert_fields(fields: Fields, how: Conversions, events: list[str]) -> Fiel
         fields = convert_to_npy(fields, how.allow_pickle)
     if how.images.reencodes:
         fields = convert_images(fields, how.images, events)
+    elif how.changes_sizes:  # these fields were not there to check while the source was listed
+        check_fit(fields, how.images)
     for name, data in fields.items():
         if not is_image(name):
             continue

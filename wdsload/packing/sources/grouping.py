@@ -10,7 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from wdsload.packing.sources.names import ANNOTATION_WORD, is_field_word, split_extension
+from wdsload.packing.sources.names import (
+    ANNOTATION_WORD,
+    WORD_PAIRS,
+    is_field_word,
+    split_extension,
+)
 
 _WORD_TAG = re.compile(r"((?:[^.]|\.(?![A-Za-z]))+)\.([A-Za-z][A-Za-z0-9_-]*)")
 _NUMBER_TAG = re.compile(r"([^.]+)\.([0-9]+)")
@@ -98,21 +103,23 @@ def _extensions(files: Files) -> set[str]:
 
 def find_pairs(stems: Collection[str]) -> Iterator[Doubt]:
     """Samples that look like the parts of one: `a` and `a_mask`, or `image_1` and `mask_1`."""
-    text = "/".join(stems)  # one search clears most folders
+    text = "/".join(stems).lower()  # one search clears most folders
     for stem in stems if _ENDING.search(text) else ():
         for ending in _ENDING.finditer(stem):
             if stem[: ending.start()] in stems:
                 yield Doubt(stem[: ending.start()], stem[ending.start() :])
                 break
-    if not ANNOTATION_WORD.search(text.lower()):
+    word_pairs = [pair for pair in WORD_PAIRS if all(word in text for word in pair)]
+    if not word_pairs and not ANNOTATION_WORD.search(text):
         return
     alike: dict[tuple[str, str], set[str]] = defaultdict(set)  # those that differ in one word
     for stem in stems:
-        for word in (found for words in _WORDS for found in words.finditer(stem)):
+        for word in (found for form in _WORDS for found in form.finditer(stem)):
             before = stem[: word.start()].rstrip(_JOINTS)
             after = stem[word.end() :].lstrip(_JOINTS)
             alike[before, after].add(stem[len(before) : len(stem) - len(after)])
     for (before, after), parts in alike.items():
         is_pair = len(parts) > 1 or before + after in stems
-        if is_pair and any(ANNOTATION_WORD.fullmatch(p.strip(_JOINTS).lower()) for p in parts):
+        words = {part.strip(_JOINTS).lower() for part in parts}
+        if words in word_pairs or (is_pair and any(map(ANNOTATION_WORD.fullmatch, words))):
             yield from (Doubt(before, part, after) for part in sorted(parts))

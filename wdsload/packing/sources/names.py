@@ -26,6 +26,11 @@ ANNOTATION_WORD = re.compile(
     r"|caption|transcript)s?"
 )
 INPUT_WORD = re.compile(r"(image|img|jpegimage|rgb|input|lr|audio|wav|clip|video)s?")
+# Two versions of one thing, if both words are there.
+WORD_PAIRS = [
+    set(pair.split("/"))
+    for pair in ("clean/noisy", "blur/sharp", "high/low", "left/right", "after/before", "t1/t2")
+]
 NO_SAMPLES = "files that are not samples"  # in `RecordSource.inputs`
 NO_EXTENSION = "bin"
 

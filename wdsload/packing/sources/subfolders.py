@@ -1,7 +1,6 @@
 """What a folder's subfolders are: splits or classes. Those that look like neither are refused."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,20 +8,16 @@ from typing import NamedTuple
 from wdsload.errors import UsageError
 from wdsload.packing.remedies import suggest
 from wdsload.packing.sources.names import (
-    ANNOTATION_WORD,
     INPUT_WORD,
     is_document,
-    is_field_word,
     is_junk,
     is_paper,
     split_and_rest,
-    split_ending,
-    split_extension,
     words_of,
 )
+from wdsload.packing.sources.paired_folders import refuse_fields, refuse_same_names
 from wdsload.packing.sources.walking import list_folder, names_under, walk_files
 
-_FIELD_FOLDERS = {"images", "masks", "labels", "annotations"}  # never a class beside others
 _CONTAINERS = {"set", "data", "dataset", "files", "photos", "frames", "scans", "volumes"}
 _UNLABELLED = {"unlabeled", "unlabelled", "unsup", "holdout"}
 
@@ -64,7 +59,7 @@ def find_subfolders(root: str, top: str, layout: str, faults: list[str]) -> Subf
         return Subfolders(folders, True, not folders, bool(media))
 
     if media or has_loose_media:
-        _refuse_fields(top, files, folders, media, documents)
+        refuse_fields(top, files, folders, media, documents)
         kept = [name for name in folders if name not in documents]
     else:
         papers = [name for name in documents if all(map(is_paper, names_under(paths[name])))]
@@ -85,6 +80,7 @@ def find_subfolders(root: str, top: str, layout: str, faults: list[str]) -> Subf
             )
         if _says_nothing(kept[0]):
             return Subfolders(kept, False, False, bool(media))
+    refuse_same_names(root, top, kept, bool(media))
     faults += _splits_among_classes(top, kept, in_split=top != root)
     return Subfolders(kept, True, False, bool(media))
 
@@ -117,48 +113,6 @@ def _splits_among_classes(top: str, folders: list[str], in_split: bool) -> Itera
             f"{top} holds {', '.join(odd[:8])}, named like a split and not like a class. {remedy}\n"
             f"Or, if every folder is a class:{suggest('--layout', 'classes')}"
         )
-
-
-def _refuse_fields(
-    top: str, files: list[str], folders: list[str], media: set[str], documents: list[str]
-) -> None:
-    """Classes may number their files alike, so a folder's name or file type must show it too."""
-    words = {name: set(words_of(split_and_rest(name)[1])) for name in folders}
-    shared = set.intersection(*words.values()) if len(folders) > 1 else set()
-    suspects = [
-        name
-        for name in folders
-        if name in documents
-        or any(map(ANNOTATION_WORD.fullmatch, words[name] - shared))
-        or is_field_word(name)
-    ]
-    for name in suspects:
-        is_named = split_and_rest(name)[1].lower() in _FIELD_FOLDERS and {name} < media
-        if is_named or _pair_up(top, name, files, folders):
-            raise UsageError(
-                f"{top} holds the folders {', '.join(folders[:8])}, and {name} looks like a field "
-                f"of the samples and not like a class. To pair the files by name:"
-                f"{suggest('--layout', 'fields')}\nOr, if they are classes:"
-                + suggest("--layout", "classes")
-            )
-
-
-def _pair_up(top: str, suspect: str, files: list[str], folders: list[str]) -> bool:
-    under = {folder: names_under(os.path.join(top, folder)) for folder in folders}
-    own = {_bare(name, suspect) for name in under.pop(suspect) if not is_paper(name)}
-    return any(
-        _bare(name, folder) in own
-        for folder, names in {"": iter(files), **under}.items()
-        for name in names
-        if not is_document(name)
-    )
-
-
-def _bare(name: str, folder: str) -> str:
-    """What `a.jpg` and `a_mask.png` have in common, and so do `img_1.jpg` and `mask_1.png`."""
-    stem = split_ending(split_extension(name)[0], folder.lower())[0]
-    parts = re.findall(r"[^\W\d_]+|\d+", stem.lower())
-    return " ".join(part for part in parts if not is_field_word(part))
 
 
 def _holds_media(folder: str) -> bool:

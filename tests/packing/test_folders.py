@@ -275,6 +275,8 @@ def test_a_refusal_names_a_command_that_works(src, out, names, expected):
         "ill/a.png ill/a_mask.png well/b.png",
         "a.png a_mask.png",
         "x/a.png x/b.png y/a.png",
+        "LR/1x2.png HR/1.png",
+        "p/t1.npy p/t2.npy p/ct.npy q/t1.npy q/t2.npy q/pet.npy",
         "cat.0.jpg cat.1.jpg dog.0.jpg",
         "x/jo.smith.jpg x/jo.doe.jpg y/1.jpg",
     ],
@@ -333,6 +335,8 @@ def test_splits_may_have_longer_names(src, out, names):
     ("names", "expected"),
     [
         ("with_mask/1.jpg without_mask/1.jpg", ["with_mask", "without_mask"]),
+        ("ill/p1/scan.npy well/p2/scan.npy", ["ill", "well"]),
+        ("a/0_0.jpg b/0_0.jpg", ["a", "b"]),
         ("A/1.jpg B/1.jpg C/1.jpg", ["A", "B", "C"]),
         ("ant/image_01.jpg ant/IMG(2).jpg bee/image_01.jpg bee/IMG(2).jpg", ["ant", "bee"]),
         ("ant/ant.jpg ant/ant.1.jpg bee/bee.jpg bee/bee.1.jpg", ["ant", "bee"]),

@@ -59,6 +59,13 @@ def test_a_mask_of_another_size_is_refused(src, out, options):
     follow(suggestions(src, out, r"'mask\.png' has the size \(32, 48\)", **options)[0])
 
 
+@pytest.mark.parametrize("name", ["mask.npy", "segmentationclass.png"])
+def test_other_masks_must_fit_too(convert, name):
+    with pytest.raises(WdsloadError, match=r"has the size \(12, 8\)"):
+        convert({name: LABELS[:8, :12]})
+    assert name in convert({name: LABELS})
+
+
 def test_a_mask_may_fit_any_picture_and_depth_need_not(convert):
     small = png(LABELS[:8, :12])
     assert convert({"top.jpg": jpeg(0, 12, 8), "top.mask.png": small, "depth.png": png(LABELS.T)})
@@ -103,6 +110,8 @@ def test_a_second_jpeg_is_not_turned_or_left_unasked(convert):
     "fields",
     [
         {"json": {"xmin": 10, "ymin": 4}},
+        {"json": {"nose_x": 10, "nose_y": 4}},
+        {"json": {"left": 10, "top": 4}},
         {"xmin.cls": 10},
         {"json": {"shapes": [{"points": [[10, 4]]}]}},
         {"json": {"keypoints": [[10, 4]]}, "boxes.npy": BOXES},

@@ -87,3 +87,9 @@ def test_a_fault_is_named(tmp_path, name, text, message):
     (tmp_path / name).write_text(text, encoding="utf-8")
     with pytest.raises(WdsloadError, match=message):
         read_arrow(str(tmp_path / name))
+
+
+def test_one_text_among_numbers_is_a_stray_however_common(tmp_path):
+    (path := tmp_path / "t.csv").write_text("key,grade\na,1\nb,?\nc,?\n")
+    with pytest.raises(WdsloadError, match=r"line 3.*'\?' is no number"):
+        read_arrow(str(path))

@@ -54,6 +54,7 @@ class ColumnType:
         self._table = table or Table("")
         self._mark = "," if given == "decimal-comma" else "."
         self._counts = Counter[str]()
+        self._texts_differ = False  # one text among numbers, such as ?, is a stray however common
         self._firsts: dict[str, tuple[str, Any]] = {}  # the place and cell of each shape's first
 
     def see(self, where: str, cell: Any) -> None:
@@ -69,6 +70,8 @@ class ColumnType:
         self._counts[shape] += 1
         if shape not in self._firsts:
             self._firsts[shape] = where, cell
+        elif shape == "other" and cell != self._firsts[shape][1]:
+            self._texts_differ = True
 
     def _shape(self, cell: Any) -> str:
         if isinstance(cell, bool):
@@ -96,10 +99,10 @@ class ColumnType:
         counts = self._counts
         others = counts["other"] + counts["truth"]
         numbers = counts.total() - others - counts["missing"]
-        all_text = self._table.all_text
+        is_mostly_text = numbers < others and self._texts_differ
         if self.given == "text":
             self.kind = "text"
-        elif counts["code"] or not self.scalars or numbers < others or not numbers:
+        elif counts["code"] or not self.scalars or is_mostly_text or not numbers:
             if counts["truth"] and not numbers and not counts["other"]:
                 self.kind = "truth"
             elif self.given:
@@ -107,7 +110,7 @@ class ColumnType:
         else:
             self.fault = None if self.given else self._find_fault()
             self.numbers = True
-            if all_text or self.given:
+            if self._table.all_text or self.given:
                 is_int = set(counts) <= {"small", "whole", "long", "missing", "other", "truth"}
                 self.kind = "int" if is_int else "float"
                 if not self.given and self._first("comma"):

@@ -21,7 +21,8 @@ Size = tuple[int, int]  # width and height
 _NAME = re.compile(r"box|points|kpts|joints|landmarks|polygon|\bpts$|(?<![a-z])[xy]_?min")
 _KEY = re.compile(
     rb'"(\w*box(es)?|bbox\w*|\w*points(_x)?|\w*kpts|joints|landmarks?|poly|polygons?|rects?|quad'
-    rb'|vertices|segmentation|x_?min|x1)"\s*:\s*[-\d\[{]|<(bndbox|box|polygon|points?)\b',
+    rb'|vertices|segmentation|x_?min|x1)"\s*:\s*[-\d\[{]|<(bndbox|box|polygon|points?)\b'
+    rb'|"(\w+_x|c?x|left|right)"\s*:\s*[-\d.]+,\s*"(\w+_y|c?y|top)"',
     re.IGNORECASE,
 )
 # A line of YOLO, KITTI, DOTA or ICDAR: four or more numbers, with a word before or after them.
@@ -30,6 +31,7 @@ _SHARES = re.compile(rb"(\d+( [01](\.\d+)?){4})")
 _STATED_SIZE = re.compile(
     rb'(?:<width>|"imageWidth":)\s*([1-9]\d*)|(?:<height>|"imageHeight":)\s*([1-9]\d*)'
 )
+_MASK_ARRAYS = ("mask.npy", "masks.npy", "seg.npy")  # unlike `labels.npy` or `text_mask.npy`
 _HEAD = 4096
 
 
@@ -82,7 +84,7 @@ def check_fit(fields: Fields, how: ImageOptions) -> set[str]:
     size = size_of(photo, fields[photo]) if photo else None
     if not photo or not size:
         return set()
-    _check_masks(fields, photo, how)
+    _check_masks(fields, size, how)
     turn = orientation(fields[photo])
     upright = size[::-1] if turn >= 5 else size
     drawn = _coordinates(fields, size, how)
@@ -122,23 +124,26 @@ def check_fit(fields: Fields, how: ImageOptions) -> set[str]:
     return on_stored if how.upright else set()
 
 
-def _check_masks(fields: Fields, photo: str, how: ImageOptions) -> None:
+def _check_masks(fields: Fields, size: Size, how: ImageOptions) -> None:
     """Each must have the size of a picture. A depth sensor has a size of its own."""
-    images = list(filter(is_image, fields))
-    masks = [name for name in images if how.is_mask(name) and "depth" not in name]
-    if not masks or how.is_mask(photo):
-        return
-    sizes = {name: size_of(name, fields[name]) for name in images}
-    fitting: set[Size | None] = {None}  # the loader reports an image that cannot be read
-    for name, size in sizes.items():
-        if size and not how.is_mask(name):
-            fitting |= {size, size[::-1]} if orientation(fields[name]) >= 5 else {size}
-    for name in masks:
-        if (size := sizes[name]) not in fitting:
+    pictures = [name for name in fields if is_image(name) and not how.is_mask(name)]
+    for name, data in fields.items():
+        if not pictures or not how.is_mask(name) or "depth" in name:
+            continue
+        own = size_of(name, data) if is_image(name) else None
+        if name in _MASK_ARRAYS:
+            own = _array_size(name, data, size) or _array_size(name, data, None)
+        if own and not any(_has_size(each, fields[each], own) for each in pictures):
             raise SampleError(
-                f"the mask {name!r} has the size {size}, but {photo!r} has {sizes[photo]}. "
-                f"If that field is no mask of it (plain=):{suggest('--plain', name)}"
+                f"the mask {name!r} has the size {own}, but its image has the size {size}. If "
+                f"that field is no mask of it (plain=):{suggest('--plain', name)}"
             )
+
+
+def _has_size(name: str, data: bytes, size: Size) -> bool:
+    """As it is stored, or upright."""
+    stored = size_of(name, data)
+    return stored == size or (stored == size[::-1] and orientation(data) >= 5)
 
 
 def _coordinates(fields: Fields, size: Size, how: ImageOptions) -> dict[str, Size | None]:

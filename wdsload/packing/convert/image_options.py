@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 _MASK_NAME = re.compile(
     r"(?<![a-z])(mask|seg|segmentation|label|annotation|trimap|panoptic|instance|depth|gt)"
-    r"(s|ids|map)?(?![a-z])"
+    r"(s|ids|map|class|object)?(?![a-z])"
 )
 
 

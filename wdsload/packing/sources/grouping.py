@@ -121,5 +121,6 @@ def find_pairs(stems: Collection[str]) -> Iterator[Doubt]:
     for (before, after), parts in alike.items():
         is_pair = len(parts) > 1 or before + after in stems
         words = {part.strip(_JOINTS).lower() for part in parts}
-        if words in word_pairs or (is_pair and any(map(ANNOTATION_WORD.fullmatch, words))):
+        is_annotated = is_pair and any(map(ANNOTATION_WORD.fullmatch, words))
+        if is_annotated or any(pair <= words for pair in word_pairs):
             yield from (Doubt(before, part, after) for part in sorted(parts))

@@ -27,10 +27,8 @@ ANNOTATION_WORD = re.compile(
 )
 INPUT_WORD = re.compile(r"(image|img|jpegimage|rgb|input|lr|audio|wav|clip|video)s?")
 # Two versions of one thing, if both words are there.
-WORD_PAIRS = [
-    set(pair.split("/"))
-    for pair in ("clean/noisy", "blur/sharp", "high/low", "left/right", "after/before", "t1/t2")
-]
+_PAIRS = "clean/noisy blur/sharp clear/hazy high/low hq/lq left/right before/after t1/t2"
+WORD_PAIRS = [set(pair.split("/")) for pair in _PAIRS.split()]
 NO_SAMPLES = "files that are not samples"  # in `RecordSource.inputs`
 NO_EXTENSION = "bin"
 

@@ -17,11 +17,13 @@ from wdsload.packing.sources.names import (
     split_extension,
     words_of,
 )
-from wdsload.packing.sources.walking import names_under
+from wdsload.packing.sources.walking import names_under, walk_files
+
+Stems = dict[tuple[str, str], str]  # a file's name for each inner folder and stem
 
 _FIELD_FOLDERS = {"images", "masks", "labels", "annotations"}  # never a class beside others
 # As classes name their files: `7`, `img_007`, `photo (7)`. But `t1` and `cam2` name fields.
-_NUMBERED = re.compile(r"(?!(t|cam|camera|view|band|channel)_?\d)[^\W\d]*[ .(-]*\d+\)?(\..*)?")
+_NUMBERED = re.compile(r"(?!(t|cam|camera|view|band|channel)_?\d)[^\W\d]*[ .(-]*\d[\d _)-]*(\..*)?")
 
 
 def refuse_fields(
@@ -42,6 +44,7 @@ def refuse_fields(
     ]
     for name in suspects:
         is_named = split_and_rest(name)[1].lower() in _FIELD_FOLDERS and {name} < media
+        is_named |= len(media) > 1 and all(map(is_field_word, folders))  # as `LR` and `HR`
         if is_named or _pair_up(top, name, files, folders):
             raise UsageError(
                 f"{top} holds the folders {', '.join(folders[:8])}, and {name} looks like a field "
@@ -53,13 +56,13 @@ def refuse_fields(
 
 def refuse_same_names(root: str, top: str, folders: list[str], has_media: bool) -> None:
     """If all the names in one folder are in every other, and are more than a numbering."""
-    common: dict[str, str] = {}
+    common: Stems = {}
     sizes = set()
     for folder in folders:
         stems = _stems(top, folder, has_media)
         common = {stem: name for stem, name in common.items() if stem in stems} if sizes else stems
         sizes.add(len(stems))
-        if all(not stem or _NUMBERED.fullmatch(stem) for stem in common):
+        if all(not stem or _NUMBERED.fullmatch(stem) for _, stem in common):
             return
     if len(folders) < 2 or len(common) not in sizes:
         return
@@ -76,14 +79,16 @@ def refuse_same_names(root: str, top: str, folders: list[str], has_media: bool) 
     )
 
 
-def _stems(top: str, folder: str, has_media: bool) -> dict[str, str]:
-    """A file for each stem, less the folder's own name: `p1/p1_t1.nii` has the stem `t1`."""
+def _stems(top: str, folder: str, has_media: bool) -> Stems:
+    """A stem leaves out the folder's own name: that of `p1/p1_t1.nii` is `t1`."""
     is_other = is_document if has_media else is_aside
     own = re.escape(folder.lower())
     own_name = re.compile(rf"^{own}([_. -]|$)|[_. -]{own}$")
+    path = os.path.join(top, folder)
     return {
-        own_name.sub("", split_extension(name)[0].lower()): name
-        for name in names_under(os.path.join(top, folder))
+        (inner.removeprefix(path), own_name.sub("", split_extension(name)[0].lower())): name
+        for inner, names in walk_files(path)
+        for name in names
         if not is_other(name)
     }
 

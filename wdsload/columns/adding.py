@@ -70,10 +70,8 @@ def add_columns(
     name, claim = _claim_name(storage, folder, catalog)
 
     def store(number: int) -> Shard:
-        shard, span = (
-            catalog.shards[number],
-            slice(*view.selection.starts[number : number + 2].tolist()),
-        )
+        shard = catalog.shards[number]
+        span = slice(*view.selection.starts[number : number + 2].tolist())
         rows = matched.rows[span]
         part = table.take(from_numbers(rows, rows != ABSENT)).add_column(0, files.KEY, own[span])
         return with_file(storage, shard, name, files.VERSION, files.to_parquet(part, shard))

@@ -6,13 +6,11 @@ A source knows the flag that helps, but not the rest of the command. So its mess
 
 import os
 import re
-import shlex
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
 
-from wdsload.storage import redact
+from wdsload.storage import quoted
 
 SUGGESTION = re.compile(r"\n  wds-pack (.+?) DEST\b(.*)")
 _FLAGS = {"columns": "column", "types": "type", "masks": "mask", "classes": "class"}
@@ -23,8 +21,8 @@ _PARTICULARS = re.compile(r"\S*[\d./]\S*")  # numbers and paths
 
 def suggest(*flags: str, source: str | None = None) -> str:
     """A line for a message. `source` is what to pack instead, such as a pattern."""
-    first = "SOURCE" if source is None else _quote(source)
-    return f"\n  wds-pack {first} DEST{''.join(' ' + _quote(flag) for flag in flags)}"
+    first = "SOURCE" if source is None else quoted(source)
+    return f"\n  wds-pack {first} DEST{''.join(' ' + quoted(flag) for flag in flags)}"
 
 
 def describe_faults(faults: Sequence[tuple[str, str]]) -> str:
@@ -61,9 +59,9 @@ def fill_in(message: str, source: Any, dest: Any, given: Mapping[str, Any]) -> s
         if first == "SOURCE":
             if not isinstance(source, str | os.PathLike):  # no command can name it
                 return f"\n  ...{line[2]}"
-            first = _quote(redact(os.fsdecode(source)))
-        words = [redact(os.fsdecode(dest)), *_flags_of(own)]
-        return f"\n  wds-pack {first} {' '.join(map(_quote, words))}{line[2]}"
+            first = quoted(os.fsdecode(source))
+        words = [os.fsdecode(dest), *_flags_of(own)]
+        return f"\n  wds-pack {first} {' '.join(map(quoted, words))}{line[2]}"
 
     return SUGGESTION.sub(command, message)
 
@@ -82,13 +80,7 @@ def _flags_of(keywords: Mapping[str, Any]) -> Iterator[str]:
             values = ["FILE.py:FUNCTION"]
         elif isinstance(value, Mapping):
             values = [f"{key}={each}" for key, each in value.items()]
-        elif name == "like":
-            values = [redact(str(value))]
         else:
             values = list(value) if isinstance(value, list | tuple) else [value]
         for each in values:
             yield from (flag, str(each))
-
-
-def _quote(word: str) -> str:
-    return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)

@@ -6,12 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wdsload.packing.convert import conversion_notes
 from wdsload.packing.sources.names import is_image
 from wdsload.storage import redact
 
 _DECODED = {"cls", "txt", "json", "npy", "npz"}  # others may need a package or a permission
 _PUBLIC_OPTIONS = {"anon", "endpoint_url", "profile", "region", "account_name", "project"}
+_LOSSES = {  # that the flags asked for
+    "dropped": "Samples that the map function left out: {}.",
+    "depth": "Images reduced to 8 bits a channel: {}. --image-format png keeps 16.",
+    "transparency": (
+        "Transparent images that were put on a white ground: {}. --image-format png or webp keeps "
+        "transparency."
+    ),
+}
 
 
 class Part(NamedTuple):
@@ -94,10 +101,6 @@ class Summary:
 
 def notes_on(counts: Counter[str], summary: Summary) -> list[str]:
     """What happened while the shards were written."""
-    notes = conversion_notes(counts)
-    if summary.skipped:
-        skipped = (
-            f"Samples skipped as bad: {summary.skipped:,}. They are listed in {summary.report}."
-        )
-        notes.insert(0, skipped)
-    return notes
+    skipped = f"Samples skipped as bad: {summary.skipped:,}. They are listed in {summary.report}."
+    losses = [text.format(f"{counts[name]:,}") for name, text in _LOSSES.items() if counts[name]]
+    return [skipped, *losses] if summary.skipped else losses

@@ -2,7 +2,6 @@
 
 from wdsload.packing.convert.conversions import Conversions, convert
 from wdsload.packing.convert.image_options import ImageOptions
-from wdsload.packing.convert.notes import conversion_notes
 from wdsload.packing.convert.precheck import prechecked
 
-__all__ = ["Conversions", "ImageOptions", "conversion_notes", "convert", "prechecked"]
+__all__ = ["Conversions", "ImageOptions", "convert", "prechecked"]

@@ -94,10 +94,8 @@ def reencode(
     image = source.image
     is_lossless = target.is_mask or not source.is_picture
     if isinstance(image, TiffStack):
-        extension, data = (
-            "tiff",
-            encode_tiff(move_values(image.read(), target), image.is_deep_colour),
-        )
+        extension = "tiff"
+        data = encode_tiff(move_values(image.read(), target), image.is_deep_colour)
     elif _keeps_deep_colour(source, image, target):
         values = move_values(images.deep_colour_values(source.data, image), target)
         extension = "tiff" if (target.extension or source.extension) == "tiff" else "png"

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from wdsload.errors import NotFoundError, UsageError
@@ -18,26 +17,12 @@ from wdsload.packing.sources.names import is_aside, split_and_rest, split_extens
 from wdsload.packing.sources.patterns import is_pattern, open_pattern
 from wdsload.packing.sources.python import open_python
 from wdsload.packing.sources.shards import open_shards
+from wdsload.packing.sources.source_options import SourceOptions
 from wdsload.packing.sources.walking import list_folder
 from wdsload.storage import Storage, basename, expand, is_local, is_pipe, redact
 from wdsload.tables import is_table
 
 LAYOUTS = ("auto", "classes", "stems", "fields")
-
-
-@dataclass(frozen=True)
-class SourceOptions:
-    layout: str
-    columns: dict[str, str]
-    types: dict[str, str]
-    draws_splits: bool  # --split was given
-    classes: list[str] | None
-    root: str | None
-    encoding: str | None
-    fields: tuple[str, ...] | None
-    group_by: str | None
-    max_member_size: int
-    scratch: str | None
 
 
 def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSource:
@@ -61,17 +46,7 @@ def open_source(source: Any, how: SourceOptions, storage: Storage) -> RecordSour
     if kind == "a pattern":
         return open_pattern(urls[0], how.group_by)
     if kind == "a manifest":
-        return open_manifest(
-            urls,
-            roles=how.columns,
-            types=how.types,
-            root=how.root,
-            encoding=how.encoding,
-            group_by=how.group_by,
-            splits=_splits_of(source, urls),
-            draws_splits=how.draws_splits,
-            classes=how.classes,
-        )
+        return open_manifest(urls, _splits_of(source, urls), how)
     if kind == "shards":
         return open_shards(source, storage, how.max_member_size, how.group_by, how.scratch)
     return open_python(source, how.fields, how.group_by)

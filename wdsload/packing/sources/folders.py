@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from wdsload.codecs.images import open_image
 from wdsload.errors import SampleError, UsageError
@@ -55,27 +56,22 @@ def open_folder(root: str, layout: str, by_folder: bool) -> RecordSource:
     return source
 
 
+@dataclass(frozen=True)
 class _Walk:
     """The files under `top`, which is the source or one of its splits."""
 
-    def __init__(
-        self,
-        source: RecordSource,
-        top: str,
-        subfolders: Subfolders,
-        faults: FolderFaults,
-        layout: str,
-        split: str | None = None,
-        by_folder: bool = False,
-    ) -> None:
-        self._source, self._top, self._subfolders = source, top, subfolders
-        self._faults, self._layout, self._is_auto = faults, layout, layout == "auto"
-        self._split, self._by_folder = split, by_folder
+    source: RecordSource
+    top: str
+    subfolders: Subfolders
+    faults: FolderFaults
+    layout: str
+    split: str | None = None
+    by_folder: bool = False
 
     def beside_the_subfolders(self) -> Iterator[Record | Bad]:
         """The top's own files, and those of subfolders that hold no samples."""
-        top, subfolders = self._top, self._subfolders
-        files, folders = list_folder(top, self._source.inputs)
+        top, subfolders = self.top, self.subfolders
+        files, folders = list_folder(top, self.source.inputs)
         if subfolders.beside_samples:
             yield from self._samples(top, files, None)
         else:
@@ -92,45 +88,45 @@ class _Walk:
                     yield from self._left_out(folder, file, layout="fields")
 
     def in_the_subfolders(self) -> Iterator[Record | Bad]:
-        for name in self._subfolders.names:
-            label = name if self._subfolders.are_classes else None
+        for name in self.subfolders.names:
+            label = name if self.subfolders.are_classes else None
             for depth, (folder, files) in enumerate(self._walk(name)):
                 role = _role_of(os.path.basename(folder)) if depth and label else None
-                if role and self._is_auto:
-                    self._faults.add_inner_folder(self._top, folder, role)
+                if role and self.layout == "auto":
+                    self.faults.add_inner_folder(self.top, folder, role)
                 else:
                     yield from self._samples(folder, files, label)
 
     def _walk(self, name: str) -> Iterator[tuple[str, list[str]]]:
-        above = (os.path.realpath(self._top),)
-        return walk_files(os.path.join(self._top, name), self._source.inputs, above=above)
+        above = (os.path.realpath(self.top),)
+        return walk_files(os.path.join(self.top, name), self.source.inputs, above=above)
 
     def _left_out(
         self, folder: str, name: str, is_harmless: bool = False, layout: str = "stems"
     ) -> Iterator[Bad]:
         path = os.path.join(folder, name)
         if is_harmless or is_aside(name):
-            self._source.pass_over(NO_SAMPLES, [place_in(self._faults.root, folder) + name])
+            self.source.pass_over(NO_SAMPLES, [place_in(self.faults.root, folder) + name])
             return
         cause = "it lies beside the folders that hold the samples"
-        if is_document(name) and self._subfolders.has_media:
+        if is_document(name) and self.subfolders.has_media:
             cause = "it is a document among other data, and no data file has its name"
         reason = f"{cause}. {_REMEDIES[layout]}:{suggest('--layout', layout)}"
-        if folder == self._top and self._source.splits and not self._split:
+        if folder == self.top and self.source.splits and not self.split:
             reason = "it lies beside the splits, and belongs to none."
-        if is_table(name) and folder == self._top:
+        if is_table(name) and folder == self.top:
             reason += f"\nIf it is a manifest:{suggest(source=path)}"
         yield Bad(path, reason)
 
     def _samples(self, folder: str, names: list[str], label: str | None) -> Iterator[Record | Bad]:
-        prefix, place = os.path.join(folder, ""), place_in(self._top, folder)
-        is_class = label is not None or self._layout == "classes"
+        prefix, place = os.path.join(folder, ""), place_in(self.top, folder)
+        is_class = label is not None or self.layout == "classes"
         samples, doubts = group_files(names, is_class)
-        pairs = list(find_pairs(samples)) if self._is_auto else []
+        pairs = list(find_pairs(samples)) if self.layout == "auto" else []
         if doubts or pairs:
-            self._faults.add_doubts(folder, place, label is not None, doubts, pairs)
+            self.faults.add_doubts(folder, place, label is not None, doubts, pairs)
             return
-        group = place if self._by_folder else None
+        group = place if self.by_folder else None
         used = len(names)
         for stem, files in sorted(samples.items()):
             field, name = files[0]
@@ -156,11 +152,11 @@ class _Walk:
                         f"{origin} has a .cls file and a class folder. To take the labels from the "
                         f"files:{suggest('--layout', 'stems')}"
                     )
-                yield Record(escape_key(place + name), fields, origin, label, group, self._split)
-        self._source.inputs[USED] += used
+                yield Record(escape_key(place + name), fields, origin, label, group, self.split)
+        self.source.inputs[USED] += used
 
     def _is_no_sample(self, files: Files) -> bool:
-        is_other = is_document if self._subfolders.has_media else is_paper
+        is_other = is_document if self.subfolders.has_media else is_paper
         return all(is_other(name) for _, name in files)
 
     def _in_class(
@@ -170,8 +166,8 @@ class _Walk:
         photos = [file for file in files if is_image(file[0]) and "." not in file[0]]
         if len(photos) < 2:
             return [(stem, files)]
-        if self._is_auto and any(_is_like_a_mask(prefix, photo) for photo in photos):
-            self._faults.add_twins(place, [prefix + name for _, name in photos])
+        if self.layout == "auto" and any(_is_like_a_mask(prefix, photo) for photo in photos):
+            self.faults.add_twins(place, [prefix + name for _, name in photos])
         rest = [file for file in files if file not in photos]
         return [(photo[1], [photo, *rest]) for photo in photos]
 

@@ -57,7 +57,7 @@ def refuse_fields(
 def refuse_same_names(root: str, top: str, folders: list[str], has_media: bool) -> None:
     """If all the names in one folder are in every other, and are more than a numbering."""
     common: Stems = {}
-    sizes = set()
+    sizes: set[int] = set()
     for folder in folders:
         stems = _stems(top, folder, has_media)
         common = {stem: name for stem, name in common.items() if stem in stems} if sizes else stems

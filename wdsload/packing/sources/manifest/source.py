@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wdsload.errors import SampleError, UsageError
@@ -18,6 +18,7 @@ from wdsload.packing.sources.manifest.roles import (
     local_path,
 )
 from wdsload.packing.sources.manifest.spans import Span, gather_spans
+from wdsload.packing.sources.source_options import SourceOptions
 from wdsload.tables import (
     BadRow,
     Fault,
@@ -43,36 +44,20 @@ class _Manifest:
     split: str | None  # that its name says
 
 
-def open_manifest(
-    paths: list[str],
-    *,
-    roles: Mapping[str, str],
-    types: Mapping[str, str],
-    root: str | None,
-    encoding: str | None,
-    group_by: str | None,
-    splits: list[str] | None,
-    draws_splits: bool,
-    classes: list[str] | None,
-) -> RecordSource:
-    """`splits` has the split of each manifest, if their names say so.
-
-    `draws_splits` is whether the user asked for splits, and `classes` are the user's.
-    """
-    roles = {column_name(str(name)): role for name, role in roles.items()}
-    types = check_types(types)
+def open_manifest(paths: list[str], splits: list[str] | None, how: SourceOptions) -> RecordSource:
+    """`splits` has the split of each manifest, if their names say so."""
+    roles = {column_name(str(name)): role for name, role in how.columns.items()}
+    how = replace(how, columns=roles, types=check_types(how.types))
     manifests = []
     for number, path in enumerate(paths):
-        folder = os.path.abspath(root or os.path.dirname(path))
-        table = _open_table(path, folder, encoding, roles, types)
-        manifests.append(_Manifest(table, folder, splits[number] if splits else None))
-    return _Rows(manifests, roles, types, group_by, classes).source(draws_splits)
+        root = os.path.abspath(how.root or os.path.dirname(path))
+        table = _open_table(path, root, how)
+        manifests.append(_Manifest(table, root, splits[number] if splits else None))
+    return _Rows(manifests, how).source(how.draws_splits)
 
 
-def _open_table(
-    path: str, root: str, encoding: str | None, roles: Mapping[str, str], types: Mapping[str, str]
-) -> Table:
-    positions = [name for name in roles if name.isdigit()]
+def _open_table(path: str, root: str, how: SourceOptions) -> Table:
+    positions = [name for name in how.columns if name.isdigit()]
 
     def is_data(cells: list[str]) -> bool:
         for cell in cells:
@@ -82,7 +67,7 @@ def _open_table(
         numbered = cells[:2] in (["0", "1"], ["", "0"])  # by pandas
         return bool(positions) and not numbered and not has_usual_name(cells)
 
-    return read_table(path, encoding, typed=types, is_data=is_data)
+    return read_table(path, how.encoding, typed=how.types, is_data=is_data)
 
 
 def _by_name(given: Mapping[str, str], table: Table) -> dict[str, str]:
@@ -93,21 +78,14 @@ def _by_name(given: Mapping[str, str], table: Table) -> dict[str, str]:
 
 
 class _Rows:
-    def __init__(
-        self,
-        manifests: list[_Manifest],
-        roles: Mapping[str, str],
-        types: Mapping[str, str],
-        group_by: str | None,
-        classes: list[str] | None,
-    ) -> None:
+    def __init__(self, manifests: list[_Manifest], how: SourceOptions) -> None:
         self._manifests = manifests
         tables, root = [manifest.table for manifest in manifests], manifests[0].root
         if len({table.all_text for table in tables}) > 1:
             raise UsageError("The manifests differ in format. Pack one, and append the next.")
-        roles, types = _by_name(roles, tables[0]), _by_name(types, tables[0])
+        roles, types = _by_name(how.columns, tables[0]), _by_name(how.types, tables[0])
         self._columns, self._faults = find_columns(tables, roles, types, root)
-        group = None if group_by is None else find_column(self._columns, group_by)
+        group = None if how.group_by is None else find_column(self._columns, how.group_by)
         self._maker = maker = RecordMaker(self._columns, group)
         is_known = maker.files or roles or "text" in maker.single or "skip" in maker.single
         if self._columns and not is_known:
@@ -118,7 +96,7 @@ class _Rows:
                 "NAME=file, or pack values alone with --column NAME=value."
             )
             self._faults.append(Fault(text))
-        self._classes = self._find_classes(maker.single.get("label"), classes)
+        self._classes = self._find_classes(maker.single.get("label"), how.classes)
         self._splits = self._find_splits(maker.single.get("split"))
         self._linked: dict[int, int] = {}
 
@@ -156,9 +134,8 @@ class _Rows:
             records(),
             classes=self._classes,
             splits=self._splits,
-            repeated_keys="refuse" if "key" in maker.single else "rename",
         )
-        if "start" in maker.single:
+        if "key" not in maker.single or "start" in maker.single:
             source.repeated_keys = "rename"
         return source
 

@@ -42,6 +42,31 @@ def test_preview_shows_samples_from_all_over_with_their_labels(tmp_path):
     assert (sheet(tmp_path, "-n", 4, "--size", 64)[0] != cats).any()
 
 
+def test_preview_shows_the_samples_with_these_keys_in_their_order(tmp_path):
+    colours = {"a": (200, 0, 0), "a#1": (200, 50, 0), "b": (200, 100, 0), "c": (200, 150, 0)}
+    samples = [(k, {"png": png(np.full((8, 8, 3), c, np.uint8))}) for k, c in colours.items()]
+    write_dataset(tmp_path / "data", samples[:2], samples[2:])
+    wdsload.Dataset(tmp_path / "data").subset(keys=["a", "c"]).save(tmp_path / "view/data")
+
+    def shown(folder, *keys):
+        pixels, _ = sheet(folder, "--size", 32, *(f"--key={key}" for key in keys))
+        there = [key for key, colour in colours.items() if area(pixels, colour)]
+        assert all(area(pixels, colours[key]) == 32 * 32 for key in there)
+        return sorted(there, key=lambda key: (pixels == colours[key]).all(axis=2).argmax())
+
+    assert shown(tmp_path, "c", "a") == ["c", "a"]
+    assert shown(tmp_path, "b#0", "b#7", "a#1") == ["b", "a#1"]
+    assert shown(tmp_path / "view", "c#2") == ["c"]
+    for folder, key in [("data", "d#1"), ("data", "b#x"), ("view/data", "b")]:
+        arguments = "--key=a", "--key", key, "-o", tmp_path / "none.png"
+        assert f"the key {key!r}" in run("preview", tmp_path / folder, *arguments, status=1)
+    assert not (tmp_path / "none.png").exists()
+
+
+def test_preview_takes_no_key_with_a_function(annotated):
+    assert "--key looks up stored" in run("preview", f"{annotated}:make", "--key", "0", status=2)
+
+
 def test_preview_shows_masks_and_deep_images_and_marks_bad_ones(tmp_path):
     half = np.arange(160)[:, None].repeat(160, axis=1) // 80
     fields = {"mask.png": png(half.astype(np.uint8)), "png": png((half * 900).astype(np.uint16))}

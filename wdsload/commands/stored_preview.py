@@ -1,22 +1,44 @@
 """Tiles for samples as they are stored, for `wdsload preview SOURCE`."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from wdsload.codecs.decode import decode_field
 from wdsload.codecs.extensions import IMAGE_EXTENSIONS, extension_of
 from wdsload.codecs.images import decode_image
 from wdsload.codecs.limits import Limits
+from wdsload.commands.browsing import Browser
 from wdsload.commands.contact_sheet import Marks, Tile, thumbnail
 from wdsload.commands.survey import label_of
 from wdsload.errors import SampleError, UsageError
-from wdsload.format import Sample, unescape_key
+from wdsload.format import Sample, escape_key, unescape_key
 from wdsload.format.shard import fields_of
 
 _CAPTION_FIELDS = ("txt", "text", "caption")
 
 _log = logging.getLogger("wdsload")
+
+
+def samples_with_keys(browser: Browser, keys: Sequence[str]) -> list[Sample]:
+    """In the order of `keys`, and each once. A part's key stands for its sample."""
+    found: dict[str, list[Sample]] = {}
+    for sample in browser.with_keys({name for key in keys for name in _stored_keys(key)}):
+        found.setdefault(sample["__key__"], []).append(sample)
+    chosen = {}
+    for key in keys:
+        name = next((name for name in _stored_keys(key) if name in found), None)
+        if name is None:
+            raise UsageError(f"No sample has the key {key!r}. `wdsload ls` lists the keys.")
+        chosen[name] = found[name]
+    return [sample for samples in chosen.values() for sample in samples]
+
+
+def _stored_keys(key: str) -> list[str]:
+    """What a key may stand for, the likeliest first: a stored key can end in "#1" too."""
+    whole = re.sub(r"#\d+$", "", key)
+    return [key, escape_key(key), whole, escape_key(whole)]
 
 
 def stored_tiles(

@@ -28,8 +28,6 @@ def test_the_policy_learns_from_every_window_with_its_cameras_in_step(tmp_path):
     size = robot_policy.WINDOW
     expected = [(key, n) for key in actions for n in range(len(actions[key]) - size + 1)]
     assert sorted(windows) == sorted(expected)
-        (k, n) for k in actions for n in range(len(actions[k]) - size + 1)
-    )
 
 
 def test_tiles_go_back_together_exactly(tmp_path):

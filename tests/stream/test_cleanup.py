@@ -25,21 +25,24 @@ WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": 
 
 def resources():
     process = psutil.Process()
-    threads = sorted(t.name for t in threading.enumerate() if t.name != "QueueFeederThread")
-    return (
-        threads,
-        len(process.children()),
-        process.num_handles() if os.name == "nt" else process.num_fds(),
-    )
+    threads = {t for t in threading.enumerate() if t.name != "QueueFeederThread"}
+    handles = process.num_handles() if os.name == "nt" else process.num_fds()
+    return threads, {child.pid for child in process.children()}, handles
 
 
 def assert_returns_to(before):
+    """What earlier tests have left may end meanwhile."""
+
+    def new():
+        threads, children, handles = resources()
+        return threads - before[0], children - before[1], max(0, handles - before[2])
+
     # multiprocessing closes its pipes from a thread of its own, and DataLoader polls every 5 s.
     for _ in range(300):
-        if resources() == before:
+        if not any(new()):
             return
         time.sleep(0.05)
-    assert resources() == before
+    assert not any(new()), new()
 
 
 @pytest.mark.parametrize("options", WAYS)
@@ -66,6 +69,16 @@ def test_nothing_is_left_running(source, options, request):
     assert_returns_to(before)
 
 
+def test_a_loop_that_is_left_stops_threads_that_wait_for_a_function(hundred):
+    before = resources()
+    loop = iter(Loader(numbers(hundred).map(tuple), 1, device="cpu"))
+    for _ in range(3):
+        next(loop)
+    time.sleep(0.3)
+    del loop
+    assert_returns_to(before)
+
+
 def stall_second_worker(sample):
     time.sleep(600 * get_worker_info().id)
     return sample
@@ -78,7 +91,7 @@ def test_the_copying_thread_ends_although_its_batch_never_comes(hundred):
         loop = iter(loader)
         next(loop)
         time.sleep(0.2)
-        (copying,) = (t for t in threading.enumerate() if "copy" in t.name and t.name not in before)
+        (copying,) = (t for t in threading.enumerate() if "copy" in t.name and t not in before)
     copying.join(15)
     assert not copying.is_alive()
 

@@ -73,7 +73,7 @@ def test_functions_are_named_wherever_they_stand(tmp_path, stage):
     def slow_generator(values):
         yield from map(slow_augment, values)
 
-    few = wdsload.Dataset(write(tmp_path, 40 if stage == "select" else 12))
+    few = wdsload.Dataset(write(tmp_path, 48 if stage == "select" else 12))
     dataset = {
         "select": few.select(slow_augment),
         "compose": few.compose(slow_generator),

@@ -95,3 +95,13 @@ def test_webdatasets_stages(unindexed):
     assert sorted(n for batch in out for n in batch) == list(range(100))
     again = numbers(unindexed).batched(7).compose(wds.unbatched()).batched(50)
     assert batches(again) == [list(range(50)), list(range(50, 100))]
+
+
+def test_filters_that_draw_take_their_turns_sample_by_sample(hundred):
+    calls = []
+
+    def noted(name):
+        return lambda sample: calls.append(name) or sample
+
+    list(Dataset(hundred).map(noted("map")).select(noted("select")))
+    assert calls == ["map", "select"] * 100

@@ -33,6 +33,7 @@ from wdsload.transforms.callables import name_of
 Chunk = tuple[Sequence[Any], Sequence[int]]  # records and their items
 OnError = Callable[[WdsloadError, int], None]
 Run = Callable[[Runner, list[Batch]], list[Batch]]
+_FUNCTION_CHUNK = 8  # samples; a user's function may be slow, or make them large
 
 
 class Filters:
@@ -136,13 +137,20 @@ class Filters:
     ) -> Iterator[Record]:
         def chunks(item: int) -> Iterator[Chunk]:
             for first in records:
-                chunk = [first, *islice(records, chunk_length(first) - 1)]
+                chunk = [first, *islice(records, self._chunk_length(first) - 1)]
                 yield chunk, range(item, item + len(chunk))
                 item += len(chunk)
 
         ahead = sum(self._may_run_ahead([*earlier, *stages[: n + 1]]) for n in range(len(stages)))
         first: Run | None = (lambda runner, b: runner.run(stages[:ahead], b)) if ahead else None
         return self._in_chunks(chunks(item), first, lambda r, b: r.run(stages[ahead:], b), on_error)
+
+    def _chunk_length(self, first: Record) -> int:
+        """Functions that share the lane's generators must draw in turn, sample by sample."""
+        functions = sum(map(is_user_code, self._recipe.all_steps))
+        if functions > 1:
+            return 1
+        return min(_FUNCTION_CHUNK, chunk_length(first)) if functions else chunk_length(first)
 
     def _in_chunks(
         self, chunks: Iterator[Chunk], ahead: Run | None, in_order: Run | None, on_error: OnError

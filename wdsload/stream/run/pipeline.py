@@ -23,7 +23,7 @@ from wdsload.stream.run.threaded import build_batches
 from wdsload.stream.run.workers import Workers
 from wdsload.stream.selection.labels import check_labels
 from wdsload.stream.work.memory import ReusedMemory, private_memory, shared_memory
-from wdsload.threads import close_generator
+from wdsload.threads import Resources, close_generator
 
 _IDLE_BUFFERS = 6
 
@@ -72,13 +72,15 @@ class Pipeline:
     def _start(
         self, part: Assignment, workers: Workers | None, cleanup: ExitStack
     ) -> Iterator[BuiltBatch]:
-        copier = None
+        copier, stop = None, Resources()
         if self.device or (workers and self.reader.recipe.normalizes):
             copier = Copier(self.device, self._memory)
         if workers:
             batches = workers.run(part)
         elif copier:
-            batches = build_batches(self.reader, part, copier.allocate, makes_floats=False)
+            batches = build_batches(
+                self.reader, part, copier.allocate, makes_floats=False, stop=stop
+            )
         else:
             allocate = shared_memory if get_worker_info() else self._memory
             batches = build_batches(self.reader, part, allocate, makes_floats=True)
@@ -86,6 +88,7 @@ class Pipeline:
         if not copier:
             return batches
         pool = cleanup.enter_context(copy_pool(part.in_caller))
+        cleanup.callback(stop.close)  # the copy thread may wait for a call that only we could make
         return cleanup.enter_context(
             closing(copier.copies(batches, pool, self.reader.caller.result))
         )

@@ -20,9 +20,16 @@ _VARYING_SIZE = 8  # what a batch of varying size is taken to have
 
 
 def build_batches(
-    reader: Reader, part: Assignment, allocate: Allocate, makes_floats: bool
+    reader: Reader,
+    part: Assignment,
+    allocate: Allocate,
+    makes_floats: bool,
+    stop: Resources | None = None,
 ) -> Generator[BuiltBatch, None, None]:
-    """With threads, whoever takes them must do so through `reader.caller.serving`."""
+    """With threads, whoever takes them must do so through `reader.caller.serving`.
+
+    Closing `stop` ends the wait of another thread that is taking one.
+    """
     recipe = reader.recipe
     with ExitStack() as cleanup:
         resources = Resources()
@@ -39,6 +46,8 @@ def build_batches(
             allocate,
             functions_on_threads=part.functions_on_threads,
         )
+        if stop:
+            stop.add(executor.pool)
         builder, raws = (
             BatchBuilder(recipe, executor, makes_floats),
             reader.batches(part, resources),

@@ -26,9 +26,9 @@ def parse_size(name: str, value: int | float | str) -> int:
     if match := _SIZE.fullmatch(str(value)):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        size = int(float(number) * (1024 if binary else 1000) ** power)
-        if size > 0:
-            return size
+        size = float(number) * (1024 if binary else 1000) ** power
+        if 1 <= size < 2**63:
+            return int(size)
     raise UsageError(f'{name} must be a size such as "256MB" or a number of bytes, not {value!r}.')
 
 

@@ -18,6 +18,7 @@ from wdsload import Dataset, Loader, WdsloadError
 from wdsload.plan.epoch import Leg, Position
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
+from wdsload.stream.read.counted import CountedLane
 from wdsload.threads import Pool, Resources
 
 WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": "cpu"}]
@@ -69,13 +70,12 @@ def test_nothing_is_left_running(source, options, request):
     assert_returns_to(before)
 
 
-def test_a_loop_that_is_left_stops_threads_that_wait_for_a_function(hundred):
-    before = resources()
-    loop = iter(Loader(numbers(hundred).map(tuple), 1, device="cpu"))
-    for _ in range(3):
-        next(loop)
-    time.sleep(0.3)
-    del loop
+def test_a_loop_that_is_left_stops_threads_that_wait_for_a_function(hundred, monkeypatch):
+    loader = Loader(numbers(hundred).map(tuple), 50, device="cpu")
+    seen(loader)
+    before, take = resources(), CountedLane.take
+    monkeypatch.setattr(CountedLane, "take", lambda *args: time.sleep(0.3) or take(*args))
+    next(iter(loader))
     assert_returns_to(before)
 
 

@@ -58,10 +58,10 @@ def decode_field(field: str, data: bytes, limits: Limits, specs: Sequence[str] =
 
 
 def decode_part(field: str, part: Part, limits: Limits, specs: Sequence[str] = ()) -> Any:
-    """As `decode_field`, but only the part. It stays a Part where that would leave bytes."""
+    """As `decode_field`, but only the part. Its bytes are of no use, so media need no spec."""
     kind = codec_of(part.name).raster
     if kind in MEDIA_SPECS and not set(specs) & set(MEDIA_SPECS):
-        return part
+        specs = (*specs, *MEDIA_SPECS)
     if part.is_timed:
         return _timed_part(field, part, limits, specs)
     if kind != "image":

@@ -12,9 +12,7 @@ from wdsload.columns.joins import PARTNER, DatasetJoin, Join, TableJoin
 from wdsload.columns.matching import (
     ABSENT,
     Keys,
-    describe_table,
     match,
-    read_keyed_table,
     some_keys,
 )
 from wdsload.columns.sample_tables import TableInMemory, digest_of
@@ -44,13 +42,13 @@ def one_of(name: str, value: Any, *choices: str) -> None:
         raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def join_table(view: View, source: Any, on: str | None, rules: JoinRules) -> tuple[View, Values]:
+def join_table(
+    view: View, keys: Keys, table: Table, place: str, rules: JoinRules
+) -> tuple[View, Values]:
     """The joined view, and which of its samples have a partner."""
-    keys, table = read_keyed_table(source, on, view.storage, rules.encoding, rules.types)
-    place = describe_table(source)
     existing = _fields_of(view) + _value_columns(view)
-    fields = _without_clashes(table.column_names, existing, place, rules)
-    rows = _partner_rows(view, view.key_array(), keys, place, rules)
+    fields = without_clashes(table.column_names, existing, place, rules)
+    rows = partner_rows(view.selection.numbers(), view.key_array(), keys, place, rules)
     found = rows != ABSENT
     table = table.select(fields).take(from_numbers(rows, found))
     size = table.nbytes // max(1, len(rows))
@@ -75,14 +73,14 @@ def join_dataset(
         )
     # The field score.json brings the column score.
     existing = _fields_of(view) + [f"{name}.json" for name in _value_columns(view)]
-    fields = _without_clashes(_fields_of(other), existing, place, rules)
+    fields = without_clashes(_fields_of(other), existing, place, rules)
     own_keys, other_keys = view.key_array(), other.key_array()
     numbers = view.selection.numbers()
     in_step = other.kept is None and len(other.selection) == view.selection.stored_starts[-1]
     if in_step and other_keys.take(from_numbers(numbers)).equals(own_keys):
         partners, found = numbers, np.ones(len(numbers), bool)  # even if keys repeat
     else:
-        rows = _partner_rows(view, own_keys, other_keys, place, rules)
+        rows = partner_rows(view.selection.numbers(), own_keys, other_keys, place, rules)
         found = rows != ABSENT
         partners = np.zeros_like(numbers)
         partners[found] = other.selection.take(rows[found])
@@ -124,7 +122,7 @@ def _value_columns(view: View) -> list[str]:
     return names + [field.removesuffix(".json") for field in joined]
 
 
-def _without_clashes(
+def without_clashes(
     fields: list[str], existing: list[str], place: str, rules: JoinRules
 ) -> list[str]:
     if reserved := [name for name in fields if name.startswith("__") and name.endswith("__")]:
@@ -139,7 +137,8 @@ def _without_clashes(
     return [name for name in fields if name not in taken or rules.clash == "replace"]
 
 
-def _partner_rows(view: View, own: Keys, other: Keys, place: str, rules: JoinRules) -> Ints:
+def partner_rows(numbers: Ints, own: Keys, other: Keys, place: str, rules: JoinRules) -> Ints:
+    """`numbers` tell a sample that is listed twice from two with the same key."""
     matched = match(own, other, last=rules.repeated == "last")
     missing = np.flatnonzero(matched.rows == ABSENT)
     if len(missing) and (rules.missing == "error" or len(missing) == len(own)):
@@ -157,7 +156,7 @@ def _partner_rows(view: View, own: Keys, other: Keys, place: str, rules: JoinRul
             raise UsageError(
                 f"{place} has {some_keys(own, matched.repeated)} more than once. {remedy} choose."
             )
-        if len(shared := _sharing_a_partner(view.selection.numbers(), matched.rows)):
+        if len(shared := _sharing_a_partner(numbers, matched.rows)):
             raise UsageError(
                 f"The dataset has different samples with the same key: {some_keys(own, shared)}. "
                 f"{remedy} give them the same fields, or pack it again with distinct keys."

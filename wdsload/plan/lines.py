@@ -103,7 +103,8 @@ class Passes:
             laid_out = self._laid_out = (number, shards, np.cumsum(np.diff(starts)[shards]))
         _, shards, ends = laid_out
         # The rotation makes a single shard start somewhere new in each pass.
-        offsets = (offsets + derive("rotation", self._seed, number) % samples) % samples
+        if self._population.parts == 1:  # with parts, it would read a stored sample twice
+            offsets = (offsets + derive("rotation", self._seed, number) % samples) % samples
         slots = np.searchsorted(ends, offsets, side="right")
         found: Ints = starts[shards[slots] + 1] - (ends[slots] - offsets)
         return found

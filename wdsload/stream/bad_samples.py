@@ -68,4 +68,6 @@ class BadSamples:
                 if not isinstance(value := process(record, item), WdsloadError):
                     return value
                 self.check(value, item)
+        if isinstance(why, ExcludedError) or not (why or value):
+            why = "All that were tried are excluded. To drop many samples, use where() or subset()."
         raise NoGoodSampleError(f"No good sample was found to repeat as padding. {why or value}")

@@ -25,6 +25,8 @@ def _lines_of(recipe: Recipe) -> list[str]:
             lines.append(_describe_source(source, in_mix))
     if len(recipe.sources) > _MOST_SHOWN:
         lines.append(f"... and {len(recipe.sources) - _MOST_SHOWN:,} more sources")
+    if recipe.mix and recipe.mix.schedule:
+        lines.append(f"schedule: {len(recipe.mix.schedule)} phases; each weight is its largest")
     if recipe.epoch_size:
         lines.append(f"epoch_size: {recipe.epoch_size:,}")
     if recipe.steps:

@@ -18,6 +18,7 @@ from wdsload.codecs.limits import MAX_PIXELS, Limits
 from wdsload.columns.saving import open_view
 from wdsload.errors import NoSuchIndexError, NoSuchKeyError, UsageError
 from wdsload.format import MAX_MEMBER_SIZE, Record, Sample, Shard
+from wdsload.format.classes import SPANS_FIELD
 from wdsload.plan.hashing import derive
 from wdsload.storage import Storage, local_path, redact
 from wdsload.stream.batch.batch import merged
@@ -69,6 +70,12 @@ class MapDataset(Chain, TorchDataset[Any]):
             raise UsageError(
                 "MapDataset needs uncompressed shards with an index. Add one with "
                 "`wdsload index`, or pack the shards again with wds-pack."
+            )
+        if SPANS_FIELD in (view.catalog.fields or ()):
+            raise UsageError(
+                "These samples are segments of recordings that are stored whole, which only "
+                "wdsload.Dataset cuts. Use that, or pack(Dataset(...).decode('audio'), ...) to "
+                "store each segment by itself."
             )
         seed = whole_number("seed", seed, 0)
         self._source = Source(view, limits, seed, False, 0).with_fields(fields)

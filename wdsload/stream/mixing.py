@@ -86,6 +86,7 @@ def _checked_schedule(weights: Any, datasets: int) -> dict[int, list[Any]]:
             )
     checked = {}
     for start, given in schedule.items():
+        given = given.tolist() if hasattr(given, "tolist") else given
         own: list[Any] = list(given) if isinstance(given, Iterable) else [given]
         valid = all(isinstance(each, Real) for each in own) and all(
             0 <= n < _LARGEST_WEIGHT for n in own

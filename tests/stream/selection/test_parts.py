@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import wdsload
 from tests.stream.data import flip_bit, write
 from wdsload import Dataset, Loader, WdsloadError
+from wdsload import transforms as T
 from wdsload.plan.parts import Grid
 
 RATE = 8000
@@ -70,6 +71,8 @@ def test_tiles_make_up_their_volume_and_slices_have_their_shape(tmp_path):
     assert all(map(np.array_equal, found, volumes))
     slices = data.parts("npy", 1, axes=2)
     assert Counter(slices.columns["shape"]) == {"5x7x1": 9, "6x7x1": 9, "7x7x1": 9}
+    resized = slices.transform("npy", T.Resize((4, 4)), axes=(0, 1))
+    assert next(iter(resized))["npy"].shape == (4, 4, 1)
     assert [len(batch["npy"]) for batch in slices.batched(9, by="shape")] == [9, 9, 9]
 
 
@@ -91,6 +94,10 @@ def test_parts_have_their_own_columns_and_can_be_chosen(episodes):
         ("s00002#0", 0.5),
         ("s00002#1", 0.5),
     ]
+    scored = parts.join({"key": ["s00002#1", "s00003#0"], "score": [1, 2]}, missing="drop")
+    best = scored.where(lambda c: c["score"] > 1)
+    assert [(part["__key__"], part["score"]) for part in best] == [("s00003#0", 2)]
+    assert len(parts.subset(keys=["s00002"])) == 2
     rows = parts.packed("action.npy", 64, pad_value=-1)
     tokens = np.concatenate([row["action.npy"] for row in rows])
     assert sorted(tokens[tokens >= 0]) == [v for n in range(12) for v in episode(n)["action.npy"]]
@@ -126,6 +133,26 @@ def test_the_parts_of_a_damaged_or_excluded_sample_are_left_out(tmp_path):
     ]
 
 
+def test_parts_and_whole_samples_share_a_batch(episodes):
+    data = Dataset(episodes, fields="action.npy")
+    blend = wdsload.mix([data.parts("action.npy", 4), data], [1, 1], epoch_size=8)
+    (batch,) = blend.decode().batched(8, pad=True)
+    assert [span is None for span in batch["__span__"]] == ["#" not in k for k in batch["__key__"]]
+
+
+def test_a_sample_of_unknown_length_is_named_or_left_out(tmp_path):
+    write(tmp_path, 3, sample=lambda n: episode(n) | ({"state.npy": b"junk"} if n == 1 else {}))
+    with pytest.raises(WdsloadError, match="not known in 1 of 3 samples, such as 's00001'"):
+        Dataset(tmp_path).parts("state.npy", 99)
+    data = Dataset(tmp_path, on_error="skip")
+    spans = {"key": ["s00000", "s00001", "s00002"], "start": [0] * 3, "end": [2] * 3}
+    for parts in (
+        data.parts(["action.npy", "state.npy"], 99),
+        data.parts("state.npy", spans=spans),
+    ):
+        assert [part["__key__"] for part in parts] == ["s00000#0", "s00002#0"]
+
+
 @pytest.fixture(scope="module")
 def talks(tmp_path_factory):
     soundfile = pytest.importorskip("soundfile")
@@ -145,7 +172,7 @@ def heard(sample):
 
 
 def test_segments_by_time_and_by_a_table(talks):
-    data = Dataset(talks / "data").decode("audio")
+    data = Dataset(talks / "data").decode()
     found = {part["__key__"]: heard(part) for part in data.parts("flac", seconds=1)}
     assert found == {"a#0": (0, 1), "a#1": (1, 2), "a#2": (1.5, 2.5), "b#0": (0, 1)}
     table = talks / "segments.csv"
@@ -180,6 +207,11 @@ def test_a_manifest_s_segments_are_the_samples(talks):
     texts = Dataset(talks / "segments", fields="txt")
     assert {part["txt"] for part in texts} == {b"a0.25", b"a1.5", b"b0"}
     assert "flac" not in next(iter(texts))
+    with pytest.raises(WdsloadError, match="segments of recordings"):
+        wdsload.MapDataset(talks / "segments")
+    wdsload.pack(data.decode("audio"), talks / "apart", jobs=1)
+    apart = wdsload.MapDataset(talks / "apart").decode()
+    assert sorted(apart[n]["flac.npy"].shape for n in range(3)) == [(1, RATE // 2)] * 3
 
 
 REFUSED = {
@@ -192,6 +224,10 @@ REFUSED = {
     "cannot be cut again": lambda d: d.parts("action.npy", 4).parts("action.npy", 2),
     "Put it before them": lambda d: d.map(dict).parts("action.npy", 4),
     "key, start and end": lambda d: d.parts("action.npy", spans={"key": ["s00001"], "from": [1]}),
+    "'s1.*no sample has": lambda d: d.parts(
+        "action.npy", spans={"key": ["s00001", "s1"], "start": [0, 0], "end": [1, 1]}
+    ),
+    "are slices": lambda d: d.parts("state.npy", 1, axes=1).transform("state.npy", T.Resize(4)),
     "No key of": lambda d: d.parts("action.npy", spans={"key": ["x"], "start": [1], "end": [2]}),
     r"cannot store.*parts": lambda d: d.parts("action.npy", 4).save("unused"),
 }

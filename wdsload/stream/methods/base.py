@@ -7,8 +7,10 @@ from typing import Self
 
 from wdsload.codecs.limits import Limits
 from wdsload.stream.recipe import Grouped, Recipe, Step
+from wdsload.stream.selection.parts import check_axes
 from wdsload.stream.stages.base import FieldNames
 from wdsload.stream.stages.chain import Chain, fields_after
+from wdsload.stream.stages.transform import Transform
 
 
 class RecipeChain(Chain):
@@ -21,6 +23,9 @@ class RecipeChain(Chain):
         return self._recipe.steps
 
     def _with_steps(self, steps: tuple[Step, ...]) -> Self:
+        if steps and isinstance(steps[-1], Transform):
+            for source in self._recipe.leaves:
+                check_axes(source, steps[-1])
         return self._with(replace(self._recipe, steps=steps))
 
     def _earlier_stages(self) -> Sequence[Step]:

@@ -29,13 +29,14 @@ class PartColumns(Mapping[str, Values]):
 
     def __iter__(self) -> Iterator[str]:
         stored = (name for name in self._stored if name != SPANS)
-        return iter(dict.fromkeys([*stored, *self._listed, self._own_length]))
+        return iter(dict.fromkeys([*stored, *self._listed, *self._parts.joined, self._own_length]))
 
     def __len__(self) -> int:
         return len(list(iter(self)))
 
     def __contains__(self, name: object) -> bool:
-        return name == self._own_length or name in self._listed or name in self._stored
+        is_own = name == self._own_length or name in self._listed or name in self._parts.joined
+        return is_own or name in self._stored
 
     def __repr__(self) -> str:
         return f"Columns({', '.join(self)})"
@@ -44,6 +45,8 @@ class PartColumns(Mapping[str, Values]):
         if start >= stop:
             return np.empty(0)
         parts = self._parts
+        if name in parts.joined:
+            return _as_column(parts.joined[name][start:stop].tolist())
         samples, numbers = parts.locate(np.arange(start, stop, dtype=np.int64))
         if name == self._own_length:
             lengths = self._lengths(samples, numbers)[:, 0]

@@ -10,6 +10,7 @@ from xxhash import xxh3_64
 
 from wdsload.codecs.encode import encode_field
 from wdsload.codecs.parts import Part, Span
+from wdsload.columns.arrow import Values
 from wdsload.format import Record
 from wdsload.format.classes import SPANS_FIELD
 from wdsload.plan.hashing import Ints
@@ -35,6 +36,7 @@ class Parts:
     values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     are_stored: bool = False  # the spans came with the samples, so their values are given encoded
     kept: Ints | None = None  # among all the parts
+    joined: Mapping[str, Values] = field(default_factory=dict)  # more fields, by position
 
     @cached_property
     def _ends(self) -> Ints:
@@ -60,7 +62,9 @@ class Parts:
         return samples, among_all - (self._ends[samples] - self.cuts.counts[samples])
 
     def narrowed(self, positions: Ints) -> "Parts":
-        return replace(self, kept=positions if self.kept is None else self.kept[positions])
+        kept = positions if self.kept is None else self.kept[positions]
+        joined = {name: values[positions] for name, values in self.joined.items()}
+        return replace(self, kept=kept, joined=joined)
 
     def of_first(self, samples: int) -> "Parts":
         cuts = self.cuts.of_first(samples)
@@ -68,7 +72,7 @@ class Parts:
         return replace(self, cuts=cuts, kept=kept)
 
     def fields_after(self, stored: list[str]) -> list[str]:
-        return [*(name for name in stored if name != SPANS_FIELD), *self.values]
+        return [*(name for name in stored if name != SPANS_FIELD), *self.values, *self.joined]
 
     def population(self, sample_bytes: Ints, echo: int) -> Population:
         """Its "shards" are blocks of whole samples, so that no order reads a sample twice."""
@@ -91,9 +95,9 @@ class Parts:
         for place, (number, start, stop, row) in enumerate(each):
             if type(record := parts[place]) is Record:
                 span = Span(tuple(start), tuple(stop), self.axes, self.in_seconds)
-                parts[place] = Record.of(
-                    self._part(record.value(), number, span, row), record.notes
-                )
+                sample = self._part(record.value(), number, span, row)
+                sample.update((name, own[positions[place]]) for name, own in self.joined.items())
+                parts[place] = Record.of(sample, record.notes)
         return parts
 
     def _part(self, sample: dict[str, Any], number: int, span: Span, row: int) -> dict[str, Any]:

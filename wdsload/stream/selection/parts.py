@@ -1,6 +1,7 @@
 """parts(): checks the arguments, and finds each sample's extent in the columns."""
 
 import json
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,14 @@ from wdsload.arguments import whole_number
 from wdsload.codecs.extensions import codec_of
 from wdsload.columns.arrow import field_values, nulls_of, to_numpy
 from wdsload.columns.joining import one_of
-from wdsload.columns.matching import ABSENT, describe_table, match, read_keyed_table
+from wdsload.columns.matching import (
+    ABSENT,
+    Keys,
+    describe_table,
+    match,
+    read_keyed_table,
+    some_keys,
+)
 from wdsload.columns.recording import SPANS
 from wdsload.errors import NoSuchKeyError, UsageError
 from wdsload.format.classes import SPANS_FIELD
@@ -25,6 +33,7 @@ from wdsload.stream.parts.cutting import NANOSECONDS, Parts
 from wdsload.stream.source import Source
 from wdsload.stream.stages.base import alternatives
 from wdsload.stream.stages.token_rows import WHOLE_LENGTH
+from wdsload.stream.stages.transform import Transform
 
 Floats = NDArray[np.float64]
 
@@ -51,7 +60,10 @@ def by_size(
     for names in groups[1:]:
         if _is_timed(names) or codec_of(groups[0][0]).raster == "audio":
             continue  # they are matched by time, when they are decoded
-        if (differs := (_extents(source, names, axes) != extents).any(axis=1)).any():
+        own = _extents(source, names, axes)
+        if source.skips:
+            extents = extents * own.any(axis=1, keepdims=True)
+        if (differs := (own != extents).any(axis=1) & extents.any(axis=1)).any():
             raise UsageError(
                 f"{names[0]!r} and {groups[0][0]!r} cannot be cut alike: they differ in length "
                 f"along the axes {axes}, in {_some(source, differs)}."
@@ -89,6 +101,8 @@ def by_table(source: Source, fields: Sequence[str], spans: Any, axes: Any) -> So
     rows = np.flatnonzero(found.rows != ABSENT)
     if not len(rows):
         raise UsageError(f"No key of {place} is in the dataset. `wdsload ls` lists the keys.")
+    if len(found.unused) and len(rows) < len(keys):  # either alone is how tables are shared
+        _check_keys_are_stored(source, keys, place)
     rows = rows[np.argsort(found.rows[rows], kind="stable")]
     others = [name for name in table.column_names if name not in (names["start"], names["end"])]
     if clash := set(others).intersection(source.fields or ()):
@@ -131,6 +145,15 @@ def within_length(source: Source, lengths: Floats, length: int) -> Source:
     )
 
 
+def _check_keys_are_stored(source: Source, keys: Keys, place: str) -> None:
+    stored = replace(source.view, kept=None).key_array()
+    if len(unknown := np.flatnonzero(match(keys, stored).rows == ABSENT)):
+        raise UsageError(
+            f"{place} has {some_keys(keys, unknown)} that no sample has, while some samples have "
+            "no span. Correct those keys, or take their rows out. `wdsload ls` lists the keys."
+        )
+
+
 def _check_uncut(source: Source) -> None:
     if source.parts:
         raise UsageError(
@@ -140,12 +163,11 @@ def _check_uncut(source: Source) -> None:
 
 def _with_parts(source: Source, parts: Parts) -> Source:
     _check_uncut(source)
-    counts = parts.cuts.counts
-    if counts.sum(dtype=np.float64) > _MOST_PARTS:
+    if parts.cuts.counts.sum(dtype=np.float64) > _MOST_PARTS:
         raise UsageError(f"That would make over {_MOST_PARTS:,} parts. Take a larger step.")
     weights = source.weights
     if weights:  # each part weighs what its sample did
-        weights = weights.narrowed(np.repeat(np.arange(len(counts)), counts))
+        weights = weights.narrowed(parts.locate(np.arange(parts.count))[0])
     return replace(source, parts=parts, weights=weights)
 
 
@@ -160,7 +182,8 @@ def _listed_parts(
     fit = (low >= 0) & (low < np.minimum(high, limits)) & (high <= limits + overshoot)
     if not in_seconds:
         fit &= (low % 1 == 0) & (high % 1 == 0)
-    if not fit.all():
+    are_skipped = (limits == 0) & source.skips
+    if not (fit := fit | are_skipped).all():
         row = int(fit.argmin())
         key = next(source.view.narrowed(samples[row : row + 1]).keys())
         raise UsageError(
@@ -170,7 +193,8 @@ def _listed_parts(
         )
     low, high = (np.rint(each).astype(np.int64) for each in (low, np.minimum(high, limits)))
     cuts = Listed(extents, np.bincount(samples, minlength=len(extents)), low, high)
-    return Parts("parts(spans=)", _flat(groups), cuts, (axis,), in_seconds)
+    kept = np.flatnonzero(~are_skipped) if are_skipped.any() else None
+    return Parts("parts(spans=)", _flat(groups), cuts, (axis,), in_seconds, kept=kept)
 
 
 def _stored_fields(source: Source, fields: Sequence[str]) -> list[list[str]]:
@@ -263,13 +287,16 @@ def _column(source: Source, name: str, fact: str) -> Any:
 
 
 def _known(source: Source, name: str, extents: Floats) -> Floats:
+    """Under on_error="skip", an extent that is not known is 0, which gives no part."""
     if (unknown := nulls_of(extents.sum(axis=1))).any():
-        raise UsageError(
-            f"The length of {name!r} is not known in {_some(source, unknown)}. The file may be "
-            "missing or damaged: leave such samples out with where(), before parts(). If they "
-            "were packed by an earlier version, run `wdsload index`."
-        )
-    return extents
+        found = f"The length of {name!r} is not known in {_some(source, unknown)}."
+        if not source.skips:
+            raise UsageError(
+                f"{found} The file may be missing or damaged: leave such samples out with where(), "
+                'or Dataset(..., on_error="skip"). For older data, run `wdsload index`.'
+            )
+        logging.getLogger("wdsload").warning("%s They are left out.", found)
+    return np.nan_to_num(extents)
 
 
 def _some(source: Source, chosen: NDArray[np.bool_]) -> str:
@@ -290,3 +317,18 @@ def _listed(value: Any) -> list[Any]:
 
 def _flat(groups: list[list[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for names in groups for name in names))
+
+
+def check_axes(source: Source, transform: Transform) -> None:
+    """A slice keeps the axis that it is cut along, which ops must not take for one of its sides."""
+    parts = source.parts
+    if transform.names_axes or not (parts and isinstance(parts.cuts, Grid)):
+        return
+    sizes = np.broadcast_to(parts.cuts.sizes, len(parts.axes))
+    sliced = [axis for axis, size in zip(parts.axes, sizes, strict=True) if size == 1 and axis]
+    arrays = [name for name in parts.fields if codec_of(name).raster in ("array", "volume")]
+    if sliced and transform.cropped_fields(arrays):
+        raise UsageError(
+            f"These parts are slices, with a length of 1 along axis {sliced[0]}. Tell transform() "
+            "which axes the ops should act on, as in axes=(0, 1)."
+        )

@@ -13,12 +13,14 @@ from wdsload.stream.recipe import Recipe
 
 def save(recipe: Recipe, path: "str | os.PathLike[str]", overwrite: bool) -> None:
     (source,), inner = recipe.leaves, recipe.inner
-    is_cut = source.parts and not (source.parts.are_stored and source.parts.kept is None)
+    is_cut = source.parts and not (
+        source.parts.are_stored and source.parts.kept is None and not source.parts.joined
+    )
     if source.weights or source.echo > 1 or recipe.filters or is_cut:
         raise UsageError(
             "A view stores fields=, where(), subset() and join(). It cannot store weights, echo(), "
             "parts(), select() or compose(): save the dataset before those, and apply them to the "
-            "view."
+            "view. To keep a choice of parts, store their keys, for subset(keys=...)."
         )
     arrays = source.view.arrays | {GROWTH: np.array([source.growth])}
     if inner and inner.grouping and isinstance(groups := inner.groups, StoredGroups):

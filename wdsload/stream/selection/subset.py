@@ -38,7 +38,12 @@ def by_keys(source: Source, keys: Iterable[str]) -> Source:
             "once, store the result with save(path), and open it with Dataset(path).",
             len(shards),
         )
-    found = {position: key for position, key in enumerate(source.keys()) if key in wanted}
+    found = {}
+    for position, key in enumerate(source.keys()):
+        if key in wanted:
+            found[position] = key
+        elif source.parts and key.rpartition("#")[0] in wanted:
+            found[position] = key.rpartition("#")[0]
     if missing := wanted - set(found.values()):
         raise UsageError(
             f"{len(missing):,} of the keys are not in the dataset, such as "

@@ -108,6 +108,9 @@ class _Collator:
         first = samples[0]
         if not isinstance(first, Mapping | tuple | list) or type(first) is ViewList:
             return self._values(samples, None)
+        if any(type(sample) is dict and "__span__" in sample for sample in samples):
+            samples = [{**sample, "__span__": sample.get("__span__")} for sample in samples]
+            first = samples[0]  # parts and whole samples may share a batch
         if (self.ragged or self.lists) and all(type(sample) is dict for sample in samples):
             absent = dict.fromkeys(key for sample in samples for key in sample)
             samples = [absent | sample for sample in samples]

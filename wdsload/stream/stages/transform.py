@@ -166,6 +166,7 @@ class Transform(Augmenting):
         self._added = [name for op in geometric for name in op.adds_fields]
         self.makes_ragged = bool(each or boxes)
         self.has_coordinates = bool(boxes or points)
+        self.names_axes = axes is not None
         spatial = axes_for(self._lists, self._patterns, axes, is_flat=self.has_coordinates)
         self._settings = Settings(*spatial, limits, self._makes_tensors, mask_fill)
 

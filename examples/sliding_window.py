@@ -2,13 +2,13 @@
 
     python -m examples.sliding_window
 
-A tile's `__key__` names its volume, and its `__span__` says where it lies there. Without shuffle(),
-a volume's tiles come one after another, so only one volume is in memory. That holds for one rank:
-for several, give each its own volumes with subset(), and Dataset(..., rank=0, world_size=1).
+A tile's `__key__` names its volume, and its `__span__` has its start and end along each axis.
+Without shuffle(), few volumes are unfinished at a time. Several ranks would share a volume's tiles,
+so give each its own volumes: `Dataset(data, rank=0, world_size=1).subset(...)`, before parts().
 """
 
 import tempfile
-from itertools import groupby
+from collections import Counter, defaultdict
 
 import numpy as np
 import torch
@@ -25,32 +25,39 @@ def made_up_scans(count):
         yield {"__key__": f"scan{number}", "image.npy": image, "mask.npy": image > 0.9}
 
 
-def make_loader(data):
+def make_loader(data, num_workers=0):
     tiles = wdsload.Dataset(data).parts(["image.npy", "mask.npy"], TILE, step=STEP)
-    return wdsload.Loader(tiles.decode(), batch_size=8)
+    return wdsload.Loader(tiles.decode(), batch_size=8, num_workers=num_workers)
+
+
+def volume_of(key):
+    return key.rpartition("#")[0]
 
 
 @torch.no_grad()
-def scored_tiles(model, loader):
-    for batch in loader:
-        volumes = [key.rpartition("#")[0] for key in batch["__key__"]]
-        scores = model(batch["image.npy"])
-        yield from zip(volumes, batch["__span__"], scores, batch["mask.npy"], strict=True)
-
-
 def whole_volumes(model, loader):
-    """Each volume's key, scores and mask. Where tiles overlap, their scores are averaged."""
-    for key, tiles in groupby(scored_tiles(model, loader), lambda tile: tile[0]):
-        _, spans, scores, masks = zip(*tiles, strict=True)
-        shape = np.array(spans)[:, :, 1].max(0).tolist()  # a span is a start and an end an axis
-        total, count = torch.zeros(2, *shape, dtype=torch.float64)
-        mask = torch.zeros(shape, dtype=torch.bool)
-        for span, tile_scores, tile_mask in zip(spans, scores, masks, strict=True):
-            box = tuple(slice(start, end) for start, end in span)
-            total[box] += tile_scores
-            count[box] += 1
-            mask[box] = tile_mask
-        yield key, (total / count).float(), mask
+    """Each volume's key, scores and mask, as soon as all its tiles have come."""
+    counts = Counter(map(volume_of, loader.dataset.columns["key"]))
+    tiles = defaultdict(list)
+    for batch in loader:
+        values = batch["__span__"].tolist(), model(batch["image.npy"]), batch["mask.npy"]
+        for key, *tile in zip(map(volume_of, batch["__key__"]), *values, strict=True):
+            tiles[key].append(tile)
+            if len(tiles[key]) == counts[key]:
+                yield key, *stitched(tiles.pop(key))
+
+
+def stitched(tiles):
+    """Where tiles overlap, their scores are averaged."""
+    shape = np.max([span for span, _, _ in tiles], axis=(0, 2)).tolist()
+    total, count = torch.zeros(2, *shape, dtype=torch.float64)
+    mask = torch.zeros(shape, dtype=torch.bool)
+    for span, tile_scores, tile_mask in tiles:
+        box = tuple(slice(start, end) for start, end in span)
+        total[box] += tile_scores
+        count[box] += 1
+        mask[box] = tile_mask
+    return (total / count).float(), mask
 
 
 def model(tiles):

@@ -30,11 +30,12 @@ def test_the_policy_learns_from_every_window_with_its_cameras_in_step(tmp_path):
     assert sorted(windows) == sorted(expected)
 
 
-def test_tiles_go_back_together_exactly(tmp_path):
+@pytest.mark.parametrize("num_workers", [0, 2])  # whose batches take turns
+def test_tiles_go_back_together_exactly(tmp_path, num_workers):
     scans = list(sliding_window.made_up_scans(4))
     wdsload.pack(scans, tmp_path, shard_samples=3)
-    loader = sliding_window.make_loader(tmp_path)
-    volumes = sorted(sliding_window.whole_volumes(torch.clone, loader), key=lambda each: each[0])
+    with sliding_window.make_loader(tmp_path, num_workers) as loader:
+        volumes = sorted(sliding_window.whole_volumes(torch.clone, loader))
     for scan, (key, image, mask) in zip(scans, volumes, strict=True):
         assert key == scan["__key__"]
         np.testing.assert_array_equal(image, scan["image.npy"], strict=True)

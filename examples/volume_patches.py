@@ -1,7 +1,7 @@
-"""Random 64^3 patches from pickled 3D volumes and their masks.
+"""64^3 patches from pickled 3D volumes and their masks.
 
 Unpickling reads 30 MB to use 1 MB. Packed as .npy, a volume is cropped where it lies, and one
-read gives 16 patches. Run: `python examples/volume_patches.py`
+read gives many patches. Run: `python examples/volume_patches.py`
 """
 
 import pickle
@@ -29,19 +29,19 @@ def pack(volumes: Path, shards: Path) -> None:
 
 
 def streamed(shards: Path, size: int = 64) -> wdsload.Loader:
-    """For any storage. The shuffle buffer spreads a volume's patches over several batches."""
+    """Tiles that cover each volume. The shuffle buffer spreads them over several batches."""
     dataset = (
         wdsload.Dataset(shards)
+        .parts(["image.npy", "mask.npy"], (size, size, size))
         .shuffle()
-        .echo(16)
-        .transform("image.npy", T.RandomCrop((size, size, size)), masks="mask.npy")
+        .decode()
         .to_tuple("image.npy", "mask.npy")
     )
     return wdsload.Loader(dataset, batch_size=4)
 
 
 def around_the_foreground(shards: Path, size: int = 64) -> wdsload.Loader:
-    """For small lesions: a third of the patches are centred on the mask. Every axis may flip."""
+    """16 patches a volume, at new places in each epoch. A third are centred on the mask."""
     crop = T.RandomForegroundCrop((size, size, size), p=1 / 3)
     flips = [T.RandomHorizontalFlip(axis=axis) for axis in (-3, -2, -1)]
     dataset = wdsload.Dataset(shards).shuffle().echo(16)

@@ -2,6 +2,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -41,21 +42,21 @@ def place_of(image, mask, cases):
     """The case and corner that a patch and its mask were both cut from."""
     for number, case in enumerate(cases):
         for corner in np.argwhere(case["image"] == image[0, 0, 0]).tolist():
-            box = tuple(slice(start, start + 8) for start in corner)
+            box = tuple(slice(start, start + len(image)) for start in corner)
             if np.array_equal(case["image"][box], image):
                 assert np.array_equal(case["mask"][box], mask)
                 return number, *corner
     raise AssertionError("The patch is in no volume.")
 
 
-def test_each_volume_gives_16_different_patches(volumes):
+def test_the_patches_cover_each_volume(volumes):
     folder, cases = volumes
-    places = {
+    places = [
         place_of(image.numpy(), mask.numpy(), cases)
-        for batch in volume_patches.streamed(folder / "shards", 8)
+        for batch in volume_patches.streamed(folder / "shards", 24)
         for image, mask in zip(*batch, strict=True)
-    }
-    assert np.bincount([place[0] for place in places]).tolist() == [16, 16, 16]
+    ]
+    assert sorted(places) == list(product(range(3), *[(0, 24, 40)] * 3))
 
 
 def test_mapped_patches_come_from_each_volume(volumes):
@@ -67,7 +68,7 @@ def test_mapped_patches_come_from_each_volume(volumes):
 @needs_counters
 def test_an_epoch_of_patches_reads_each_volume_once(volumes):
     folder, _ = volumes
-    loader = volume_patches.streamed(folder / "shards", 8)
+    loader = volume_patches.streamed(folder / "shards", 24)
     list(loader)  # imports are read too
     stored = sum(path.stat().st_size for path in folder.glob("pickles/*"))
     assert bytes_read_by(lambda: list(loader)) == pytest.approx(stored, rel=0.05)
@@ -75,7 +76,7 @@ def test_an_epoch_of_patches_reads_each_volume_once(volumes):
 
 def test_volume_example_runs(capsys):
     volume_patches.main(2, (8, 9, 10), 4)
-    assert "32 patches from 2 volumes" in capsys.readouterr().out
+    assert "36 patches from 2 volumes" in capsys.readouterr().out
 
 
 def test_one_tensor_fills_every_batch_from_one_read(tmp_path):

@@ -70,7 +70,9 @@ def links_of(page):
     return [((page.parent / (name or page.name)).resolve(), anchor) for name, anchor in links]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "examples" / "README.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for target, anchor in links_of(page):
         assert target.exists()

@@ -1,11 +1,12 @@
 """Duration buckets over a mix of three speech corpora, and changes of course in mid-run."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -170,23 +171,30 @@ def _change_rows(setup: Setup) -> list[Row]:
 
 
 def _seeking_rows(setup: Setup, corpora: list[Path]) -> list[Row]:
-    """Each in a new loader, which has worked out nothing but its length."""
+    """Means over steps near each place, since one batch may need twice the reads of the next."""
+    offsets = setup.sized(np.linspace(-0.02, 0.02, 5), np.zeros(1))
 
-    def seconds(action: Callable[[Loader, int], object], share: float) -> float:
-        dataset = _mixed(_AFTER_MIX, corpora, setup.sized(10**6, 1000), _RANKS - 1)
-        with Loader(dataset) as loader:
-            step, began = int(share * len(loader)), perf_counter()
-            action(loader, step)
-            return perf_counter() - began
+    def seconds(share: float) -> dict[str, float]:
+        with Loader(_mixed(_AFTER_MIX, corpora, setup.sized(10**6, 1000), _RANKS - 1)) as loader:
+            start, steps = loader.state_dict(), ((share + offsets) * len(loader)).astype(int)
+            listing = skipping = 0.0
+            for step in steps.tolist():
+                loader.load_state_dict(start)
+                began = perf_counter()
+                loader.keys_at(step - len(loader) // 200)  # elsewhere, so that skip gains nothing
+                listed = perf_counter()
+                loader.skip(step)
+                with closing(cast(Generator[Any, None, None], iter(loader))) as batches:
+                    next(batches)
+                    skipping += perf_counter() - listed
+                listing += listed - began
+        return {"keys_at": listing / len(steps), "skip and the next batch": skipping / len(steps)}
 
-    def skip(loader: Loader, steps: int) -> None:
-        loader.skip(steps)
-        next(iter(loader))
-
+    turns = {"early": partial(seconds, 0.1), "late": partial(seconds, 0.9)}
+    times = interleave(turns, setup.rounds, warm_ups=0)
     rows = []
-    for name, action in ("keys_at", Loader.keys_at), ("skip and the next batch", skip):
-        turns = {"early": partial(seconds, action, 0.1), "late": partial(seconds, action, 0.9)}
-        times = interleave(turns, setup.rounds, setup.sized(1, 0))
+    for name in times["late"][0]:
+        late, early = ([each[name] for each in times[place]] for place in ("late", "early"))
         title = f"Time for {name} at 90% of an epoch, against 10%"
-        rows.append(compare(title, times["late"], times["early"], "s", at_most(1.2)))
+        rows.append(compare(title, late, early, "s", at_most(1.2)))
     return rows

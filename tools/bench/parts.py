@@ -198,7 +198,7 @@ def _tile_rows(setup: Setup) -> list[Row]:
     shards = data.tenfold(setup, data.warmed(_packed(setup, files, "npy")))
     others = {
         "loaded": Contender(f"{_LOADERS}:plain_tiles", files=files, copies=1, mmap_mode=None),
-        "mapped": Contender(f"{_LOADERS}:plain_tiles", files=files, copies=10, mmap_mode="r"),
+        "mapped": Contender(f"{_LOADERS}:plain_tiles", files=files, copies=4, mmap_mode="r"),
     }
     rates = _race(setup, Contender(f"{_LOADERS}:our_tiles", shards=shards), others)
     name = f"Tiles of {TILE}^3 from 30 MB volumes, against a plain Dataset that"
@@ -228,7 +228,7 @@ def _race(setup: Setup, ours: Contender, others: dict[str, Contender]) -> dict[s
     contenders = {"ours": ours, **others}
     with started(contenders):
         for other in setup.sized(list(others.values()), []):
-            rates = {n: rate(other(workers=n, seconds=1)) for n in [0, *worker_counts()]}
+            rates = {n: rate(other(workers=n, seconds=0.6)) for n in worker_counts()}
             other(workers=max(rates, key=rates.__getitem__), seconds=0)
         ours(seconds=0)
         epochs = interleave(contenders, setup.rounds, warm_ups=0)

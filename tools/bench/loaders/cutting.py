@@ -3,6 +3,7 @@
 import csv
 import itertools
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ class Epochs:
 
     def __call__(self, workers: int | None = None, seconds: float = math.inf) -> dict[str, float]:
         if workers is not None:
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # more than the cores
             self._loader = self._build(num_workers=workers, persistent_workers=workers > 0)
             next(iter(self._loader))
         began, samples = perf_counter(), 0.0

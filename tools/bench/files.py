@@ -1,9 +1,11 @@
 """Packing files of 400 bytes.
 
 20,000 are packed beside webdataset's ShardWriter. For 100,000 and 1,000,000 it gives the time of
-`wds-pack`, and the peak memory over its processes.
+`wds-pack`, and the peak memory over its processes. Those are hard links to 1,000 files, since a
+million real ones take minutes to write, and their time would be the disk's.
 """
 
+import os
 import random
 import shutil
 import subprocess
@@ -24,7 +26,7 @@ _PER_CLASS = 1000
 
 def run(setup: Setup) -> list[Row]:
     few = setup.sized(100_000, 2000)
-    sources = {count: small_files(setup, count) for count in (few, 10 * few)}
+    sources = {count: _cached(setup, count, linked=True) for count in (few, 10 * few)}
     rows, seconds = [_against_webdataset(setup)], []
     for count, source in sources.items():
         elapsed, peak = _pack(source, setup.scratch / "packed", count)
@@ -35,22 +37,27 @@ def run(setup: Setup) -> list[Row]:
 
 
 def _against_webdataset(setup: Setup) -> Row:
-    source = small_files(setup, setup.sized(20_000, 2000))
+    source = _cached(setup, setup.sized(20_000, 2000), linked=False)
     rates = rates_of(["with", "theirs"], source, setup.scratch / "packed", setup.rounds)
     name = "Packing files of 400 bytes, against webdataset's ShardWriter"
     return compare(name, rates["with"], rates["theirs"], "files/s", at_least(2))
 
 
-def small_files(setup: Setup, count: int) -> Path:
-    return setup.cached(f"files-{count}", partial(_write, count))
+def _cached(setup: Setup, count: int, linked: bool) -> Path:
+    name = "links" if linked else "files"
+    return setup.cached(f"{name}-{count}", partial(_write, count, linked))
 
 
-def _write(count: int, dest: Path) -> None:
+def _write(count: int, linked: bool, dest: Path) -> None:
     rng = random.Random(0)
     for label in range(count // _PER_CLASS):
-        (folder := dest / f"{label:04}").mkdir()
+        (dest / f"{label:04}").mkdir()
         for number in range(_PER_CLASS):
-            (folder / f"{label:04}_{number:04}.bin").write_bytes(rng.randbytes(400))
+            path = f"{dest}/{label:04}/{label:04}_{number:04}.bin"
+            if linked and label:
+                os.link(f"{dest}/0000/0000_{number:04}.bin", path)
+            else:
+                Path(path).write_bytes(rng.randbytes(400))
 
 
 def _pack(source: Path, dest: Path, count: int) -> tuple[float, float]:

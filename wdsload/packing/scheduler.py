@@ -15,7 +15,7 @@ from wdsload.processes import Backend, run_tasks
 from wdsload.storage import basename, is_local, join, redact
 
 _BYTES_AT_ONCE = 10**9  # of running tasks' records, which may hold their samples' bytes
-_RECORDS_AT_ONCE = 400_000  # in threads, so many small samples would only wait for the GIL
+_RECORDS_AT_ONCE = 300_000  # in threads, so many small samples would only wait for the GIL
 _CONVERTERS = 4  # threads for each open shard
 
 

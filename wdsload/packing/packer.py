@@ -140,7 +140,6 @@ class Packer:
         if not settings.dry_run:
             self._tidy_up()
         summary.source += self._source.left_out()
-        summary.notes[:0] = self._source.notes
         for note in summary.notes:
             log.warning("%s", note)
         return summary

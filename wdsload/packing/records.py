@@ -46,7 +46,6 @@ class RecordSource:
     classes: list[str] | None = None  # in order; without them, the labels are sorted
     splits: list[str] = field(default_factory=list)
     repeated_keys: Literal["refuse", "rename"] = "refuse"
-    notes: list[str] = field(default_factory=list)  # warnings; may grow while listing
     inputs: Counter[str] = field(default_factory=Counter)  # each line or file, by what it was
     folders: list[str] = field(default_factory=list)  # packing into these would change the source
     tree: str | None = None  # and so would packing anywhere under this

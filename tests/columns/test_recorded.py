@@ -54,7 +54,7 @@ def test_a_columns_name_does_not_depend_on_a_samples_other_fields(tmp_path, per_
         {"jpg": photo, "seg.png": mask},
         {"json": {"width": 9}},
     ]
-    wdsload.pack(samples, tmp_path, shuffle=False, shard_samples=per_shard)
+    wdsload.pack(samples, tmp_path, shuffle=False, shard_samples=per_shard, plain="seg")
     columns = columns_of(tmp_path)
     assert listed(columns["jpg.width"]) == [48, 48, 48, None]
     assert listed(columns["seg.png.width"]) == [None, None, 6, None]

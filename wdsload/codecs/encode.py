@@ -20,7 +20,7 @@ def encode_field(field: str, value: Any) -> bytes:
     """
     if isinstance(value, Part):
         raise UsageError(
-            f"The field {field!r} is a part that is not decoded, and storing it would store the "
+            "A field is a part that is not decoded, and storing it would store the "
             "whole file. Put decode() or transform() after parts(), and name the field for what it "
             "then holds, such as .npy."
         )

@@ -76,6 +76,15 @@ def test_tiles_make_up_their_volume_and_slices_have_their_shape(tmp_path):
     assert [len(batch["npy"]) for batch in slices.batched(9, by="shape")] == [9, 9, 9]
 
 
+@pytest.mark.parametrize("dtype", ["<i2", ">f4", "?"])
+def test_a_batch_of_tiles_is_the_same_however_the_array_is_stored(tmp_path, dtype):
+    whole = np.asfortranarray(np.arange(48).reshape(6, 8) % 5).astype(dtype)
+    data = Dataset(write(tmp_path, 1, sample=lambda n: {"npy": whole}))
+    (batch,) = Loader(data.parts("npy", (3, 4)).decode(), 4)
+    tiles = [whole[top : top + 3, left : left + 4] for top in (0, 3) for left in (0, 4)]
+    assert batch["npy"].tolist() == [tile.tolist() for tile in tiles]
+
+
 def test_parts_have_their_own_columns_and_can_be_chosen(episodes):
     parts = Dataset(episodes).parts("action.npy", 8, last="short").decode()
     lengths = [len(part["action.npy"]) for part in parts]

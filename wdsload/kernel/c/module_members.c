@@ -2,6 +2,21 @@
 // entry points.
 #include "module.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+// As NumPy does for its arrays. A large member is then quicker to fill, and to crop.
+static void ask_for_huge_pages(uint8_t *data, size_t size) {
+#ifdef MADV_HUGEPAGE
+    const size_t huge_page = 2 << 20, offset = -(uintptr_t)data % huge_page;
+    if (size >= 2 * huge_page)
+        madvise(data + offset, (size - offset) / huge_page * huge_page, MADV_HUGEPAGE);
+#else
+    (void)data, (void)size;
+#endif
+}
+
 #include <errno.h>
 #ifndef _WIN32
 #include <sys/uio.h>
@@ -70,10 +85,12 @@ static PyObject *new_values(const Member *members, uint8_t **outs, size_t count)
             PyErr_SetString(PyExc_ValueError, "A member lies before the start of its shard.");
         else
             value = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)members[index].size);
-        if (value && PyList_SetItem(values, (Py_ssize_t)index, value) == 0)
+        if (value && PyList_SetItem(values, (Py_ssize_t)index, value) == 0) {
             outs[index] = (uint8_t *)PyBytes_AsString(value);
-        else
+            ask_for_huge_pages(outs[index], (size_t)members[index].size);
+        } else {
             Py_CLEAR(values);
+        }
     }
     return values;
 }

@@ -166,7 +166,7 @@ class _Collator:
             if self.pad and isinstance(first, bytes) and str(name).endswith(_WORTH_PADDING):
                 raise UsageError(
                     f"pad cannot pad {name!r}, since it is still bytes. Put decode() or "
-                    "transform() before batched()."
+                    'transform() before batched(); for sound, decode("audio").'
                 )
             return Column([list(values)])
         if name == "__span__" and isinstance(first, tuple) and len(set(map(np.shape, values))) == 1:

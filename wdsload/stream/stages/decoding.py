@@ -5,6 +5,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+import torch
+
+from wdsload.codecs.arrays import torch_has
 from wdsload.codecs.decode import (
     SPECS,
     Handler,
@@ -16,11 +20,11 @@ from wdsload.codecs.decode import (
 from wdsload.codecs.extensions import codec_of
 from wdsload.codecs.failures import field_error
 from wdsload.codecs.limits import Limits
-from wdsload.codecs.parts import Part
+from wdsload.codecs.parts import Part, view_of
 from wdsload.errors import UsageError
 from wdsload.plan.hashing import derive
 from wdsload.stream.batch.batch import Batch
-from wdsload.stream.batch.columns import Column
+from wdsload.stream.batch.columns import Column, Dense
 from wdsload.stream.stages.base import DECODING, Stage, alternatives, require_field
 from wdsload.stream.work.context import Context
 from wdsload.transforms.callables import Place
@@ -112,6 +116,9 @@ class Decode(Stage):
                 "Decode it in a decode() without them, and give that one only=[...]."
             )
 
+        if context.executor.stacks and (stacked := self._stacked_parts(field, column, context)):
+            return stacked
+
         def decode(row: int) -> Any:
             value = column.data[row]
             if isinstance(value, Part):
@@ -122,6 +129,22 @@ class Decode(Stage):
 
         files = [value.data for value in column.data if isinstance(value, Part)]
         return Column(context.each(decode, max(map(len, files)) > _WORTH_THREADS))
+
+    def _stacked_parts(self, field: str, column: Column, context: Context) -> Dense | None:
+        """Parts of arrays that are alike go straight into the batch, and are copied only once."""
+        parts = column.data
+        if not all(type(p) is Part and p.name.endswith("npy") and not p.is_timed for p in parts):
+            return None
+        views = context.each(lambda row: _in_field(field, view_of, parts[row], self._limits))
+        if context.errors or len({(view.shape, view.dtype) for view in views}) > 1:
+            return None
+        if not torch_has(views[0].dtype):
+            return None
+        dtype = torch.from_numpy(np.empty(0, views[0].dtype.newbyteorder("="))).dtype
+        batch = context.executor.empty((len(views), *views[0].shape), dtype)
+        rows = batch.numpy()
+        context.each(lambda row: np.copyto(rows[row], views[row]), views[0].nbytes > _WORTH_THREADS)
+        return Dense(batch, are_arrays=True)
 
     def fields_after(self, fields: frozenset[str]) -> frozenset[str]:
         if self._only:

@@ -122,9 +122,8 @@ def test_parts_follow_their_first_field(episode):
             assert sample["action.npy"][:, 0].tolist() == list(range(15, 30))
             assert numbers(sample["wrist.mp4"]) == wrist
             assert torch.allclose(sample["wav"][0], torch.arange(4000, 8000) / 80000)
-    assert (
-        type(first(parts.decode())["wav"]) is type(first(parts.decode("audio"))["top.mp4"]) is Part
-    )
+    assert torch.equal(first(parts.decode())["wav"], sample["wav"])
+    assert type(first(parts.decode("audio"))["top.mp4"]) is Part
 
     sample = next(iter(parts.transform(fields, T.CenterClip(3))))
     assert numbers(sample["top.mp4"]) == sample["action.npy"][:, 0].tolist() == [21, 22, 23]

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.format.shards import files_in, flip, make_samples, scan, write_dataset, write_tar
-from wdsload.commands.index_building import build_index
+from wdsload.commands.index.building import build_index
 from wdsload.errors import DamageError
 from wdsload.format import (
     Builder,

@@ -8,7 +8,7 @@ import pytest
 
 from tests.format.shards import members_of, read, scan, tar_bytes, write_dataset
 from tests.format.test_tar_reader import FORMATS, needs_gnu_tar
-from wdsload.commands.index_building import build_index
+from wdsload.commands.index.building import build_index
 from wdsload.format import open_catalog
 from wdsload.storage import Storage
 

@@ -14,7 +14,7 @@ from tests.storage.conftest import new_place  # noqa: F401
 from tests.stream.data import SPAWNS
 from wdsload import Dataset, ShardWriter, WdsloadError, pack
 from wdsload.columns.adding import add_columns
-from wdsload.commands.index_building import build_index
+from wdsload.commands.index.building import build_index
 from wdsload.commands.verification import verify_shards
 from wdsload.format import ShardReader, open_catalog
 from wdsload.packing.builders import builders_for

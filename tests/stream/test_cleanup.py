@@ -2,12 +2,13 @@
 
 import gc
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 
 import psutil
 import pytest
@@ -19,6 +20,7 @@ from wdsload.plan.epoch import Leg, Position
 from wdsload.stream.read import reader_for
 from wdsload.stream.read.base import Assignment
 from wdsload.stream.read.counted import CountedLane
+from wdsload.stream.work.caller import Caller
 from wdsload.threads import Pool, Resources
 
 WAYS = [{}, {"device": "cpu"}, {"num_workers": 2}, {"num_workers": 2, "device": "cpu"}]
@@ -77,6 +79,26 @@ def test_a_loop_that_is_left_stops_threads_that_wait_for_a_function(hundred, mon
     monkeypatch.setattr(CountedLane, "take", lambda *args: time.sleep(0.3) or take(*args))
     next(iter(loader))
     assert_returns_to(before)
+
+
+@pytest.mark.timeout(20)
+def test_the_caller_and_a_thread_that_clears_its_calls_never_wait_for_each_other():
+    class Robbed(queue.SimpleQueue):
+        """The other side takes the entry just after this one has seen it."""
+
+        def qsize(self):
+            return 1
+
+        def empty(self, answers=iter([False, True])):  # noqa: B008
+            self.get_nowait() if super().qsize() else None
+            return next(answers)
+
+    caller, done = Caller(), Future()
+    done.set_result(7)
+    list(caller.serving(iter(())))
+    caller._inbox = Robbed()
+    assert caller.result(done) == 7
+    caller.clear()
 
 
 def stall_second_worker(sample):

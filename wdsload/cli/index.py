@@ -7,7 +7,7 @@ import click
 from wdsload.arguments import format_size
 from wdsload.cli.shard_options import counted, jobs_option, reads_shards
 from wdsload.cli.terminal import clean, console, progress
-from wdsload.commands.index_building import Indexed, build_index, index_counts
+from wdsload.commands.index.building import Indexed, build_index, index_counts
 from wdsload.format.entry_points_file import NAME as ENTRY_POINTS_NAME
 from wdsload.storage import FOLDER, Storage, redact
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from wdsload.columns.joins import DatasetJoin, Join, TableJoin
+from wdsload.columns.join.fields import DatasetJoin, Join, TableJoin
 from wdsload.columns.pages import Pages, write_pages
 from wdsload.columns.sample_tables import TableInPages, parse_table_page
 from wdsload.columns.selection import PagedSelection, parse_selection_page, starts_of

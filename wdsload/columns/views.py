@@ -10,8 +10,8 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from wdsload.columns.arrow import from_texts
-from wdsload.columns.joined_columns import JoinedColumns
-from wdsload.columns.joins import Join, SampleOrError, TableJoin
+from wdsload.columns.join.columns import JoinedColumns
+from wdsload.columns.join.fields import Join, SampleOrError, TableJoin
 from wdsload.columns.matching import Keys
 from wdsload.columns.reading import Columns
 from wdsload.columns.selection import Selection, starts_of

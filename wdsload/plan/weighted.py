@@ -144,7 +144,9 @@ class WeightedPasses:
         """By stratum, and at random within each. One sort of packed keys beats a sort by two."""
         samples = np.arange(self._population.samples, dtype=np.int64)
         bits = np.uint64(len(samples).bit_length())
-        strata = np.argsort(permutation(int(self._weights.strata.max()) + 1, key))
+        present = np.flatnonzero(np.bincount(self._weights.strata))
+        strata = np.zeros(present[-1] + 1, np.int64)
+        strata[present] = np.argsort(np.argsort(scramble(present, key), kind="stable"))
         keys = strata.astype(np.uint64)[self._weights.strata] << np.uint64(64 - _STRATUM_BITS)
         keys |= scramble(samples, key) >> (np.uint64(_STRATUM_BITS) + bits) << bits
         keys |= samples.astype(np.uint64)

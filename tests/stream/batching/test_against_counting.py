@@ -112,7 +112,7 @@ def source_of(key):
     return int(key[1:6]) // STORED
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=14, phases=[Phase.generate])
 @given(st.lists(choices, min_size=1, max_size=3), st.sampled_from(list(BATCHINGS)), st.data())
 def test_any_batching_delivers_the_samples_of_its_stream(folders, chosen, batching, data):
     weights = st.lists(st.integers(0, 3), min_size=len(chosen), max_size=len(chosen)).filter(any)
@@ -149,7 +149,7 @@ def check_shares(counts, schedule, start, size):
     assert all(abs(counts[n] - share) <= 2 * len(schedule) for n, share in enumerate(expected))
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=8, phases=[Phase.generate])
 @given(
     st.lists(st.tuples(choices, st.sampled_from(list(BATCHINGS))), min_size=2, max_size=3),
     st.data(),

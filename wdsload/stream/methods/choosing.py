@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from wdsload.arguments import parse_size, whole_number
 from wdsload.columns.evaluation import PerSample
-from wdsload.columns.joining import JoinRules
+from wdsload.columns.partners import JoinRules
 from wdsload.errors import UsageError
 from wdsload.plan.planner import Shuffle
 from wdsload.stream.methods.base import RecipeChain

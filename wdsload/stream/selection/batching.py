@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsload.arguments import one_of
 from wdsload.columns.arrow import Values, nulls_of
 from wdsload.columns.evaluation import evaluate
-from wdsload.columns.joining import one_of
 from wdsload.errors import UsageError
 from wdsload.plan.group_rules import BestFit, ByBucket, ByLength
 from wdsload.stream.grouping import Grouping

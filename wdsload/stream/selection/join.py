@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from wdsload.columns.arrow import Table, field_values, from_numbers, from_texts, objects
-from wdsload.columns.joining import (
+from wdsload.columns.matching import ABSENT, ONLY_FOR_FILES, Keys, describe_table, read_keyed_table
+from wdsload.columns.partners import (
     JoinRules,
     join_dataset,
     join_table,
     partner_rows,
     without_clashes,
 )
-from wdsload.columns.matching import ABSENT, ONLY_FOR_FILES, Keys, describe_table, read_keyed_table
 from wdsload.columns.saving import open_view
 from wdsload.columns.views import View
 from wdsload.errors import UsageError

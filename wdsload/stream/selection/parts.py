@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsload.arguments import whole_number
+from wdsload.arguments import one_of, whole_number
 from wdsload.codecs.extensions import codec_of
 from wdsload.columns.arrow import field_values, nulls_of, to_numpy
-from wdsload.columns.joining import one_of
 from wdsload.columns.matching import (
     ABSENT,
     Keys,

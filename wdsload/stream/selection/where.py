@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from wdsload.arguments import one_of
 from wdsload.columns.evaluation import evaluate
-from wdsload.columns.joining import one_of
 from wdsload.errors import UsageError
 from wdsload.stream.source import Source
 

@@ -9,6 +9,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 R = TypeVar("R")
@@ -44,15 +45,18 @@ class Caller:
         if threading.get_ident() == self._thread:
             awaited.add_done_callback(lambda _: self._inbox.put(None))
             while not (awaited.done() and self._inbox.empty()):
-                if posted := self._inbox.get():
-                    _make_call(*posted)
+                with suppress(queue.Empty):  # `clear` may have taken what was there
+                    if posted := self._inbox.get(timeout=_POLL_SECONDS):
+                        _make_call(*posted)
         return awaited.result()
 
     def clear(self) -> None:
-        """Lets go of the calls of threads that have stopped."""
-        for _ in range(self._inbox.qsize()):
-            if (posted := self._inbox.get()) and not posted[2].is_set():
-                self._inbox.put(posted)
+        """Lets go of the calls of threads that have stopped. The caller may be taking some too."""
+        with suppress(queue.Empty):
+            for _ in range(self._inbox.qsize()):
+                posted = self._inbox.get_nowait()
+                if posted is None or not posted[2].is_set():
+                    self._inbox.put(posted)
 
 
 def _make_call(future: "Future[R]", function: Callable[[], R], closing: threading.Event) -> None:

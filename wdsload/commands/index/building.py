@@ -8,8 +8,8 @@ from typing import Any
 
 from wdsload.columns.adding import restore_added
 from wdsload.columns.files import ADDED, RECORDED
-from wdsload.commands.index_columns import lacks_counts
-from wdsload.commands.index_sources import (
+from wdsload.commands.index.columns import lacks_counts
+from wdsload.commands.index.sources import (
     find_shards,
     index_elsewhere,
     missing_shards,
@@ -18,7 +18,7 @@ from wdsload.commands.index_sources import (
     refuse_mixed_splits,
     sidecar_urls,
 )
-from wdsload.commands.index_task import IndexTask, index_shard
+from wdsload.commands.index.task import IndexTask, index_shard
 from wdsload.errors import DamageError, DeniedError, UsageError
 from wdsload.format import Attachment, Builder, Catalog, Shard
 from wdsload.format.discovery import open_catalog

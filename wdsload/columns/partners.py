@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from wdsload.arguments import one_of
 from wdsload.columns.arrow import Table, Values, from_numbers
-from wdsload.columns.joins import PARTNER, DatasetJoin, Join, TableJoin
+from wdsload.columns.join.fields import PARTNER, DatasetJoin, Join, TableJoin
 from wdsload.columns.matching import (
     ABSENT,
     Keys,
@@ -35,11 +35,6 @@ class JoinRules:
         one_of("missing", self.missing, "error", "drop", "keep")
         one_of("repeated", self.repeated, "error", "first", "last")
         one_of("clash", self.clash, "error", "replace", "keep")
-
-
-def one_of(name: str, value: Any, *choices: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def join_table(

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wdsload.columns.arrow import Values, with_nulls
-from wdsload.columns.joins import DatasetJoin, Join, TableJoin
+from wdsload.columns.join.fields import DatasetJoin, Join, TableJoin
 from wdsload.columns.reading import Columns
 from wdsload.columns.selection import Selection, starts_of
 from wdsload.format import Catalog

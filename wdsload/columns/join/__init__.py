@@ -1,0 +1,1 @@
+"""What a join adds to a view: fields as samples are read, and columns."""

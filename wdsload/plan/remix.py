@@ -27,7 +27,7 @@ class OldEpoch:
         """Where each source goes on, by its number."""
         start, total = self.planner.span(self.position)
         if not any(leg.done for leg in self.position.legs):
-            return cursors_after(self.planner, _nothing(), start)
+            return cursors_after(self.planner, Runs.of(np.empty(0, np.int64)), start)
         are_few = sum(len(runs.starts) for runs in self._runs.values()) <= _MOST_LISTED
         if are_few and self.position.changes >= CHANGES_BEFORE_CUTS:
             return cursors_after(self.planner, self._on_line, start + total)
@@ -87,10 +87,6 @@ def cursors_after(planner: Planner, undelivered: Runs, end: int) -> dict[int, So
         cursor.number: cursor_on(runs[cursor.number].then_from(ends[cursor.number]), cursor)
         for cursor in planner.cursors
     }
-
-
-def _nothing() -> Runs:
-    return Runs.of(np.empty(0, np.int64))
 
 
 def _before(planner: Planner, position: int) -> dict[int, int]:

@@ -23,6 +23,7 @@ class PartColumns(Mapping[str, Values]):
         self._parts = parts
         self._stored = stored
         self._own_length = "duration" if parts.in_seconds else "length"
+        self._converted: dict[str, Values] = {}  # of `_listed`; each window reads a piece
 
     def __getitem__(self, name: str) -> Values:
         return self.read(name, 0, self._parts.count)
@@ -52,7 +53,9 @@ class PartColumns(Mapping[str, Values]):
             lengths = self._lengths(samples, numbers)[:, 0]
             return lengths / NANOSECONDS if parts.in_seconds else lengths
         if name in self._listed and isinstance(parts.cuts, Listed):
-            return _as_column(self._listed[name])[parts.cuts.rows(samples, numbers)]
+            if name not in self._converted:
+                self._converted[name] = _as_column(self._listed[name])
+            return self._converted[name][parts.cuts.rows(samples, numbers)]
         first = int(samples[0])
         values = self._stored.read(name, first, int(samples[-1]) + 1)[samples - first]
         if name == "key":

@@ -49,6 +49,7 @@ class Filters:
             seeds_all=False,  # the lane has generators of its own
         )
         self._bad_samples = BadSamples(recipe)
+        self._functions = sum(map(is_user_code, recipe.all_steps))
         self._charges = True
         self._seconds: dict[str, float] = {}
         self._counts = Counter[str]()
@@ -147,10 +148,10 @@ class Filters:
 
     def _chunk_length(self, first: Record) -> int:
         """Functions that share the lane's generators must draw in turn, sample by sample."""
-        functions = sum(map(is_user_code, self._recipe.all_steps))
-        if functions > 1:
+        if self._functions > 1:
             return 1
-        return min(_FUNCTION_CHUNK, chunk_length(first)) if functions else chunk_length(first)
+        length = chunk_length(first)
+        return min(_FUNCTION_CHUNK, length) if self._functions else length
 
     def _in_chunks(
         self, chunks: Iterator[Chunk], ahead: Run | None, in_order: Run | None, on_error: OnError
